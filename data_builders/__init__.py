@@ -1,0 +1,1 @@
+"""TFDS builders and generators for Raven's Progressive Matrices. Nothing here imports JAX."""

@@ -1,0 +1,27 @@
+"""Errors that the user can put right, as opposed to bugs."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in a file, a setting or a command. The message names the cause."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
+    """Returns the error for a name that is not among the known ones."""
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+    return UserError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def check_format_version(found: object, supported: int, what: object) -> None:
+    """Refuses stored data whose format this release cannot read."""
+    if not isinstance(found, int) or found < 1:
+        raise UserError(f"{what} has no valid format version: scl-jax did not write it.")
+    if found > supported:
+        raise UserError(
+            f"{what} has format version {found}, newer than the {supported} "
+            "that this release reads. Upgrade scl-jax."
+        )

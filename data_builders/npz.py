@@ -1,0 +1,40 @@
+"""Reads arrays from an `.npz` file that may be damaged, huge or pickled."""
+
+import io
+import math
+import zipfile
+from collections.abc import Collection
+
+import numpy as np
+from numpy.lib import format as npy
+
+from data_builders.errors import UserError
+from data_builders.sources import MAX_BYTES, READ_ERRORS
+
+
+def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
+    """Returns those of the named arrays that the file has. Nothing is ever unpickled."""
+    arrays = {}
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            for entry in archive.infolist():
+                if (key := entry.filename.removesuffix(".npy")) in keys:
+                    with archive.open(entry) as file:
+                        arrays[key] = _read_array(file, key)
+    except UserError:
+        raise
+    except (*READ_ERRORS, ValueError) as error:
+        raise UserError(f"it is cut off, or not an .npz file ({error})") from error
+    return arrays
+
+
+def _read_array(file: io.BufferedIOBase | zipfile.ZipExtFile, key: str) -> np.ndarray:
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        raise UserError(f"its {key!r} is a pickled array, and pickles can run code")
+    size = math.prod(shape) * dtype.itemsize
+    if not 0 <= size <= MAX_BYTES[".npz"]:
+        raise UserError(f"its {key!r} has the absurd shape {shape}")
+    return np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if is_fortran else "C")

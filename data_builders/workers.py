@@ -1,0 +1,53 @@
+"""Runs jobs on several cores, in order and in bounded memory."""
+
+import collections
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import TypeVar
+
+import cv2
+import loky
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def worker_count(requested: int, worthwhile: int) -> int:
+    """Returns `requested`, or if that is 0, all cores that the work is worth starting."""
+    return requested or max(1, min(loky.cpu_count(), worthwhile))
+
+
+def parallel_map(
+    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+) -> Iterator[Result]:
+    """Like `map`, with at most two jobs in flight for each worker process."""
+    if workers == 1:
+        yield from map(function, jobs)
+        return
+    # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
+    pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),))
+    pending: collections.deque[Future[Result]] = collections.deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(function, job))
+            if len(pending) >= 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(kill_workers=bool(pending))
+
+
+def _start_worker(parent: int) -> None:
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    cv2.setNumThreads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
