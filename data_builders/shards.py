@@ -11,6 +11,7 @@ import functools
 import hashlib
 import json
 import logging
+import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -27,6 +28,7 @@ from data_builders.sources import local_path
 from data_builders.workers import parallel_map
 
 FORMAT_VERSION = 1
+_TFDS_DEFAULT = "~/tensorflow_datasets"
 
 # One record to a group gives random access. Panels are mostly white, and shrink 20-fold.
 _WRITER_OPTIONS = "group_size:1,zstd:1"
@@ -65,7 +67,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         super().__init__(
             config=tfds.core.BuilderConfig(name=f"{label}_{digest[:12]}"),
-            data_dir=local_path(data_dir or tfds.core.utils.file_utils.get_default_data_dir()),
+            data_dir=local_path(data_dir or os.environ.get("TFDS_DATA_DIR") or _TFDS_DEFAULT),
             file_format="array_record",
         )
 

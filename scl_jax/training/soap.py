@@ -70,7 +70,10 @@ def scale_by_soap(
             )
             moments.append(_Moments(mean, square, factors, old.bases))
         is_due = (step == 1) | (step % refresh_every == 0)
-        moments = jax.lax.cond(is_due, lambda: [_refresh(m) for m in moments], lambda: moments)
+        # A loop of one turn or none: under `vmap` over seeds, `cond` would always refresh.
+        moments = jax.lax.fori_loop(
+            0, is_due.astype(int), lambda _, old: [_refresh(m) for m in old], moments
+        )
         return tree.unflatten(directions), SoapState(step, moments)
 
     return optax.GradientTransformation(init, update)

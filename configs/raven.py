@@ -1,0 +1,23 @@
+"""RAVEN, I-RAVEN and RAVEN-FAIR. Without `data.source`, the data is generated I-RAVEN.
+
+    python -m scl_jax.main --config=configs/raven.py         # scl_plus, all seven layouts
+    python -m scl_jax.main --config=configs/raven.py:quick   # scl_plus, Center alone
+    python -m scl_jax.main --config=configs/raven.py:paper   # the authors' network and recipe
+
+docs/results.md has what each scores, and how long it takes.
+"""
+
+from ml_collections import ConfigDict
+
+from scl_jax.config import from_preset
+
+PRESETS = {
+    "": {},
+    "quick": {"data.layouts": ("Center",), "train.epochs": 8.0, "train.eval_every": 250},
+    "paper": {"model.name": "scl"},
+}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """Returns the settings of a preset."""
+    return from_preset(PRESETS, preset)

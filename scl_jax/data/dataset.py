@@ -1,0 +1,120 @@
+"""A prepared dataset, read as NumPy arrays."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
+from jaxtyping import Integer
+
+from data_builders.errors import UserError, check_format_version
+from data_builders.panels import resize
+from data_builders.problem import SPLITS
+from data_builders.shards import FORMAT_VERSION
+
+Batch = dict[str, Any]
+Rows = Integer[np.ndarray, " row"]
+
+_OPEN_FILES = 160  # All of a PGM split's shards, and within macOS's limit of 256.
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Examples with random access. `read` takes row numbers, and returns stacked arrays."""
+
+    name: str
+    count: int
+    read: Callable[[Rows], Batch]
+
+
+class Dataset:
+    """A folder that a builder wrote.
+
+    Attributes:
+      counts: The number of problems in each split that it has.
+      metadata: Its `origin`, `source`, `fingerprints` and `skipped` files.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.metadata = json.loads((path / "metadata.json").read_text())
+            check_format_version(self.metadata.get("format_version"), FORMAT_VERSION, path)
+            self._info = tfds.builder_from_directory(path).info
+        except (OSError, json.JSONDecodeError, tfds.core.dataset_info.DatasetInfoFileError) as error:
+            raise UserError(f"{path} is damaged ({error}). Delete it to build it again.") from error
+        splits = self._info.splits
+        self.counts = {name: splits[name].num_examples for name in SPLITS if name in splits}
+
+    @property
+    def name(self) -> str:
+        """The builder's name."""
+        return self._info.name
+
+    @property
+    def image_size(self) -> int:
+        """The side of the stored panels."""
+        return self._info.features["panels"].shape[-1]
+
+    def describe(self) -> dict[str, Any]:
+        """Returns where the problems came from, as results state it."""
+        about = self.metadata
+        return {
+            "name": self.name,
+            "origin": about["origin"],
+            "source": about["source"],
+            "fingerprint": f"{sum(int(x, 16) for x in about['fingerprints'].values()) % 2**64:016x}",
+            "splits": self.counts,
+            "skipped_files": len(about["skipped"]),
+        }
+
+    def split(self, name: str, image_size: int | None = None) -> Split:
+        """Returns `train`, `val`, `test` or `all`, with panels of the given side."""
+        names = list(self.counts) if name == "all" else [name]
+        if name != "all" and name not in self.counts:
+            raise UserError(
+                f"The {name} split of {self.metadata['source']} is empty: "
+                f"it has only {', '.join(self.counts)}."
+            )
+        splits = [self._info.splits[name] for name in names]
+        paths = [Path(path) for split in splits for path in split.filepaths]
+        lengths = [length for split in splits for length in split.shard_lengths]
+        reader = _Reader(paths, lengths, self._info.features, image_size or self.image_size)
+        return Split(name, sum(lengths), reader.read)
+
+
+class _Reader:
+    """Reads rows across shards, and names the shard when one is damaged."""
+
+    def __init__(self, paths: list[Path], lengths: Sequence[int], features: Any, side: int) -> None:
+        self.paths, self.features, self.side = paths, features, side
+        self.starts = np.cumsum([0, *lengths])
+        self.open = functools.lru_cache(_OPEN_FILES)(_open_shard)
+
+    def read(self, rows: Rows) -> Batch:
+        examples = [self._example(row) for row in rows.tolist()]
+        batch = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+        narrowed = {key: x.astype(np.int32) for key, x in batch.items() if x.dtype == np.int64}
+        return batch | narrowed | {"panels": resize(batch["panels"], self.side)}
+
+    def _example(self, row: int) -> dict[str, Any]:
+        shard = int(np.searchsorted(self.starts, row, side="right")) - 1
+        try:
+            (record,) = self.open(self.paths[shard]).read([row - int(self.starts[shard])])
+        except (RuntimeError, IndexError) as error:
+            path = self.paths[shard]
+            raise UserError(
+                f"The shard {path} is damaged or missing.\nDelete {path.parent} to build it again."
+            ) from error
+        return self.features.deserialize_example_np(record)
+
+
+def _open_shard(path: Path) -> Any:
+    """Opens a shard for single records: without read-ahead, and with a small buffer."""
+    options = "readahead_buffer_size:0,max_parallelism:0"
+    return ArrayRecordReader(str(path), options, file_reader_buffer_size=1 << 15)

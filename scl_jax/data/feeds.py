@@ -1,0 +1,136 @@
+"""Batches, as a pure function of the seed and the step.
+
+Step s takes positions s·B to (s + 1)·B of an endless sequence of shuffled epochs. Data that
+fits stays on the devices, and the rest streams from disk, but both give the same batches.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Integer
+from tqdm.auto import tqdm
+
+from scl_jax.data.dataset import Batch, Rows, Split
+from scl_jax.data.devices import Devices
+
+_LOAD_ROWS = 32
+_PREFETCH = 4
+_SHUFFLE_STREAM = 1
+
+
+@functools.lru_cache(maxsize=32)
+def epoch_order(seed: int, epoch: int, count: int) -> Integer[Array, " count"]:
+    """Returns the rows in the order of one epoch, shuffled on the device."""
+    key = jax.random.fold_in(jax.random.key(seed), _SHUFFLE_STREAM)
+    return jax.random.permutation(jax.random.fold_in(key, epoch), count)
+
+
+def batch_rows(
+    seed: int, step: int, steps: int, batch_size: int, count: int
+) -> Integer[np.ndarray, "steps batch"]:
+    """Returns the rows of the batches of `steps` steps, from `step` on."""
+    start, stop = step * batch_size, (step + steps) * batch_size
+    parts = [
+        np.asarray(epoch_order(seed, epoch, count))[max(start - first, 0) : stop - first]
+        for epoch in range(start // count, (stop - 1) // count + 1)
+        for first in [epoch * count]
+    ]
+    return np.concatenate(parts).reshape(steps, batch_size)
+
+
+def padded_rows(count: int, batch_size: int) -> Integer[np.ndarray, "steps batch"]:
+    """Returns all rows in whole batches, with the last row repeated to fill them."""
+    return np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(-1, batch_size)
+
+
+class Feed:
+    """One split, as a task's steps take it.
+
+    Args:
+      split: The examples.
+      preprocess: The task's fixed work on a batch. Data on the devices has it done once.
+      devices: Where the batches go.
+      placement: `device`, `stream`, or `auto` for the device if it takes at most `share`
+        of the memory.
+
+    Attributes:
+      resident: The whole split on each device, or None if it streams.
+    """
+
+    def __init__(
+        self,
+        split: Split,
+        preprocess: Callable[[Batch], Batch],
+        devices: Devices,
+        placement: str = "stream",
+        share: float = 0.0,
+    ) -> None:
+        self.split, self.count, self.devices = split, split.count, devices
+        self._preprocess = preprocess
+        self.example = jax.eval_shape(preprocess, _arrays(split.read(np.arange(1))))
+        size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
+        if placement == "auto":
+            placement = "stream" if devices.any(size > share * devices.memory()) else "device"
+        self.resident: Batch | None = None
+        if placement == "device":
+            self.resident = self._load()
+
+    def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
+        """Yields the batches from `step` up to `steps`, read ahead on other threads."""
+
+        def rows(index: int) -> Rows:
+            return batch_rows(seed, step + index, 1, batch_size, self.count)[0]
+
+        return self._prefetched(rows, steps - step)
+
+    def in_order(self, batch_size: int) -> Iterator[tuple[Batch, Rows]]:
+        """Yields batches and their rows, in order. The last example pads the last batch."""
+        rows = padded_rows(self.count, batch_size)
+        if self.resident is None:
+            batches = self._prefetched(rows.__getitem__, len(rows))
+        else:
+            batches = (_take(self.resident, part, self.devices.by_row) for part in rows)
+        return zip(batches, rows, strict=True)
+
+    def _prefetched(self, rows: Callable[[int], Rows], length: int) -> Iterator[Batch]:
+        import grain
+
+        def read(index: int) -> Batch:
+            return _arrays(self.split.read(self.devices.own_rows(rows(int(index)))))
+
+        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_PREFETCH)
+        for batch in grain.MapDataset.range(length).map(read).to_iter_dataset(options):
+            yield self._preprocess(self.devices.shard(batch))
+
+    def _load(self) -> Batch:
+        """Fills the arrays in place, so that the split is never held twice."""
+        data = jax.jit(
+            lambda: {k: jnp.zeros((self.count, *x.shape[1:]), x.dtype) for k, x in self.example.items()},
+            out_shardings=self.devices.replicated,
+        )()
+        size = _LOAD_ROWS * self.devices.count
+        label = f"Loading {self.split.name}"
+        with tqdm(desc=label, total=self.count, unit=" problems", disable=None, leave=False) as bar:
+            for batch, rows in self.in_order(size):
+                data = jax.block_until_ready(_put(data, rows, batch, self.devices.replicated))
+                bar.update(len(np.unique(rows)))
+        return data
+
+
+def _arrays(batch: Batch) -> Batch:
+    return {key: x for key, x in batch.items() if x.dtype.kind not in "SU"}
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _take(data: Batch, rows: Array, sharding: Any) -> Batch:
+    return jax.lax.with_sharding_constraint({key: x[rows] for key, x in data.items()}, sharding)
+
+
+@functools.partial(jax.jit, static_argnums=3, donate_argnums=0)
+def _put(data: Batch, rows: Array, batch: Batch, sharding: Any) -> Batch:
+    filled = {key: x.at[rows].set(batch[key]) for key, x in data.items()}
+    return jax.lax.with_sharding_constraint(filled, sharding)

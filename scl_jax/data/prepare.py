@@ -1,0 +1,62 @@
+"""From the `data` settings to a prepared dataset."""
+
+import logging
+
+from ml_collections import ConfigDict
+
+from data_builders.errors import UserError
+from data_builders.generate import RavenGenerator
+from data_builders.raven import Raven
+from data_builders.raven_folder import write_folder
+from data_builders.sources import local_path
+from scl_jax.config import GENERATOR_SETTINGS, resolve
+from scl_jax.data.dataset import Dataset
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(config: ConfigDict) -> Dataset:
+    """Builds the dataset that a config describes, unless it exists, and opens it."""
+    data = resolve(config).data
+    if data.source and (local_path(data.source) / "dataset_info.json").exists():
+        if data.layouts or data.problems_per_layout:
+            raise UserError(
+                f"{data.source} is already prepared, so data.layouts and "
+                "data.problems_per_layout cannot select from it."
+            )
+        dataset = Dataset(local_path(data.source))
+    else:
+        builder = Raven(
+            data.source or _generator(data),
+            image_size=data.image_size,
+            layouts=[str(name) for name in data.layouts],
+            problems_per_layout=data.problems_per_layout,
+            skip_bad_files=data.skip_bad_files,
+            data_dir=data.dir,
+            workers=data.workers,
+        )
+        if not builder.data_path.exists():
+            logger.info("Preparing %s", builder.data_dir)
+        builder.download_and_prepare()
+        dataset = Dataset(local_path(builder.data_dir))
+    counts = ", ".join(f"{count:,} {name}" for name, count in dataset.counts.items())
+    logger.info("Data: %s (%s)", dataset.metadata["source"], counts)
+    if skipped := dataset.metadata["skipped"]:
+        listing = dataset.path / "metadata.json"
+        logger.warning("Skipped %d bad files, listed in %s", len(skipped), listing)
+    return dataset
+
+
+def generate(config: ConfigDict, out: str) -> dict[str, object]:
+    """Writes generated problems in their original file format, and says what it wrote."""
+    data = resolve(config).data
+    if data.source:
+        raise UserError("generate makes new problems, so it takes no data.source.")
+    generator = _generator(data)
+    layouts = [str(name) for name in data.layouts]
+    count = write_folder(generator, out, layouts, data.problems_per_layout, data.workers)
+    return {"path": str(local_path(out)), "count": count, "source": generator.describe()}
+
+
+def _generator(data: ConfigDict) -> RavenGenerator:
+    return RavenGenerator(**{name: data[name] for name in GENERATOR_SETTINGS})

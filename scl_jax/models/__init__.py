@@ -1,0 +1,28 @@
+"""The networks, as ordinary Linen modules, and the table that names them."""
+
+from scl_jax.models.outputs import Outputs
+from scl_jax.models.registry import MODELS, Recipe, register
+from scl_jax.models.scattering import Scattering
+from scl_jax.models.scl import SCL
+from scl_jax.models.scl_plus import SCLPlus
+
+__all__ = ["MODELS", "SCL", "Outputs", "Recipe", "SCLPlus", "Scattering", "register"]
+
+register("scl", SCL, Recipe(image_size=160))
+register(
+    "scl_plus",
+    SCLPlus,
+    Recipe(
+        steps=12_000,
+        batch_size=32,
+        optimizer="soap",
+        learning_rate=0.005,
+        weight_decay=0.1,
+        decay_all=False,
+        warmup_steps=50,
+        cooldown=0.5,
+        clip_norm=1.0,
+        eval_every=1000,
+        precision="float32",
+    ),
+)

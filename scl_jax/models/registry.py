@@ -1,0 +1,101 @@
+"""The table from a model's name to its module, its recipe and its loss."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+from data_builders.errors import unknown
+from scl_jax.models.outputs import Outputs
+
+Loss = Callable[[Outputs, Mapping[str, Array]], Float[Array, ""]]
+
+# Fields that say how a module runs on the machine at hand, and not what it computes.
+_MACHINE_FIELDS = ("dtype", "encoder", "axis_name")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How a model is trained unless a config says otherwise. The defaults are SCL's authors'.
+
+    `image_size` becomes `data.image_size`, and each other field the `train` setting of its name.
+    """
+
+    image_size: int = 80
+    epochs: float = 300.0
+    steps: int | None = None
+    batch_size: int = 128
+    optimizer: str = "adamw"
+    learning_rate: float = 0.005
+    weight_decay: float = 0.01
+    decay_all: bool = True
+    warmup_steps: int = 0
+    cooldown: float = 0.0
+    clip_norm: float = 0.0
+    augment: tuple[str, ...] = ()
+    eval_every: int | None = None
+    precision: str = "auto"
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """An entry of the table. `register` explains the fields."""
+
+    module: type[nn.Module]
+    recipe: Recipe
+    loss: Loss | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The module's own settings, with their defaults."""
+        return {
+            name: parameter.default
+            for name, parameter in inspect.signature(self.module).parameters.items()
+            if name not in (*_MACHINE_FIELDS, "parent", "name")
+            and isinstance(parameter.default, (bool, int, float, str, tuple))
+        }
+
+
+MODELS: dict[str, Model] = {}
+
+
+def register(
+    name: str, module: type[nn.Module], recipe: Recipe | None = None, loss: Loss | None = None
+) -> None:
+    """Makes a module available as `model.name`.
+
+    Args:
+      name: The name in configs, run folders and exported weights.
+      module: Called with uint8 panels (batch, 16, side, side) and `train`. It returns
+        `Outputs`, or just the scores. Its fields become settings under `model`.
+      recipe: Its training defaults.
+      loss: Takes the outputs and the batch with all its labels. None is cross-entropy.
+    """
+    MODELS[name] = Model(module, recipe or Recipe(), loss)
+
+
+def find_model(name: str) -> Model:
+    """Returns the table's entry for a name."""
+    if name not in MODELS:
+        error = unknown("model", name, MODELS)
+        error.args = (f"{error}\nFor a model of your own, pass its config file as --config.",)
+        raise error
+    return MODELS[name]
+
+
+def build(settings: Mapping[str, Any], **machine: Any) -> nn.Module:
+    """Returns the module for `config.model`, with those of the machine's choices it takes."""
+    model = find_model(settings["name"])
+    fields = inspect.signature(model.module).parameters
+    own = {key: _frozen(value) for key, value in settings.items() if key != "name"}
+    for key in own.keys() - model.settings.keys():
+        raise unknown(f"setting of the model {settings['name']}:", key, model.settings)
+    return model.module(**own, **{key: value for key, value in machine.items() if key in fields})
+
+
+def _frozen(value: Any) -> Any:
+    """JSON turns tuples into lists, and a module must be hashable."""
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value

@@ -1,0 +1,129 @@
+"""The Scattering Compositional Learner, as its authors built it."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from einops import rearrange, repeat
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Real
+
+from data_builders.errors import UserError, unknown
+from scl_jax.models.encoder import PlainEncoder
+from scl_jax.models.fast_encoders import BlockedEncoder, FoldedEncoder
+from scl_jax.models.layers import MLP, Residual
+from scl_jax.models.outputs import Outputs
+from scl_jax.models.scattering import Scattering
+
+ENCODERS = {"plain": PlainEncoder, "folded": FoldedEncoder, "blocked": BlockedEncoder}
+_VARIANTS = ("code", "appendix")
+
+
+class SCL(nn.Module):
+    """Scores each candidate by composing object, attribute and relation networks.
+
+    The defaults are the network of the authors' code, with 137,286 parameters at side 160.
+
+    Reference: Wu, Dong, Grosse and Ba 2020, "The Scattering Compositional Learner:
+    Discovering Objects, Attributes, Relationships in Analogical Reasoning".
+
+    Attributes:
+      variant: `code`, or `appendix` for the different network of the paper's Appendix A.
+      features: The number of features of a panel.
+      object_heads: The heads that share the attribute network.
+      attribute_heads: The heads that share the relation networks.
+      relations: The number of relation outputs of each head.
+      shared: False gives every head its own attribute and relation networks.
+      encoder: The form of the convolutions: `plain`, `folded` (GPU) or `blocked` (CPU).
+      dtype: The type of the large products. Weights, statistics and scores are float32.
+      axis_name: The axis of `pmap`, if any.
+    """
+
+    variant: str = "code"
+    features: int = 80
+    object_heads: int = 10
+    attribute_heads: int = 80
+    relations: int = 5
+    shared: bool = True
+    encoder: str = "plain"
+    dtype: DTypeLike = jnp.float32
+    axis_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.variant not in _VARIANTS:
+            raise unknown("model.variant", self.variant, _VARIANTS)
+        for name in ("object_heads", "attribute_heads"):
+            if (heads := getattr(self, name)) < 1 or self.features % heads:
+                raise UserError(f"model.{name} must divide {self.features} features, not {heads}.")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, panels: Real[Array, "batch 16 side side"], train: bool = False) -> Outputs:
+        """Takes grey values as stored, with white as 255: the context, then the candidates."""
+        maps = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")(panels, train)
+        features = self._attributes(self._objects(maps))
+        relations = self._relations(features)
+        merged = rearrange(
+            relations if self.variant == "appendix" else nn.softmax(relations),
+            "batch candidate head relation -> batch candidate (head relation)",
+        )
+        scores = MLP((128, 1), name="scorer")(merged)[..., 0]
+        return Outputs(scores, features, relations)
+
+    def _objects(
+        self, maps: Float[Array, "batch panel channel location"]
+    ) -> Float[Array, "batch panel objects"]:
+        dense = MLP((self.features,), self.dtype, name="objects")
+        if self.variant == "appendix":
+            flat = rearrange(maps, "... channel location -> ... (channel location)")
+            return Residual(appendix=True, name="object_residual")(nn.relu(dense(flat)))
+        return rearrange(
+            dense(maps), "... channel (head d) -> ... (head channel d)", head=self.object_heads
+        )
+
+    def _attributes(
+        self, objects: Float[Array, "batch panel objects"]
+    ) -> Float[Array, "batch panel feature"]:
+        appendix = self.variant == "appendix"
+        widths = (128, self.features // self.object_heads)
+        network = _Head(widths, not appendix, self.dtype, parent=None)
+        attributes = Scattering(network, self.object_heads, self.shared, name="attributes")(objects)
+        return Residual(appendix, name="feature_residual")(attributes)
+
+    def _relations(
+        self, features: Float[Array, "batch panel feature"]
+    ) -> Float[Array, "batch candidate head relation"]:
+        context = repeat(features[:, :8], "batch panel f -> batch 8 f panel")
+        matrices = jnp.concatenate([context, features[:, 8:, :, None]], axis=-1)
+        network: nn.Module
+        if self.variant == "appendix":
+            network = _Head((64, 32, self.relations), False, self.dtype, parent=None)
+        else:
+            network = _Experts(self.relations, self.dtype, parent=None)
+        outputs = Scattering(network, self.attribute_heads, self.shared, name="relations")(
+            rearrange(matrices, "batch candidate f panel -> batch candidate (f panel)")
+        )
+        return rearrange(outputs, "... (head r) -> ... head r", r=self.relations)
+
+
+class _Head(nn.Module):
+    """An MLP, followed in the authors' code by a residual block."""
+
+    widths: tuple[int, ...]
+    residual: bool
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        y = MLP(self.widths, self.dtype, name="mlp")(x).astype(jnp.float32)
+        return Residual(name="residual")(y) if self.residual else y
+
+
+class _Experts(nn.Module):
+    """Separate relation networks, each with one output."""
+
+    count: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch relation"]:
+        experts = [_Head((64, 32, 1), True, self.dtype, name=f"expert_{k}") for k in range(self.count)]
+        return jnp.concatenate([expert(x) for expert in experts], axis=-1)

@@ -1,0 +1,159 @@
+"""`scl_plus`: objects, attributes and relations as in SCL, each stage rebuilt to learn fast."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+from jaxtyping import Array, Float, Real, UInt8
+
+from data_builders.errors import UserError, unknown
+from scl_jax.models import windows
+from scl_jax.models.outputs import Outputs
+from scl_jax.models.relations import ColumnMLP, Motion, NineScalars, RowInvariants
+from scl_jax.models.scattering import over_heads
+
+_TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]
+_CHOICES = {
+    "windows": tuple(windows.PYRAMIDS),
+    "descriptor": windows.DESCRIPTORS,
+    "relation": ("invariants", "mlp"),
+}
+
+
+class _Heads(NamedTuple):
+    """Single features of one kind, and how much each counts in this problem."""
+
+    features: Float[Array, "16 head batch"]
+    weights: Float[Array, "head batch"]
+
+
+class SCLPlus(nn.Module):
+    """Scores each candidate alone, from pixels alone. docs/models.md has the reasons.
+
+    1. Objects: fixed windows at several scales, each with a rotation-invariant descriptor.
+    2. Attributes: one network, shared by all windows, says whether a window holds an object,
+       and gives its attributes. Each grid of windows also pools them.
+    3. Relations: one network, shared by all features, scores each. The scores add up.
+
+    Attributes:
+      windows: The set of windows, `raven` or `pgm`.
+      descriptor: `rings`, or `pixels` to learn from the windows' raw pixels.
+      window_shift: Moves the windows off the slots, by this fraction of their side.
+      width: Of the attribute network's two hidden layers.
+      attributes: The number of features of each window.
+      pooled: The number of features averaged over the objects of each grid.
+      relation: `invariants`, or `mlp` for the paper's kind of relation network.
+      relations: The number of relations.
+      set_rules: See `RowInvariants`.
+      motion: Whether to add `Motion`, for progressions on position.
+      columns: Whether rules may also run down the columns, as in PGM.
+    """
+
+    windows: str = "raven"
+    descriptor: str = "rings"
+    window_shift: float = 0.0
+    width: int = 64
+    attributes: int = 6
+    pooled: int = 8
+    relation: str = "invariants"
+    relations: int = 16
+    set_rules: bool = True
+    motion: bool = True
+    columns: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise unknown(f"model.{name}", getattr(self, name), choices)
+        for name in ("width", "attributes", "pooled", "relations"):
+            if getattr(self, name) < 1:
+                raise UserError(f"model.{name} must be above 0, not {getattr(self, name)}.")
+        super().__post_init__()
+
+    def __call__(self, panels: Real[Array, "batch 16 side side"], train: bool = False) -> Outputs:
+        """Takes grey values as stored, with white as 255: the context, then the candidates."""
+        return self.reason(self.front_end(panels), train)
+
+    @nn.nowrap
+    def front_end(
+        self, panels: Real[Array, "batch 16 side side"]
+    ) -> UInt8[Array, "batch 16 window descriptor"]:
+        """The fixed stage. It has no weights, so training computes it once for each panel."""
+        grids = windows.PYRAMIDS[self.windows]
+        return windows.describe(panels, grids, self.descriptor, self.window_shift)
+
+    @nn.compact
+    def reason(
+        self, descriptors: UInt8[Array, "batch 16 window descriptor"], train: bool = False
+    ) -> Outputs:
+        """The learned stages."""
+        grids = windows.PYRAMIDS[self.windows]
+        member = np.repeat(np.eye(len(grids), dtype=np.float32), [g.size for g in grids], axis=1)
+        presence, own, shared = self._attributes(descriptors, member)
+        heads = _features(presence, own, shared, member)
+        features = jnp.concatenate([kind.features for kind in heads], axis=1)
+        weights = jnp.concatenate([kind.weights for kind in heads])
+        sizes = [len(kind.weights) for kind in heads]
+        kinds = np.repeat(np.eye(len(heads), dtype=np.float32), sizes, axis=1)
+        peers = np.pad(member[1:, 1:], ((0, 0), (sum(sizes[:-1]), 0)))
+
+        network: nn.Module
+        if self.relation == "mlp":
+            network = NineScalars(self.relations, name="relation")
+        else:
+            network = RowInvariants(self.relations, self.set_rules, name="relation")
+        scores, matches = network(features, kinds, peers)
+        if self.columns:
+            scores += network(features[_TRANSPOSED], kinds, peers)[0]
+        scores = (scores * weights[None]).sum(1)
+        if self.motion:
+            scores += Motion(_cycles(grids), name="motion")(presence)
+        return Outputs(
+            scores.T,
+            rearrange(features, "panel head batch -> batch panel head"),
+            rearrange(matches, "relation candidate head batch -> batch candidate head relation"),
+        )
+
+    def _attributes(
+        self,
+        descriptors: UInt8[Array, "batch 16 window descriptor"],
+        member: Float[np.ndarray, "grid window"],
+    ) -> tuple[Array, Array, Array]:
+        """Returns presence (16, window, batch), and two sets of (attribute, 16, window, batch)."""
+        x = rearrange(descriptors, "batch panel window d -> d panel window batch")
+        x = (x.astype(jnp.float32) - 50) / 60  # To about zero mean and unit spread.
+        scale = jnp.broadcast_to(member[:, None, :, None], (len(member), *x.shape[1:]))
+        widths = (self.width, self.width, 1 + self.attributes + self.pooled)
+        network = ColumnMLP(widths, 0.12, name="attribute")
+        y = over_heads(network, jnp.concatenate([x, scale]), axis=2)
+        # Windows start out mostly present, so that every feature gets a gradient.
+        return nn.sigmoid(y[0] + 1), y[1 : 1 + self.attributes], y[1 + self.attributes :]
+
+
+def _features(presence: Array, own: Array, shared: Array, member: np.ndarray) -> list[_Heads]:
+    """Returns the windows' attributes, and the grids' pooled attributes, counts and slots."""
+    grids = member[1:]
+    count = jnp.einsum("pwb,gw->pgb", presence, grids)
+    pooled = jnp.einsum("apwb,gw->pagb", shared * presence[None], grids) / (count[:, None] + 0.05)
+    # A window counts if it is filled throughout the context, and a grid if any window is.
+    filled = presence[:8].min(0)
+    used = jnp.stack([presence[:8, np.flatnonzero(grid)].max(1).mean(0) for grid in grids])
+    return [
+        _Heads(rearrange(own, "a p w b -> p (a w) b"), jnp.tile(filled, (len(own), 1))),
+        _Heads(rearrange(pooled, "p a g b -> p (a g) b"), jnp.tile(used, (len(shared), 1))),
+        _Heads(count / 2, used),
+        _Heads(2 * presence[:, 1:], used[grids[:, 1:].argmax(0)]),
+    ]
+
+
+def _cycles(grids: tuple[windows.Grid, ...]) -> tuple[tuple[int, ...], ...]:
+    """Returns each grid's windows in reading order, less those that overlap their neighbours."""
+    cycles, start = [], 1
+    for grid in grids[1:]:
+        stride = round(grid.side / grid.spacing)
+        numbers = start + np.arange(grid.size).reshape(grid.across, grid.across)
+        cycles.append(tuple(numbers[::stride, ::stride].ravel().tolist()))
+        start += grid.size
+    return tuple(cycles)

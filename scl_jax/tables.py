@@ -1,0 +1,33 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def accuracy_table(report: Mapping[str, Any], title: str, with_rules: bool = False) -> str:
+    """Returns a report's accuracy overall and in each of its groups."""
+    tables = [key for key in report if key.startswith("by_") and (with_rules or key != "by_rule")]
+    blocks = [[(name, row) for name, row in report[key].items()] for key in tables if report[key]]
+    blocks.append([("All", report)])
+    width = max(len(name) for block in blocks for name, _ in block)
+    text = [
+        "\n".join(f"{name:{width}}  {row['accuracy']:8.2%}  {row['count']:8,}" for name, row in block)
+        for block in blocks
+    ]
+    return f"{title}\n{'':{width}}  accuracy  problems\n" + "\n\n".join(text)
+
+
+def training_summary(results: Mapping[str, Any]) -> str:
+    """Returns the test table of a run, and for several seeds each one's score too."""
+    source = results["data"]["source"]
+    if "seeds" not in results:
+        title = f"Test of the best-validated weights (step {results['best_step']:,}) on {source}"
+        return accuracy_table(results["test"], title)
+    lines = [
+        f"seed {seed}: validation {run['val']['accuracy']:.2%}, test {run['test']['accuracy']:.2%}"
+        for seed, run in results["seeds"].items()
+    ]
+    spread = "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
+    title = f"Test of the best-validated seed ({results['best_seed']}) on {source}"
+    table = accuracy_table(results["test"], title)
+    return "\n".join([*lines, f"mean test accuracy {results['test_mean']:.2%}{spread}", "", table])

@@ -1,0 +1,1 @@
+"""The compiled steps, the host loop, checkpoints and metrics."""

@@ -1,0 +1,159 @@
+"""Orbax checkpoints. Each holds the latest state and the best-validated variables so far.
+
+Keeping both in one checkpoint means that no crash can leave them out of step.
+"""
+
+import dataclasses
+import hashlib
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import serialization
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from data_builders.errors import UserError
+
+_KEEP = 2  # The second is for when the first turns out damaged.
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Progress:
+    """The host's side of a run's state.
+
+    Attributes:
+      best_step: Where the best variables are from. 0 means that nothing is validated yet.
+      best_score: Their validation criterion, and minus their loss to break ties.
+      seconds: Wall time, over all restarts.
+      timed_steps: The steps behind `timed_seconds`, which leaves out compiling and pauses.
+    """
+
+    step: int = 0
+    loss: float | None = None
+    best_step: int = 0
+    best_score: tuple[float, ...] = ()
+    resumed_from_step: int = 0
+    seconds: float = 0.0
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """Host arrays by path: the training state under `state/`, variables under `best/`."""
+
+    arrays: dict[str, np.ndarray]
+    progress: Progress
+
+    @classmethod
+    def of(cls, state: Any, best: Any, progress: Progress) -> "Checkpoint":
+        """Copies a run's state to the host."""
+        tree = serialization.to_state_dict({"state": state, "best": best})
+        return cls({k: np.asarray(x) for k, x in flatten_dict(tree, sep="/").items()}, progress)
+
+    def best(self) -> dict[str, Any]:
+        """Returns the best-validated variables, or before any validation the latest."""
+        return unflatten_dict(self.arrays, sep="/")["best"]
+
+    def state(self, like: Any) -> Any:
+        """Returns the training state, in the structure of a new one."""
+        flat = flatten_dict(serialization.to_state_dict(like), keep_empty_nodes=True, sep="/")
+        for path, new in flat.items():
+            if isinstance(new, jax.Array):
+                old = self.arrays.get(f"state/{path}")
+                if old is None or old.shape != new.shape:
+                    raise UserError(f"The checkpoint does not fit this model: see {path}.")
+                flat[path] = old
+        return serialization.from_state_dict(like, unflatten_dict(flat, sep="/"))
+
+    def digest(self) -> str:
+        """Returns a checksum of the arrays."""
+        digest = hashlib.sha256()
+        for path in sorted(self.arrays):
+            digest.update(path.encode() + self.arrays[path].tobytes())
+        return digest.hexdigest()
+
+
+def save(folder: Path, checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint whole or not at all, and only then removes old ones."""
+    step = checkpoint.progress.step
+    about = {"progress": dataclasses.asdict(checkpoint.progress), "digest": checkpoint.digest()}
+    items = ocp.args.Composite(
+        arrays=ocp.args.PyTreeSave(unflatten_dict(checkpoint.arrays, sep="/")),
+        about=ocp.args.JsonSave(about),
+    )
+    try:
+        folder.mkdir(exist_ok=True)
+        _remove_unfinished(folder)
+        with _checkpointer() as checkpointer:
+            checkpointer.save(folder / str(step), args=items)
+    except (OSError, ValueError) as error:
+        _remove_unfinished(folder)
+        is_full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
+        cause = "the disk is full" if is_full else str(error).partition("\n")[0][:200]
+        raise UserError(
+            f"Cannot save step {step} in {folder}: {cause}.\n"
+            "The last checkpoint is intact, and the same command resumes from it."
+        ) from error
+    for old in _steps(folder)[:-_KEEP]:
+        # Renamed first, so that a kill never leaves half a checkpoint under a step's name.
+        shutil.rmtree((folder / str(old)).rename(folder / f"{old}.removed-tmp"))
+
+
+def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
+    """Returns the newest sound checkpoint, or None if none was ever saved."""
+    steps = _steps(folder)
+    for step in reversed(steps):
+        try:
+            checkpoint = _read(folder / str(step))
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            logger.warning("The checkpoint %s is damaged (%s).", folder / str(step), type(error).__name__)
+            continue
+        if later := steps[steps.index(step) + 1 :]:
+            logger.warning("Falling back to step %d.", step)
+        for damaged in later if set_aside_damaged else ():
+            shutil.rmtree(folder / f"{damaged}.damaged", ignore_errors=True)
+            (folder / str(damaged)).rename(folder / f"{damaged}.damaged")
+        return checkpoint
+    if steps:
+        raise UserError(f"Every checkpoint in {folder} is damaged. Train in another --workdir.")
+    return None
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """Every host has the whole state, so each acts alone: one writes, and all read."""
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.CompositeCheckpointHandler(
+        arrays=ocp.PyTreeCheckpointHandler(multiprocessing_options=alone),
+        about=ocp.JsonCheckpointHandler(multiprocessing_options=alone),
+        composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _read(path: Path) -> Checkpoint:
+    with _checkpointer() as checkpointer:
+        items = checkpointer.restore(
+            path, args=ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), about=ocp.args.JsonRestore())
+        )
+    arrays = {key: np.asarray(x) for key, x in flatten_dict(items["arrays"], sep="/").items()}
+    checkpoint = Checkpoint(arrays, Progress(**items["about"]["progress"]))
+    if checkpoint.digest() != items["about"]["digest"]:
+        raise ValueError("wrong checksum")
+    return checkpoint
+
+
+def _steps(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def _remove_unfinished(folder: Path) -> None:
+    for path in folder.glob("*-tmp*"):
+        shutil.rmtree(path, ignore_errors=True)

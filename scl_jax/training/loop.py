@@ -1,0 +1,233 @@
+"""The host loop: it calls the compiled steps, and logs, validates and saves between them."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from data_builders.errors import UserError
+from scl_jax.data.dataset import Batch
+from scl_jax.data.feeds import Feed, batch_rows
+from scl_jax.training import checkpoints
+from scl_jax.training.checkpoints import Checkpoint, Progress
+from scl_jax.training.metrics import MetricsLog
+from scl_jax.training.steps import MAX_STEPS_PER_CALL, State, Stepper
+from scl_jax.training.task import Metrics, Variables
+
+# Called at each validation with the step and the variables. Its numbers are logged.
+Callback = Callable[[int, Variables], Mapping[str, float]]
+
+_SECONDS_PER_CALL = 2.0  # Long enough to hide the host, short enough to heed Ctrl-C.
+_SECONDS_PER_LINE = 60.0  # Where there is no terminal for a progress bar.
+
+logger = logging.getLogger(__name__)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, after saving."""
+
+    def __init__(self, step: int, signal_number: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. The same command resumes.")
+        self.signal_number = signal_number
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """A run's length and intervals, in steps."""
+
+    steps: int
+    batch_size: int
+    log_every: int
+    eval_every: int
+    checkpoint_every: int
+
+    def next_stop(self, step: int) -> int:
+        """Returns the next step at which the host has something to do."""
+        intervals = (self.log_every, self.eval_every, self.checkpoint_every)
+        return min(self.steps, *(step + every - step % every for every in intervals))
+
+
+@dataclasses.dataclass
+class Run:
+    """One seed's training. Only the first host has a `log`, and only it writes."""
+
+    seed: int
+    folder: Path
+    state: State
+    best: Variables
+    progress: Progress
+    log: MetricsLog | None
+    window: list[Metrics] = dataclasses.field(default_factory=list)  # Since the last row.
+    batches: Iterator[Batch] | None = None
+
+
+@dataclasses.dataclass
+class Loop:
+    """Trains runs to the end of a schedule.
+
+    Attributes:
+      validate: Returns the task's report on the validation split.
+    """
+
+    stepper: Stepper
+    feed: Feed
+    schedule: Schedule
+    validate: Callable[[Variables], Metrics]
+    callbacks: Sequence[Callback] = ()
+
+    def train(self, runs: Sequence[Run]) -> None:
+        """Advances the runs together. Any that resumed from an earlier step catch up first."""
+        schedule, devices = self.schedule, self.stepper.devices
+        step = min(run.progress.step for run in runs)
+        clock, per_call, compiled = time.monotonic(), 1, set()
+        with _noting_signals() as signals, _progress_bar(step, schedule.steps) as show:
+            while step < schedule.steps:
+                active = [run for run in runs if run.progress.step == step]
+                ahead = [run.progress.step for run in runs if run.progress.step > step]
+                stop = min([schedule.next_stop(step), *ahead])
+                count = min(per_call, stop - step)
+                started = time.monotonic()
+                self._advance(active, step, count)
+                step, now = step + count, time.monotonic()
+                for run in active:
+                    run.progress.seconds += now - clock
+                    if len(active) in compiled:
+                        run.progress.timed_steps += count
+                        run.progress.timed_seconds += now - started
+                compiled.add(len(active))
+                # Hosts must agree on the count, so it changes only by shared decisions.
+                if devices.any(now - started > 2 * _SECONDS_PER_CALL):
+                    per_call = max(count // 2, 1)
+                elif not devices.any(now - started > _SECONDS_PER_CALL / 2):
+                    per_call = min(max(per_call, 2 * count), MAX_STEPS_PER_CALL)
+                clock = now
+                show(step, active[0].progress)
+                is_stopping = devices.any(bool(signals))
+                if step == stop or is_stopping:
+                    for run in active:
+                        self._pause(run, is_stopping, label=f"seed {run.seed}, " * (len(runs) > 1))
+                if is_stopping:
+                    raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
+        for run in runs:
+            run.progress.seconds += time.monotonic() - clock
+
+    def _advance(self, runs: Sequence[Run], step: int, count: int) -> None:
+        feed, size = self.feed, self.schedule.batch_size
+        states, parts = [run.state for run in runs], []
+        if feed.resident is not None:
+            rows = np.stack([batch_rows(run.seed, step, count, size, feed.count) for run in runs])
+            states, metrics = self.stepper.on_resident(states, feed.resident, rows)
+            parts.append(metrics)
+        else:
+            for run in runs:
+                run.batches = run.batches or feed.stream(run.seed, step, self.schedule.steps, size)
+            streams = [run.batches for run in runs if run.batches]
+            for batches in itertools.islice(zip(*streams, strict=True), count):
+                states, metrics = self.stepper.on_batches(states, list(batches))
+                parts.append(metrics)
+                jax.block_until_ready(parts[-2:-1])  # Never more than a step ahead.
+        history = {key: np.concatenate([part[key] for part in parts])[:count] for key in parts[0]}
+        for index, (run, state) in enumerate(zip(runs, states, strict=True)):
+            losses = history["loss"][:, index]
+            if not np.isfinite(losses).all():
+                raise _diverged(run, step + 1 + int(np.isfinite(losses).argmin()))
+            run.state, run.progress.step, run.progress.loss = state, step + count, float(losses[-1])
+            run.window.append({key: values[:, index] for key, values in history.items()})
+
+    def _pause(self, run: Run, is_stopping: bool, label: str) -> None:
+        schedule, progress = self.schedule, run.progress
+        step, is_last = progress.step, progress.step == schedule.steps
+        row = {"step": step, "seconds": round(progress.seconds, 2)}
+        for key in run.window[0]:
+            row[f"train/{key}"] = float(np.concatenate([part[key] for part in run.window]).mean())
+        run.window.clear()
+        must_save = is_last or is_stopping or step % schedule.checkpoint_every == 0
+        must_validate = is_last or step % schedule.eval_every == 0
+        if must_save or must_validate:
+            variables = jax.device_get(run.state.variables)
+            if not all(np.isfinite(x).all() for x in jax.tree.leaves(variables)):
+                raise _diverged(run, step)
+            if not progress.best_step:
+                run.best = variables
+        if must_validate:
+            row |= self._validate(run, variables, label)
+        if run.log:
+            run.log.write(row)
+            if must_save or progress.best_step == step:
+                run.log.sync()
+                checkpoint = Checkpoint.of(run.state, run.best, progress)
+                checkpoints.save(run.folder / "checkpoints", checkpoint)
+
+    def _validate(self, run: Run, variables: Variables, label: str) -> dict[str, float]:
+        progress, criterion = run.progress, self.stepper.task.criterion
+        report = self.validate(variables)
+        score = (report[criterion], -report.get("loss", 0.0))
+        if not np.isfinite(score).all():
+            raise _diverged(run, progress.step)
+        if is_best := score > tuple(progress.best_score):
+            run.best, progress.best_step, progress.best_score = variables, progress.step, score
+        line = f"{label}step {progress.step:,}: validation {criterion} {score[0]:.2%}"
+        logger.info(line + " (best)" * is_best)
+        row = {f"val/{key}": value for key, value in report.items() if isinstance(value, float)}
+        for callback in self.callbacks:
+            row |= {key: float(x) for key, x in callback(progress.step, variables).items()}
+        return row
+
+
+def _diverged(run: Run, step: int) -> UserError:
+    best = run.progress.best_step
+    kept = f" The best checkpoint, of step {best}, is intact." if best else ""
+    return UserError(
+        f"The loss of {run.folder} turned NaN or infinite at step {step}.{kept}\n"
+        "Try a lower train.learning_rate, or train.precision=float32."
+    )
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C for the loop to act on. A second Ctrl-C stops at once."""
+    noted: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in noted:
+            raise KeyboardInterrupt
+        noted.append(number)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, note))
+        yield noted
+
+
+@contextlib.contextmanager
+def _progress_bar(start: int, steps: int) -> Iterator[Callable[[int, Progress], None]]:
+    """Shows the time remaining: in a bar on a terminal, and otherwise in a line a minute."""
+    last_line = time.monotonic() - _SECONDS_PER_LINE
+
+    def show(step: int, progress: Progress) -> None:
+        nonlocal last_line
+        bar.set_postfix_str(f"loss {progress.loss:.3f}", refresh=False)
+        bar.update(step - bar.n)
+        if bar.disable and progress.timed_steps and time.monotonic() > last_line + _SECONDS_PER_LINE:
+            last_line = time.monotonic()
+            left = tqdm.format_interval((steps - step) * progress.timed_seconds / progress.timed_steps)
+            logger.info(f"step {step:,} of {steps:,}: loss {progress.loss:.3f}, {left} remaining")
+
+    package = logging.getLogger("scl_jax")
+    with (
+        tqdm(desc="Training", initial=start, total=steps, unit=" steps", disable=None) as bar,
+        logging_redirect_tqdm([package] if package.handlers and not bar.disable else []),
+    ):
+        yield show

@@ -1,0 +1,41 @@
+"""Runs a compiled function over a split, so that each example counts exactly once."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from scl_jax import machine
+from scl_jax.data.dataset import Batch
+from scl_jax.data.devices import Devices
+from scl_jax.data.feeds import Feed
+from scl_jax.training.task import Variables
+
+
+class Predictor:
+    """Gathers `function(variables, batch)` for every example, in order, on every host."""
+
+    def __init__(
+        self, function: Callable[[Variables, Batch], Batch], devices: Devices, batch_size: int
+    ) -> None:
+        self._devices = devices
+        self._function = machine.jit(function, out_shardings=devices.replicated)
+        self._batch_size = batch_size + -batch_size % devices.count
+
+    def __call__(self, variables: Variables, feed: Feed) -> dict[str, np.ndarray]:
+        variables = self._devices.replicate(variables)
+        parts = []
+        batches = tqdm(
+            feed.in_order(self._batch_size),
+            desc=f"Evaluating {feed.split.name}",
+            total=-(-feed.count // self._batch_size),
+            disable=None,
+            leave=False,
+            delay=2,
+        )
+        for batch, _ in batches:
+            parts.append(self._function(variables, batch))
+            # Fetching one batch behind keeps the device busy, and bounds its memory.
+            parts[-2:-1] = jax.device_get(parts[-2:-1])
+        return {key: np.concatenate([part[key] for part in parts])[: feed.count] for key in parts[0]}

@@ -1,0 +1,236 @@
+"""`train`: from a config to a finished run folder."""
+
+import contextlib
+import functools
+import logging
+import math
+import os
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from data_builders.errors import UserError
+from data_builders.problem import SPLITS
+from data_builders.sources import local_path
+from scl_jax import machine
+from scl_jax.config import resolve
+from scl_jax.data.augment import check_augmentations
+from scl_jax.data.devices import AXIS, Devices, connect
+from scl_jax.data.feeds import Feed
+from scl_jax.data.prepare import prepare
+from scl_jax.messages import show_messages
+from scl_jax.models.registry import build, find_model
+from scl_jax.training import checkpoints, run_folder
+from scl_jax.training.loop import Callback, Loop, Run, Schedule
+from scl_jax.training.metrics import MetricsLog
+from scl_jax.training.optimizer import make_optimizer
+from scl_jax.training.prediction import Predictor
+from scl_jax.training.puzzles import PuzzleTask
+from scl_jax.training.steps import Stepper
+from scl_jax.training.task import Metrics, Variables
+
+# The shares of a device's memory that the training and validation splits may take.
+_TRAIN_SHARE, _VAL_SHARE = 0.4, 0.14
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: ConfigDict, workdir: str | os.PathLike[str], callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
+    """Prepares the data, trains or resumes, and tests the best-validated weights.
+
+    Args:
+      config: As `load_config` or `default_config` returns it.
+      workdir: The run folder. With `config.seeds`, it gets one run folder for each.
+      callbacks: Each is called at every validation with the step and the variables, and
+        returns numbers to log.
+
+    Returns:
+      What `results.json` holds.
+    """
+    started = time.monotonic()
+    show_messages()
+    config, root = resolve(config), local_path(workdir)
+    check_augmentations(config.train.augment, config.data.name)
+    connect(config.machine)
+    machine.keep_freed_memory()
+    machine.use_compilation_cache()
+    folders = {seed: root / f"seed-{seed}" for seed in config.seeds} or {config.seed: root}
+    if (root / "config.json").exists() and config.seeds:
+        raise UserError(f"{root} holds a run of one seed. Use another --workdir for seeds.")
+    with contextlib.ExitStack() as stack:
+        for seed, folder in folders.items():
+            if jax.process_index() == 0:
+                run_folder.check_settings(folder, _settings(config, seed))
+                stack.enter_context(run_folder.locked(folder))
+        results = _Session(config, stack, callbacks, started).train(folders)
+        if not config.seeds:
+            return results[config.seed]
+        summary = summarise(results)
+        if jax.process_index() == 0:
+            run_folder.write_json(root / "results.json", summary)
+        return summary
+
+
+def make_stepper(config: ConfigDict, devices: Devices, steps: int) -> Stepper:
+    """Returns the compiled steps of a resolved config, tuned for the devices."""
+    use_pmap = config.machine.parallel == "pmap"
+    if config.train.batch_size % devices.count:
+        raise UserError(f"train.batch_size must be a multiple of the {devices.count} devices.")
+    if use_pmap and jax.process_count() > 1:
+        raise UserError("machine.parallel=pmap is for one host. Several hosts use jit.")
+    device = devices.all[0]
+    precision = machine.choose_precision(config.train.precision, device)
+    model = build(
+        config.model,
+        dtype=jnp.dtype(precision),
+        encoder=machine.choose_encoder(config.machine.encoder, device, devices.count > 1),
+        axis_name=AXIS if use_pmap else None,
+    )
+    task = PuzzleTask(model, find_model(config.model.name).loss, tuple(config.train.augment))
+    optimizer = make_optimizer(config.train, steps)
+    return Stepper(task, optimizer, devices, use_pmap, scale_loss=precision == "float16")
+
+
+def summarise(results: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
+    """Returns each seed's results, their mean and spread, and the paper's best-validated pick."""
+    scores = [result["test"]["accuracy"] for result in results.values()]
+    best = max(results, key=lambda seed: results[seed]["val"]["accuracy"])
+    return {
+        **{key: results[best][key] for key in ("val", "test", "data")},
+        "best_seed": best,
+        "test_mean": statistics.mean(scores),
+        "test_std": statistics.stdev(scores) if len(scores) > 1 else None,
+        "seeds": {str(seed): result for seed, result in results.items()},
+    }
+
+
+def _settings(config: ConfigDict, seed: int) -> dict[str, Any]:
+    settings = config.to_dict() | {"seed": seed, "seeds": ()}
+    if config.data.source:
+        settings["data"]["source"] = str(local_path(config.data.source))
+    return settings
+
+
+class _Session:
+    """What the seeds of one command share: the data, the devices and the compiled steps."""
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        stack: contextlib.ExitStack,
+        callbacks: Sequence[Callback],
+        started: float,
+    ) -> None:
+        self.config, self.stack, self.callbacks, self.started = config, stack, callbacks, started
+        self.devices = Devices(config.machine.devices)
+        dataset = prepare(config)
+        self.data = dataset.describe()
+        self.splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
+        train = config.train
+        epoch = self.splits["train"].count / train.batch_size
+        eval_every = train.eval_every or math.ceil(epoch)
+        self.schedule = Schedule(
+            steps=train.steps or math.ceil(train.epochs * epoch),
+            batch_size=train.batch_size,
+            log_every=train.log_every,
+            eval_every=eval_every,
+            checkpoint_every=train.checkpoint_every or eval_every,
+        )
+        self.stepper = make_stepper(config, self.devices, self.schedule.steps)
+        self.preprocess = machine.jit(self.stepper.task.preprocess)
+        self.predict = Predictor(self.stepper.task.predict, self.devices, train.batch_size)
+
+    def train(self, folders: Mapping[int, Path]) -> dict[int, dict[str, Any]]:
+        steps, results = self.schedule.steps, {}
+        for seed, folder in folders.items():
+            if jax.process_index() == 0:
+                run_folder.begin(folder, _settings(self.config, seed), self.data, steps)
+            if (done := run_folder.read_results(folder)) and done["steps"] == steps:
+                logger.info("%s is already trained.", folder)
+                results[seed] = done
+        self.devices.any(False)  # The other hosts wait here until the folders are ready.
+        runs = [self._open(seed, folder) for seed, folder in folders.items() if seed not in results]
+        if runs:
+            self._announce(runs[0])
+            validate = functools.partial(self._report, self._feed("val", _VAL_SHARE))
+            feed = self._feed("train", _TRAIN_SHARE)
+            loop = Loop(self.stepper, feed, self.schedule, validate, self.callbacks)
+            together = self.config.machine.seeds_together
+            if together is None:
+                together = jax.default_backend() != "cpu"
+            setup_seconds = time.monotonic() - self.started
+            for group in [runs] if together else [[run] for run in runs]:
+                for run in group:
+                    run.progress.seconds += setup_seconds
+                loop.train(group)
+                results |= {run.seed: self._finish(run, validate(run.best)) for run in group}
+        return {seed: results[seed] for seed in folders}
+
+    @functools.cached_property
+    def _test(self) -> Feed:
+        return Feed(self.splits["test"], self.preprocess, self.devices)
+
+    def _feed(self, name: str, share: float) -> Feed:
+        placement = self.config.data.placement
+        return Feed(self.splits[name], self.preprocess, self.devices, placement, share)
+
+    def _report(self, feed: Feed, variables: Variables) -> Metrics:
+        return self.stepper.task.report(self.predict(variables, feed))
+
+    def _open(self, seed: int, folder: Path) -> Run:
+        is_first_host = jax.process_index() == 0
+        state = self.stepper.init(seed, self._test.example)
+        best, progress = state.variables, checkpoints.Progress()
+        checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=is_first_host)
+        if checkpoint:
+            state = self.devices.replicate(checkpoint.state(like=state))
+            best, progress = checkpoint.best(), checkpoint.progress
+            progress.resumed_from_step = progress.step
+            logger.info("Resuming %s from step %d.", folder, progress.step)
+        log = MetricsLog(folder, progress.step) if is_first_host else None
+        if log:
+            self.stack.callback(log.close)
+        return Run(seed, folder, state, best, progress, log)
+
+    def _announce(self, run: Run) -> None:
+        size = sum(x.size for x in jax.tree.leaves(run.state.variables["params"]))
+        recipe = self.config.train.to_dict() | {"steps": self.schedule.steps}
+        recipe["precision"] = self._precision
+        where = f"{self.devices.count} x {machine.describe()['device']}"
+        logger.info(f"Model: {self.config.model.name}, {size:,} parameters, on {where}")
+        logger.info("Recipe: %s", ", ".join(f"{k}={v}" for k, v in recipe.items() if v is not None))
+
+    @property
+    def _precision(self) -> str:
+        return machine.choose_precision(self.config.train.precision, self.devices.all[0])
+
+    def _finish(self, run: Run, val: Metrics) -> dict[str, Any]:
+        started, progress = time.monotonic(), run.progress
+        test = self._report(self._test, run.best)
+        views = progress.timed_steps * self.schedule.batch_size
+        results = {
+            "val": val,
+            "test": test,
+            "steps": progress.step,
+            "best_step": progress.best_step,
+            "resumed_from_step": progress.resumed_from_step,
+            "final_loss": progress.loss,
+            "seconds": progress.seconds + time.monotonic() - started,
+            "problems_per_second": views / progress.timed_seconds if views else None,
+            "seed": run.seed,
+            "data": self.data,
+            "precision": self._precision,
+            "devices": self.devices.count,
+            **machine.describe(),
+        }
+        if run.log:
+            run_folder.write_json(run.folder / "results.json", results)
+        return results

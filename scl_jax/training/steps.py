@@ -1,0 +1,159 @@
+"""One training step, and the compiled calls that run it on the devices."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax.training.dynamic_scale import DynamicScale
+from jaxtyping import Array, Integer
+
+from scl_jax import machine
+from scl_jax.data.dataset import Batch
+from scl_jax.data.devices import AXIS, Devices
+from scl_jax.training.task import Metrics, Task, Variables
+
+MAX_STEPS_PER_CALL = 128
+_INIT_STREAM, _STEP_STREAM = 0, 2  # Stream 1 shuffles.
+
+
+class State(flax.struct.PyTreeNode):
+    """All that a run carries from step to step. Its randomness comes from seed and step."""
+
+    seed: Integer[Array, ""]
+    step: Integer[Array, ""]
+    variables: Variables
+    optimizer: optax.OptState
+    loss_scale: DynamicScale
+
+
+class Stepper:
+    """Compiles a task's step for some devices.
+
+    Its calls take a list of states, one for each seed, which advance together under `vmap`.
+
+    Args:
+      task: Under `pmap`, its model must average any batch statistics over `AXIS`.
+      optimizer: Updates the `params` collection.
+      devices: Where to run.
+      use_pmap: Split each batch with `pmap`, and not by sharding under `jit`.
+      scale_loss: Guard float16 gradients with a dynamic loss scale.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        optimizer: optax.GradientTransformation,
+        devices: Devices,
+        use_pmap: bool = False,
+        scale_loss: bool = False,
+    ) -> None:
+        self.task, self.optimizer, self.devices = task, optimizer, devices
+        self.axis, self.scale_loss = AXIS if use_pmap else None, scale_loss
+        self._init = jax.jit(self._new_state, out_shardings=devices.replicated)
+        self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
+
+    def init(self, seed: int, example: Batch) -> State:
+        """Returns the state at step 0, given the shapes of a batch."""
+        return self._init(np.int32(seed), {k: np.zeros(x.shape, x.dtype) for k, x in example.items()})
+
+    def on_resident(
+        self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]
+    ) -> tuple[list[State], Metrics]:
+        """Runs many steps in one call. Each metric is (`MAX_STEPS_PER_CALL`, seed), zero-padded."""
+        steps = rows.shape[1]
+        padded = np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - steps), (0, 0)))
+        return self._many(states, data, padded, np.int32(steps))
+
+    def on_batches(self, states: list[State], batches: list[Batch]) -> tuple[list[State], Metrics]:
+        """Runs one step, on a batch for each seed. Each metric is (1, seed)."""
+        return self._one(states, batches)
+
+    def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        """Augments a batch, and takes one step of the optimiser on it."""
+        key = jax.random.fold_in(jax.random.key(state.seed), _STEP_STREAM)
+        augment_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
+        keys = jax.random.split(augment_key, len(jax.tree.leaves(batch)[0]))
+        batch = jax.vmap(self.task.augment)(*self._own_share((keys, batch)))
+        if self.axis:
+            model_key = jax.random.fold_in(model_key, jax.lax.axis_index(self.axis))
+
+        def loss(params: optax.Params) -> Any:
+            return self.task.loss({**state.variables, "params": params}, batch, model_key)
+
+        params, loss_scale = state.variables["params"], state.loss_scale
+        if self.scale_loss:
+            differentiate = loss_scale.value_and_grad(loss, has_aux=True, axis_name=self.axis)
+            loss_scale, is_finite, (value, (metrics, changed)), gradients = differentiate(params)
+        else:
+            (value, (metrics, changed)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+            gradients = self._average(gradients)
+        updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
+        new = optax.apply_updates(params, updates), optimizer
+        if self.scale_loss:  # An overflow skips the update, and halves the scale.
+            new = jax.tree.map(functools.partial(jnp.where, is_finite), new, (params, state.optimizer))
+        variables = {**state.variables, **self._average(changed), "params": new[0]}
+        state = State(state.seed, state.step + 1, variables, new[1], loss_scale)
+        return state, self._average({"loss": value, **metrics})
+
+    def _new_state(self, seed: Array, batch: Batch) -> State:
+        variables = self.task.init(jax.random.fold_in(jax.random.key(seed), _INIT_STREAM), batch)
+        loss_scale = DynamicScale(fin_steps=jnp.int32(0), scale=jnp.float32(2**15))
+        optimizer = self.optimizer.init(variables["params"])
+        return State(seed, jnp.int32(0), variables, optimizer, loss_scale)
+
+    def _one_step(self, states: list[State], batches: list[Batch]) -> tuple[list[State], Metrics]:
+        if len(states) == 1:
+            state, metrics = self.step(states[0], batches[0])
+            return [state], jax.tree.map(lambda x: x[None, None], metrics)
+        stacked, metrics = jax.vmap(self.step)(_stack(states), _stack(batches))
+        states = [jax.tree.map(lambda x, k=k: x[k], stacked) for k in range(len(states))]
+        return states, jax.tree.map(lambda x: x[None], metrics)
+
+    def _many_steps(
+        self, states: list[State], data: Batch, rows: Array, steps: Array
+    ) -> tuple[list[State], Metrics]:
+        @jax.jit  # Traced once, for the shapes and for the loop.
+        def one(states: list[State], data: Batch, rows: Array) -> tuple[list[State], Metrics]:
+            batches = [{key: x[own] for key, x in data.items()} for own in rows]
+            return self._one_step(states, batches)
+
+        def body(index: Array, carry: tuple[list[State], Metrics]) -> tuple[list[State], Metrics]:
+            states, metrics = one(carry[0], data, rows[:, index])
+            return states, {key: x.at[index].set(metrics[key][0]) for key, x in carry[1].items()}
+
+        shapes = jax.eval_shape(one, states, data, rows[:, 0])[1]
+        history = {key: jnp.zeros((rows.shape[1], len(states))) for key in shapes}
+        # The count is not a constant, so one compiled program serves every interval.
+        return jax.lax.fori_loop(0, steps, body, (states, history))
+
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if not self.axis:
+            return machine.jit(function, out_shardings=self.devices.replicated)
+        mapped = jax.pmap(
+            lambda _, arguments: function(*arguments),
+            self.axis,
+            in_axes=(0, None),
+            out_axes=None,
+            devices=self.devices.all,
+        )
+        return lambda *arguments: self.devices.replicate(
+            mapped(np.arange(self.devices.count), self.devices.replicate(arguments))
+        )
+
+    def _own_share(self, tree: Any) -> Any:
+        if not self.axis:
+            return jax.lax.with_sharding_constraint(tree, self.devices.by_row)
+        index = jax.lax.axis_index(self.axis)
+        return jax.tree.map(lambda x: x.reshape(self.devices.count, -1, *x.shape[1:])[index], tree)
+
+    def _average(self, tree: Any) -> Any:
+        return jax.lax.pmean(tree, self.axis) if self.axis else tree
+
+
+def _stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
