@@ -63,7 +63,7 @@ _CHOICES = {
     "data.placement": ("auto", "device", "stream"),
     "train.optimizer": ("adamw", "soap"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
-    "machine.encoder": ("auto", "plain", "folded", "blocked"),
+    "machine.encoder": ("auto", "plain", "folded", "native"),
     "machine.parallel": ("jit", "pmap"),
 }
 _POSITIVE = (

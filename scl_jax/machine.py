@@ -1,5 +1,6 @@
 """Choices that depend on the machine: precision, convolutions, allocator and compiler."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.metadata
@@ -30,10 +31,10 @@ def choose_precision(setting: str, device: Any) -> str:
 
 
 def choose_encoder(setting: str, device: Any, is_sharded: bool = False) -> str:
-    """Resolves `auto`. The blocked form loops over the batch, so `jit` cannot shard it."""
+    """Resolves `auto`. The native form runs outside XLA, so `jit` cannot shard it."""
     if setting != "auto":
         return setting
-    return "blocked" if device.platform == "cpu" and not is_sharded else "folded"
+    return "native" if device.platform == "cpu" and not is_sharded else "folded"
 
 
 def keep_freed_memory() -> bool:
@@ -45,6 +46,14 @@ def keep_freed_memory() -> bool:
         return False
     libc = ctypes.CDLL(None)
     return all(libc.mallopt(*setting) for setting in _GLIBC_SETTINGS.values())
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """Keeps LAPACK, which SOAP calls on small matrices, from fighting XLA for the cores."""
+    import scipy.linalg  # noqa: F401  JAX loads this BLAS late, and only loaded ones are limited.
+    import threadpoolctl
+
+    return threadpoolctl.threadpool_limits(1, "blas")
 
 
 def use_compilation_cache() -> None:

@@ -61,4 +61,6 @@ class Residual(nn.Module):
 
         if self.appendix:
             return x + dense(1)(norm(0)(nn.relu(dense(0)(x))))
-        return x + dense(1)(nn.relu(norm(1)(dense(0)(nn.relu(norm(0)(x))))))
+        # LayerNorm forgets a lone value, so the branch is then one constant for every input.
+        inner = x if x.shape[-1] > 1 else jnp.zeros((1,) * x.ndim)
+        return x + dense(1)(nn.relu(norm(1)(dense(0)(nn.relu(norm(0)(inner))))))

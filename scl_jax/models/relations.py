@@ -20,8 +20,11 @@ Scores = Float[Array, "candidate head batch"]
 Matches = Float[Array, "relation candidate head batch"]
 
 
-class ColumnMLP(nn.Module):
-    """Dense layers over the first axis, with a ReLU between each two.
+class SharedMLP(nn.Module):
+    """One MLP, scattered over every position of the axes after the first.
+
+    It has no biases, which would make `vmap` transpose each activation. Constant inputs
+    take their place.
 
     Attributes:
       last_scale: The standard deviation of the last layer's first weights. None is He's.
@@ -31,12 +34,13 @@ class ColumnMLP(nn.Module):
     last_scale: float | None = None
 
     @nn.compact
-    def __call__(self, x: Float[Array, "inputs *batch"]) -> Float[Array, "outputs *batch"]:
+    def __call__(self, x: Float[Array, "inputs *heads"]) -> Float[Array, "outputs *heads"]:
+        y = x.reshape(len(x), -1)
         for index, width in enumerate(self.widths):
             scale = self.last_scale if index == len(self.widths) - 1 else None
-            dense = _ColumnDense(width, scale or (2 / len(x)) ** 0.5, name=f"dense_{index}")
-            x = dense(nn.relu(x) if index else x)
-        return x
+            dense = _Linear(width, scale or (2 / len(y)) ** 0.5, name=f"dense_{index}")
+            y = over_heads(dense, nn.relu(y) if index else y, axis=1)
+        return y.reshape(-1, *x.shape[1:])
 
 
 class RowInvariants(nn.Module):
@@ -69,28 +73,30 @@ class RowInvariants(nn.Module):
         forms = self._forms()
 
         def begun(a: Array, b: Array) -> Array:
-            return jnp.tensordot(forms[:, :3], jnp.stack([a, b, abs(a - b)]), 1)
+            terms = jnp.stack([a, b, abs(a - b)])
+            return (forms[:, :3] @ terms.reshape(3, -1)).reshape(-1, *a.shape)
 
         last = forms[:, 3, None, None]
         first, second = (begun(z[k], z[k + 1]) + last * z[k + 2] for k in (0, 3))
         usual, gap = (first + second) / 2, jnp.log(abs(first - second) + _SOFTNESS)
         tags = jnp.broadcast_to(kinds[..., None], (*kinds.shape, z.shape[-1]))
         evidence = jnp.concatenate([gap, abs(usual), level, tags])
-        hidden = nn.relu(over_heads(ColumnMLP((self.width,), name="evidence"), evidence, axis=1))
+        hidden = nn.relu(SharedMLP((self.width,), name="evidence")(evidence))
         if self.set_rules:
             pooled = jnp.einsum("chb,gh->cgb", hidden, peers / peers.sum(1, keepdims=True))
-            heard = ColumnMLP((self.width,), 0.1, name="peers")(pooled)
+            heard = SharedMLP((self.width,), 0.1, name="peers")(pooled)
             hidden = nn.relu(hidden + jnp.einsum("cgb,gh->chb", heard, peers))
-        gate = over_heads(ColumnMLP((self.relations + 3,), 0.02, name="gate"), hidden, axis=1)
-        odds, (none, sharpness, weight) = jnp.exp(gate[:-3].clip(-8, 8)), gate[-3:]
-        no_rule = 10 * jnp.exp(none.clip(-8, 8))
-        total = odds.sum(0) + no_rule
+        gate = SharedMLP((self.relations + 3,), 0.02, name="gate")(hidden)
+        logits, none, sharpness, weight = jnp.split(gate, self.relations + np.arange(3))
+        odds, no_rule = jnp.exp(logits.clip(-8, 8)), 10 * jnp.exp(none.clip(-8, 8))
+        total = odds.sum(0, keepdims=True) + no_rule
 
         missing = usual - begun(z[6], z[7])
-        u = (last[:, None] * z[None, 8:] - missing[:, None]) * (1.5 * jnp.exp(sharpness.clip(-3, 3)))[None, None]
-        matches = (odds / total[None])[:, None] / (1 + u**2)
+        precision = 1.5 * jnp.exp(sharpness.clip(-3, 3))
+        u = (last[:, None] * z[None, 8:] - missing[:, None]) * precision[:, None]
+        matches = (odds / total)[:, None] / (1 + u**2)
         floor = 0.1 * no_rule / total + 1e-3
-        return jnp.log(matches.sum(0) + floor[None]) * nn.softplus(weight)[None], matches
+        return jnp.log(matches.sum(0) + floor) * nn.softplus(weight), matches
 
     def _forms(self) -> Float[Array, "relation 4"]:
         free = self.param("forms", lambda key: jax.random.uniform(key, (self.relations, 3), minval=-1))
@@ -110,9 +116,9 @@ class NineScalars(nn.Module):
     ) -> tuple[Scores, Matches]:
         z, _ = _standardised(features)
         context = jnp.broadcast_to(z[:8, None], (8, *z[8:].shape))
-        network = ColumnMLP((64, 32, self.relations), name="network")
-        outputs = over_heads(network, jnp.concatenate([context, z[None, 8:]]), axis=2)
-        return ColumnMLP((1,), 0.05, name="score")(outputs)[0], outputs
+        inputs = jnp.concatenate([context, z[None, 8:], jnp.ones_like(z[None, 8:])])
+        outputs = SharedMLP((64, 32, self.relations), name="network")(inputs)
+        return SharedMLP((1,), 0.05, name="score")(outputs)[0], outputs
 
 
 class Motion(nn.Module):
@@ -143,15 +149,13 @@ class Motion(nn.Module):
         return -(belief * distances[5:]).sum(1)
 
 
-class _ColumnDense(nn.Module):
+class _Linear(nn.Module):
     width: int
     scale: float
 
     @nn.compact
-    def __call__(self, x: Float[Array, "inputs *batch"]) -> Float[Array, "outputs *batch"]:
-        kernel = self.param("kernel", nn.initializers.normal(self.scale), (self.width, len(x)))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        return jnp.tensordot(kernel, x, 1) + jnp.expand_dims(bias, range(1, x.ndim))
+    def __call__(self, x: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
+        return self.param("kernel", nn.initializers.normal(self.scale), (self.width, len(x))) @ x
 
 
 def _standardised(

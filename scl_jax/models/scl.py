@@ -8,12 +8,13 @@ from jaxtyping import Array, Float, Real
 
 from data_builders.errors import UserError, unknown
 from scl_jax.models.encoder import PlainEncoder
-from scl_jax.models.fast_encoders import BlockedEncoder, FoldedEncoder
+from scl_jax.models.native_encoder import NativeEncoder
+from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.scattering import Scattering
 
-ENCODERS = {"plain": PlainEncoder, "folded": FoldedEncoder, "blocked": BlockedEncoder}
+ENCODERS = {"plain": PlainEncoder, "folded": FoldedEncoder, "native": NativeEncoder}
 _VARIANTS = ("code", "appendix")
 
 
@@ -32,7 +33,7 @@ class SCL(nn.Module):
       attribute_heads: The heads that share the relation networks.
       relations: The number of relation outputs of each head.
       shared: False gives every head its own attribute and relation networks.
-      encoder: The form of the convolutions: `plain`, `folded` (GPU) or `blocked` (CPU).
+      encoder: The form of the convolutions: `plain`, `folded` (GPU) or `native` (CPU).
       dtype: The type of the large products. Weights, statistics and scores are float32.
       axis_name: The axis of `pmap`, if any.
     """

@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, Real, UInt8
 from data_builders.errors import UserError, unknown
 from scl_jax.models import windows
 from scl_jax.models.outputs import Outputs
-from scl_jax.models.relations import ColumnMLP, Motion, NineScalars, RowInvariants
-from scl_jax.models.scattering import over_heads
+from scl_jax.models.relations import Motion, NineScalars, RowInvariants, SharedMLP
 
 _TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]
 _CHOICES = {
@@ -126,10 +125,10 @@ class SCLPlus(nn.Module):
         x = (x.astype(jnp.float32) - 50) / 60  # To about zero mean and unit spread.
         scale = jnp.broadcast_to(member[:, None, :, None], (len(member), *x.shape[1:]))
         widths = (self.width, self.width, 1 + self.attributes + self.pooled)
-        network = ColumnMLP(widths, 0.12, name="attribute")
-        y = over_heads(network, jnp.concatenate([x, scale]), axis=2)
+        y = SharedMLP(widths, 0.12, name="attribute")(jnp.concatenate([x, scale]))
+        presence, own, shared = jnp.split(y, (1, 1 + self.attributes))
         # Windows start out mostly present, so that every feature gets a gradient.
-        return nn.sigmoid(y[0] + 1), y[1 : 1 + self.attributes], y[1 + self.attributes :]
+        return nn.sigmoid(presence[0] + 1), own, shared
 
 
 def _features(presence: Array, own: Array, shared: Array, member: np.ndarray) -> list[_Heads]:

@@ -65,7 +65,7 @@ def train(
     folders = {seed: root / f"seed-{seed}" for seed in config.seeds} or {config.seed: root}
     if (root / "config.json").exists() and config.seeds:
         raise UserError(f"{root} holds a run of one seed. Use another --workdir for seeds.")
-    with contextlib.ExitStack() as stack:
+    with machine.one_blas_thread(), contextlib.ExitStack() as stack:
         for seed, folder in folders.items():
             if jax.process_index() == 0:
                 run_folder.check_settings(folder, _settings(config, seed))

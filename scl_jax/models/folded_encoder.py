@@ -1,0 +1,64 @@
+"""The authors' encoder with its first BatchNorm folded away. It is the form for GPUs.
+
+The first convolution is linear in its 3x3 patches p, so its mean and variance are w·mean(p)
+and wᵀ cov(p) w, and the largest activation of the network is never read for statistics.
+"""
+
+import itertools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jaxtyping import Array, Float, Real
+
+from scl_jax.models.encoder import ConvBlock, Encoder
+
+# A patch is nine taps and a one, all over UNIT. The taps are ink, WHITE - grey, which is
+# mostly zero and so sums accurately. Over a power of two it is exact in both 16-bit formats.
+WHITE, UNIT = 255, 256
+TAPS = tuple(itertools.product(range(3), range(3)))
+_HIGHEST = jax.lax.Precision.HIGHEST
+
+
+class FoldedEncoder(Encoder):
+    """The folded first layer as a matrix product, then the library's convolutions."""
+
+    def __call__(
+        self, panels: Real[Array, "batch panel side side"], train: bool
+    ) -> Float[Array, "batch panel channel location"]:
+        flat = rearrange(panels, "batch panel row column -> (batch panel) row column")
+        ink, side = WHITE - jnp.pad(flat, ((0, 0), (1, 1), (1, 1))), flat.shape[-1]
+        taps = [ink[:, i : i + side : 2, j : j + side : 2] for i, j in TAPS]
+        patches = jnp.stack([*taps, jnp.ones_like(taps[0])], axis=-1).astype(self.dtype) / UNIT
+        moments = None
+        if train:  # A product for each panel keeps the sums short, and the GPU full.
+            moments = jnp.einsum(
+                "nrci,nrcj->nij",
+                patches,
+                patches,
+                precision=_HIGHEST,
+                preferred_element_type=jnp.float32,
+            ).sum(0)
+        weights = fold_first_block(self.blocks[0], moments, patches.size // 10)
+        x = nn.relu(patches @ weights.astype(self.dtype))
+        for block in self.blocks[1:]:
+            x = block(x, train)
+        return rearrange(x, "(batch panel) r c channel -> batch panel channel (r c)", panel=16)
+
+
+def fold_first_block(
+    block: ConvBlock, moments: Float[Array, "10 10"] | None, count: int
+) -> Float[Array, "10 channel"]:
+    """Returns the first block, normalisation included, as one matrix on scaled ink patches."""
+    kernel = block.kernel.reshape(9, -1)
+    on_ink, on_white = -UNIT * kernel, WHITE * kernel.sum(0)
+    if moments is None:
+        gain, shift = block.running_affine()
+    else:
+        moments = block.average(moments) / float(count)
+        mean = moments[9, :9] * UNIT
+        covariance = moments[:9, :9] - jnp.outer(mean, mean)
+        var = jnp.einsum("ic,ij,jc->c", on_ink, covariance, on_ink, precision=_HIGHEST)
+        gain, shift = block.batch_affine((mean[:, None] * on_ink).sum(0) + on_white, var, count)
+    return jnp.vstack([on_ink * gain[None], (on_white * gain + shift) * UNIT])
