@@ -1,7 +1,9 @@
 """The authors' network in PyTorch, as the baseline of `train_speed.py`.
 
-`tests/test_benchmarks.py` checks that it computes what `scl` does.
+`tests/test_scl.py` checks that it computes what `scl` does.
 """
+
+import itertools
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +24,7 @@ class Residual(nn.Sequential):
 
 def mlp(*widths: int) -> nn.Sequential:
     """Returns dense layers with a ReLU between each two."""
-    pairs = [(nn.Linear(a, b), nn.ReLU()) for a, b in zip(widths, widths[1:], strict=False)]
+    pairs = [(nn.Linear(a, b), nn.ReLU()) for a, b in itertools.pairwise(widths)]
     return nn.Sequential(*[layer for pair in pairs for layer in pair][:-1])
 
 
@@ -39,7 +41,9 @@ class TorchSCL(nn.Module):
         self.objects = nn.Linear((side // 16) ** 2, 80)
         self.attributes = nn.Sequential(mlp(256, 128, 8), Residual(8))
         self.feature_residual = Residual(80)
-        self.experts = nn.ModuleList(nn.Sequential(mlp(9, 64, 32, 1), Residual(1)) for _ in range(5))
+        self.experts = nn.ModuleList(
+            nn.Sequential(mlp(9, 64, 32, 1), Residual(1)) for _ in range(5)
+        )
         self.scorer = mlp(400, 128, 1)
 
     def forward(self, panels: Tensor) -> Tensor:

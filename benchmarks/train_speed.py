@@ -44,7 +44,9 @@ def torch_steps(flags: argparse.Namespace, tuned: bool) -> Run:
     from torch_scl import TorchSCL
 
     device = "cpu" if flags.platform == "cpu" else "cuda"
-    panels, targets = (torch.from_numpy(x).to(device) for x in problems(2 * flags.batch, flags.side))
+    panels, targets = (
+        torch.from_numpy(x).to(device) for x in problems(2 * flags.batch, flags.side)
+    )
     model = TorchSCL(flags.side, channels_last=tuned).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 0.005, weight_decay=0.01, fused=tuned or None)
     is_mixed = tuned and device == "cuda"
@@ -57,7 +59,9 @@ def torch_steps(flags: argparse.Namespace, tuned: bool) -> Run:
         for _ in range(steps):
             rows = torch.randperm(len(panels), device=device)[: flags.batch]
             with torch.autocast(device, dtype, enabled=is_mixed):
-                loss = torch.nn.functional.cross_entropy(forward(panels[rows]), targets[rows].long())
+                loss = torch.nn.functional.cross_entropy(
+                    forward(panels[rows]), targets[rows].long()
+                )
             optimizer.zero_grad()
             scaler.scale(loss).backward()
             scaler.step(optimizer)
@@ -166,7 +170,9 @@ def compare(flags: argparse.Namespace) -> bool:
     print(f"side {flags.side}, batch {flags.batch}; median (range) of {flags.repeats} timings")
     results = {}
     for name in flags.only:
-        result = results[name] = in_new_process(name, *(f"--{k}={hardware[k]}" for k in ("platform", "precision")))
+        result = results[name] = in_new_process(
+            name, *(f"--{k}={hardware[k]}" for k in ("platform", "precision"))
+        )
         share = result["rate"] * flops_per_problem(flags.side) / hardware["flops"]
         print(
             f"{name:12} {result['rate']:9.1f} ({result['low']:.1f} to {result['high']:.1f}) "
@@ -188,7 +194,8 @@ def compare(flags: argparse.Namespace) -> bool:
     elif "H100" in hardware["device"]:
         targets.append(("problems/s", ours["rate"], 21_000, np.inf))
     for unit, value, low, high in targets:
-        print(f"{value:,.2f} {unit}: target {low or high} {'met' if low <= value <= high else 'MISSED'}")
+        verdict = "met" if low <= value <= high else "MISSED"
+        print(f"{value:,.2f} {unit}: target {low or high} {verdict}")
     return all(low <= value <= high for _, value, low, high in targets)
 
 

@@ -158,7 +158,7 @@ def resolve(config: ConfigDict) -> ConfigDict:
             raise unknown("setting", path, _DEFAULTS)
     own = {key: value for key, value in config.model.items() if value is not None}
     config.model = ConfigDict(model.settings | own)
-    build(config.model)
+    build(config.model.to_dict())
 
     recipe = dataclasses.asdict(model.recipe)
     if config.train.epochs is not None:

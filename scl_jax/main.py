@@ -198,7 +198,9 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
     else:
         raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")
     config.data.image_size = solver.weights.image_size
-    return scl_jax.prepare(override(config, flags.overrides | ({"data.source": source} if source else {})))
+    return scl_jax.prepare(
+        override(config, flags.overrides | ({"data.source": source} if source else {}))
+    )
 
 
 def _new_file(name: str) -> Path:

@@ -66,7 +66,9 @@ class Solver:
     def _outputs(self, panels: UInt8[np.ndarray, "batch 16 height width"]) -> Outputs:
         size = 1 if len(panels) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
         panels = resize(panels, self.weights.image_size)
-        return jax.device_get(self._apply(self.variables, np.resize(panels, (size, *panels.shape[1:]))))
+        return jax.device_get(
+            self._apply(self.variables, np.resize(panels, (size, *panels.shape[1:])))
+        )
 
 
 def load(name_or_path: str | os.PathLike[str]) -> Solver:
@@ -98,7 +100,10 @@ def _check_shapes(solver: Solver, path: Path) -> None:
         return solver.model.init(jax.random.key(0), panels, train=False)
 
     side = solver.weights.image_size
-    trees = jax.eval_shape(init, jax.ShapeDtypeStruct((1, 16, side, side), np.uint8)), solver.variables
+    trees = (
+        jax.eval_shape(init, jax.ShapeDtypeStruct((1, 16, side, side), np.uint8)),
+        solver.variables,
+    )
     wanted, found = ({k: x.shape for k, x in flatten_dict(tree, sep="/").items()} for tree in trees)
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):

@@ -11,7 +11,9 @@ def accuracy_table(report: Mapping[str, Any], title: str, with_rules: bool = Fal
     blocks.append([("All", report)])
     width = max(len(name) for block in blocks for name, _ in block)
     text = [
-        "\n".join(f"{name:{width}}  {row['accuracy']:8.2%}  {row['count']:8,}" for name, row in block)
+        "\n".join(
+            f"{name:{width}}  {row['accuracy']:8.2%}  {row['count']:8,}" for name, row in block
+        )
         for block in blocks
     ]
     return f"{title}\n{'':{width}}  accuracy  problems\n" + "\n\n".join(text)
@@ -27,7 +29,9 @@ def training_summary(results: Mapping[str, Any]) -> str:
         f"seed {seed}: validation {run['val']['accuracy']:.2%}, test {run['test']['accuracy']:.2%}"
         for seed, run in results["seeds"].items()
     ]
-    spread = "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
+    spread = (
+        "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
+    )
     title = f"Test of the best-validated seed ({results['best_seed']}) on {source}"
     table = accuracy_table(results["test"], title)
     return "\n".join([*lines, f"mean test accuracy {results['test_mean']:.2%}{spread}", "", table])

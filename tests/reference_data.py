@@ -28,5 +28,7 @@ def problems(kind):
     for name in sorted(files):
         if name.endswith(".xml"):
             example = raven_npz.read_problem(files[name.replace(".xml", ".npz")])
-            found.append((raven_xml.read_problem(files[name], example["target"]), example["panels"]))
+            found.append(
+                (raven_xml.read_problem(files[name], example["target"]), example["panels"])
+            )
     return found

@@ -64,7 +64,9 @@ class RavenGenerator:
     def describe(self) -> str:
         """Returns the kind of data, in words."""
         kind = f"Rel-{self.relations}" if self.relations else self.answers.upper()
-        held_out = f" with {self.held_out[1]} on {self.held_out[0]} held out" if self.held_out else ""
+        held_out = (
+            f" with {self.held_out[1]} on {self.held_out[0]} held out" if self.held_out else ""
+        )
         return f"generated {kind}{held_out}, seed {self.seed}"
 
     def check(self, layout: Layout) -> None:

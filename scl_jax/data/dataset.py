@@ -46,7 +46,11 @@ class Dataset:
             self.metadata = json.loads((path / "metadata.json").read_text())
             check_format_version(self.metadata.get("format_version"), FORMAT_VERSION, path)
             self._info = tfds.builder_from_directory(path).info
-        except (OSError, json.JSONDecodeError, tfds.core.dataset_info.DatasetInfoFileError) as error:
+        except (
+            OSError,
+            json.JSONDecodeError,
+            tfds.core.dataset_info.DatasetInfoFileError,
+        ) as error:
             raise UserError(f"{path} is damaged ({error}). Delete it to build it again.") from error
         splits = self._info.splits
         self.counts = {name: splits[name].num_examples for name in SPLITS if name in splits}
@@ -64,11 +68,12 @@ class Dataset:
     def describe(self) -> dict[str, Any]:
         """Returns where the problems came from, as results state it."""
         about = self.metadata
+        total = sum(int(part, 16) for part in about["fingerprints"].values())
         return {
             "name": self.name,
             "origin": about["origin"],
             "source": about["source"],
-            "fingerprint": f"{sum(int(x, 16) for x in about['fingerprints'].values()) % 2**64:016x}",
+            "fingerprint": f"{total % 2**64:016x}",
             "splits": self.counts,
             "skipped_files": len(about["skipped"]),
         }

@@ -109,7 +109,9 @@ class Feed:
     def _load(self) -> Batch:
         """Fills the arrays in place, so that the split is never held twice."""
         data = jax.jit(
-            lambda: {k: jnp.zeros((self.count, *x.shape[1:]), x.dtype) for k, x in self.example.items()},
+            lambda: {
+                k: jnp.zeros((self.count, *x.shape[1:]), x.dtype) for k, x in self.example.items()
+            },
             out_shardings=self.devices.replicated,
         )()
         size = _LOAD_ROWS * self.devices.count

@@ -81,7 +81,10 @@ def library() -> ctypes.CDLL | None:
 class _Stage(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int) for name in ("pixel_side", "side", "inputs", "outputs")),
-        *((name, ctypes.c_void_p) for name in ("stored", "weights", "kernel", "active", "of_active")),
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("stored", "weights", "kernel", "active", "of_active")
+        ),
     )
 
 
@@ -124,7 +127,7 @@ def _stage_backward(saved: Sequence[Array], gradients: Sequence[Array]) -> tuple
 _stage.defvjp(_stage_forward, _stage_backward)
 
 
-def _total(x: Float[Array, "batch *shape"]) -> Float[Array, "*shape"]:
+def _total(x: Float[Array, " batch *shape"]) -> Float[Array, "*shape"]:
     """Sums over the problems. XLA does that far faster as a product."""
     return (jnp.ones((1, len(x))) @ x.reshape(len(x), -1)).reshape(x.shape[1:])
 

@@ -34,7 +34,7 @@ class SharedMLP(nn.Module):
     last_scale: float | None = None
 
     @nn.compact
-    def __call__(self, x: Float[Array, "inputs *heads"]) -> Float[Array, "outputs *heads"]:
+    def __call__(self, x: Float[Array, " inputs *heads"]) -> Float[Array, " outputs *heads"]:
         y = x.reshape(len(x), -1)
         for index, width in enumerate(self.widths):
             scale = self.last_scale if index == len(self.widths) - 1 else None
@@ -99,7 +99,9 @@ class RowInvariants(nn.Module):
         return jnp.log(matches.sum(0) + floor) * nn.softplus(weight), matches
 
     def _forms(self) -> Float[Array, "relation 4"]:
-        free = self.param("forms", lambda key: jax.random.uniform(key, (self.relations, 3), minval=-1))
+        free = self.param(
+            "forms", lambda key: jax.random.uniform(key, (self.relations, 3), minval=-1)
+        )
         scale = np.array([[1.5, 1.5, 0.45 * self.set_rules]], np.float32)
         forms = jnp.concatenate([free * scale, jnp.ones((self.relations, 1))], axis=1)
         return forms / jnp.linalg.norm(forms, axis=1, keepdims=True)

@@ -8,9 +8,9 @@ from jaxtyping import Array, Float, Real
 
 from data_builders.errors import UserError, unknown
 from scl_jax.models.encoder import PlainEncoder
-from scl_jax.models.native_encoder import NativeEncoder
 from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
+from scl_jax.models.native_encoder import NativeEncoder
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.scattering import Scattering
 
@@ -126,5 +126,7 @@ class _Experts(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch relation"]:
-        experts = [_Head((64, 32, 1), True, self.dtype, name=f"expert_{k}") for k in range(self.count)]
+        experts = [
+            _Head((64, 32, 1), True, self.dtype, name=f"expert_{k}") for k in range(self.count)
+        ]
         return jnp.concatenate([expert(x) for expert in experts], axis=-1)

@@ -73,7 +73,9 @@ def describe(
         for centre in grid.centres():
             row, column = ((x + shift * grid.side) * len(image) for x in centre)
             extent = min(math.ceil(grid.side * len(image)) + 2, len(image))
-            top, left = (min(max(round(x - extent / 2), 0), len(image) - extent) for x in (row, column))
+            top, left = (
+                min(max(round(x - extent / 2), 0), len(image) - extent) for x in (row, column)
+            )
             patch = image[top : top + extent, left : left + extent].reshape(extent**2, -1)
             place = round(row - top, 6), round(column - left, 6), grid.side * len(image) / 2
             filters = _filters(descriptor, extent, *place)

@@ -113,7 +113,9 @@ def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
         try:
             checkpoint = _read(folder / str(step))
         except Exception as error:  # Orbax and TensorStore raise many kinds.
-            logger.warning("The checkpoint %s is damaged (%s).", folder / str(step), type(error).__name__)
+            logger.warning(
+                "The checkpoint %s is damaged (%s).", folder / str(step), type(error).__name__
+            )
             continue
         if later := steps[steps.index(step) + 1 :]:
             logger.warning("Falling back to step %d.", step)
@@ -141,7 +143,8 @@ def _checkpointer() -> ocp.Checkpointer:
 def _read(path: Path) -> Checkpoint:
     with _checkpointer() as checkpointer:
         items = checkpointer.restore(
-            path, args=ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), about=ocp.args.JsonRestore())
+            path,
+            args=ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), about=ocp.args.JsonRestore()),
         )
     arrays = {key: np.asarray(x) for key, x in flatten_dict(items["arrays"], sep="/").items()}
     checkpoint = Checkpoint(arrays, Progress(**items["about"]["progress"]))

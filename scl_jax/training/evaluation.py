@@ -45,7 +45,10 @@ def evaluate(
 
 
 def run_on_split(
-    solver: Solver, split: Split, function: Callable[[Variables, Batch], Batch], batch_size: int = 64
+    solver: Solver,
+    split: Split,
+    function: Callable[[Variables, Batch], Batch],
+    batch_size: int = 64,
 ) -> dict[str, np.ndarray]:
     """Returns `function(variables, batch)` for every example of a split, on one device."""
     devices = Devices(1)
@@ -60,9 +63,13 @@ def _write_predictions(
     layouts = outputs.get("layout", np.full(split.count, -1))
     with open(path, "x", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["id", "layout", "target", "answer", "correct", *(f"p{k}" for k in range(8))])
+        writer.writerow(
+            ["id", "layout", "target", "answer", "correct", *(f"p{k}" for k in range(8))]
+        )
         for row, scores in enumerate(outputs["log_probabilities"]):
             layout = LAYOUTS[layouts[row]].name if layouts[row] >= 0 else ""
             target, answer = outputs["target"][row], scores.argmax()
             shown = [f"{p:.6g}" for p in np.exp(scores)]
-            writer.writerow([ids[row].decode(), layout, target, answer, int(answer == target), *shown])
+            writer.writerow(
+                [ids[row].decode(), layout, target, answer, int(answer == target), *shown]
+            )

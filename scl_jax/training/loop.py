@@ -220,9 +220,15 @@ def _progress_bar(start: int, steps: int) -> Iterator[Callable[[int, Progress], 
         nonlocal last_line
         bar.set_postfix_str(f"loss {progress.loss:.3f}", refresh=False)
         bar.update(step - bar.n)
-        if bar.disable and progress.timed_steps and time.monotonic() > last_line + _SECONDS_PER_LINE:
+        if (
+            bar.disable
+            and progress.timed_steps
+            and time.monotonic() > last_line + _SECONDS_PER_LINE
+        ):
             last_line = time.monotonic()
-            left = tqdm.format_interval((steps - step) * progress.timed_seconds / progress.timed_steps)
+            left = tqdm.format_interval(
+                (steps - step) * progress.timed_seconds / progress.timed_steps
+            )
             logger.info(f"step {step:,} of {steps:,}: loss {progress.loss:.3f}, {left} remaining")
 
     package = logging.getLogger("scl_jax")

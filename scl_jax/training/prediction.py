@@ -38,4 +38,6 @@ class Predictor:
             parts.append(self._function(variables, batch))
             # Fetching one batch behind keeps the device busy, and bounds its memory.
             parts[-2:-1] = jax.device_get(parts[-2:-1])
-        return {key: np.concatenate([part[key] for part in parts])[: feed.count] for key in parts[0]}
+        return {
+            key: np.concatenate([part[key] for part in parts])[: feed.count] for key in parts[0]
+        }

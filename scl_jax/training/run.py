@@ -89,7 +89,7 @@ def make_stepper(config: ConfigDict, devices: Devices, steps: int) -> Stepper:
     device = devices.all[0]
     precision = machine.choose_precision(config.train.precision, device)
     model = build(
-        config.model,
+        config.model.to_dict(),
         dtype=jnp.dtype(precision),
         encoder=machine.choose_encoder(config.machine.encoder, device, devices.count > 1),
         axis_name=AXIS if use_pmap else None,

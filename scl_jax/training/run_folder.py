@@ -35,7 +35,9 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         held = filelock.FileLock(folder / _LOCK).acquire(timeout=0)
     except filelock.Timeout:
-        raise UserError(f"Another run is using {folder}. Stop it, or use another --workdir.") from None
+        raise UserError(
+            f"Another run is using {folder}. Stop it, or use another --workdir."
+        ) from None
     with held:
         yield
 

@@ -59,7 +59,9 @@ class Stepper:
 
     def init(self, seed: int, example: Batch) -> State:
         """Returns the state at step 0, given the shapes of a batch."""
-        return self._init(np.int32(seed), {k: np.zeros(x.shape, x.dtype) for k, x in example.items()})
+        return self._init(
+            np.int32(seed), {k: np.zeros(x.shape, x.dtype) for k, x in example.items()}
+        )
 
     def on_resident(
         self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]
@@ -95,7 +97,9 @@ class Stepper:
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
         new = optax.apply_updates(params, updates), optimizer
         if self.scale_loss:  # An overflow skips the update, and halves the scale.
-            new = jax.tree.map(functools.partial(jnp.where, is_finite), new, (params, state.optimizer))
+            new = jax.tree.map(
+                functools.partial(jnp.where, is_finite), new, (params, state.optimizer)
+            )
         variables = {**state.variables, **self._average(changed), "params": new[0]}
         state = State(state.seed, state.step + 1, variables, new[1], loss_scale)
         return state, self._average({"loss": value, **metrics})

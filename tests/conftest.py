@@ -1,0 +1,76 @@
+"""Makes the suite strict, offline and self-contained."""
+
+import json
+import os
+import shutil
+import tempfile
+
+import pytest
+from jaxtyping import install_import_hook
+
+# Subprocesses and parallel workers inherit these, and so share compiled programs.
+if "SCL_JAX_TEST_CACHE" not in os.environ:
+    os.environ["SCL_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="scl-jax-tests-")
+os.environ["XDG_CACHE_HOME"] = os.environ["SCL_JAX_TEST_CACHE"]
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+with install_import_hook("scl_jax.models", "beartype.beartype"):
+    import scl_jax.models  # noqa: F401
+
+from data_builders.generate import RavenGenerator
+from data_builders.raven_folder import write_folder
+from scl_jax.main import main
+
+
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput"):
+        shutil.rmtree(os.environ["SCL_JAX_TEST_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data_dir(tmp_path_factory):
+    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+
+
+@pytest.fixture(scope="session")
+def clean(tmp_path_factory):
+    """Twenty generated problems as files, ten of Center and ten of O-IG. Do not change it."""
+    folder = tmp_path_factory.mktemp("clean")
+    write_folder(RavenGenerator(seed=5), folder, ["Center", "O-IG"], 10)
+    return folder
+
+
+@pytest.fixture
+def source(clean, tmp_path):
+    """A copy of `clean` to change."""
+    return shutil.copytree(clean, tmp_path / "source")
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command that must succeed, and returns its JSON."""
+
+    def run(*arguments):
+        status = main([*map(str, arguments), "--json"])
+        printed = capsys.readouterr()
+        assert status == 0, printed.err
+        run.messages = printed.err
+        return json.loads(printed.out)
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must end in a short error, and returns the error."""
+
+    def refused(*arguments):
+        assert main([*map(str, arguments)]) == 2
+        printed = capsys.readouterr()
+        error = printed.err[printed.err.index("Error: ") :]
+        assert printed.out == ""
+        assert len(error.splitlines()) <= 2
+        return error
+
+    return refused

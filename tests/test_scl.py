@@ -1,0 +1,248 @@
+"""`scl` is the authors' network, in each of its forms."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import numpy as np
+import numpy_scl
+import optax
+import pytest
+import reference_data
+from flax.traverse_util import flatten_dict
+
+import scl_jax
+from scl_jax.config import load_config, resolve
+from scl_jax.data.devices import Devices
+from scl_jax.models import SCL, Scattering, native_encoder
+from scl_jax.torch_checkpoint import to_variables
+from scl_jax.training.run import make_stepper
+
+FORMS = ["plain", "folded", "native"]
+OFFICIAL = reference_data.FOLDER / "official-scl"
+
+
+def shapes(model, side=160):
+    panels = jax.ShapeDtypeStruct((1, 16, side, side), np.uint8)
+    return jax.eval_shape(model.init, jax.random.key(0), panels)
+
+
+def size(tree):
+    return sum(x.size for x in jax.tree.leaves(tree))
+
+
+@functools.cache
+def random_case(side):
+    rng = np.random.default_rng(side)
+
+    def draw(path, x):
+        if path[-1].key in ("var", "scale"):
+            return rng.uniform(0.5, 2, x.shape).astype(np.float32)
+        return rng.normal(0, np.prod(x.shape[:-1]) ** -0.5, x.shape).astype(np.float32)
+
+    panels = rng.integers(0, 256, (2, 16, side, side), np.uint8)
+    return jax.tree.map_with_path(draw, shapes(SCL(), side)), panels, np.array([2, 5])
+
+
+def training_pass(model, variables, panels, target):
+    def loss(params):
+        outputs, stats = model.apply(
+            {**variables, "params": params}, panels, True, mutable="batch_stats"
+        )
+        losses = optax.softmax_cross_entropy_with_integer_labels(outputs.scores, target)
+        return losses.mean(), (outputs.scores, stats["batch_stats"])
+
+    return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+
+
+def assert_trees_close(actual, expected, relative, floor=0.0):
+    """Compares each array on the scale of its largest value."""
+    actual, expected = flatten_dict(actual), flatten_dict(expected)
+    assert actual.keys() == expected.keys()
+    for path, x in expected.items():
+        tolerance = relative * np.abs(x).max() + floor
+        np.testing.assert_allclose(actual[path], x, rtol=0, atol=tolerance, err_msg=str(path))
+
+
+def test_the_network_has_the_authors_size():
+    assert size(shapes(SCL())["params"]) == 137_286
+
+
+@pytest.mark.parametrize(
+    ("form", "side"), [("plain", 32), ("folded", 21), ("native", 21), ("native", 46)]
+)
+def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
+    variables, panels, target = random_case(side)
+    gradients, (scores, stats) = training_pass(SCL(encoder=form), variables, panels, target)
+    expected, expected_stats = numpy_scl.forward(variables, panels, train=True)
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+    assert_trees_close(stats, expected_stats, 1e-5)
+
+    def loss_along_gradient(name, step):
+        moved = jax.tree.map(
+            lambda x, g: x + step * np.float64(g), variables["params"][name], gradients[name]
+        )
+        params = {**variables["params"], name: moved}
+        logits = numpy_scl.forward({**variables, "params": params}, panels, train=True)[0]
+        return np.mean(np.log(np.exp(logits).sum(1)) - logits[[0, 1], target])
+
+    for name in ("encoder", "relations"):
+        slope = (loss_along_gradient(name, 1e-7) - loss_along_gradient(name, -1e-7)) / 2e-7
+        assert slope == pytest.approx(
+            sum(np.sum(g**2) for g in jax.tree.leaves(gradients[name])), 2e-3
+        )
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_matches_numpy_in_evaluation(form):
+    variables, panels, _ = random_case(21)
+    scores = jax.jit(SCL(encoder=form).apply)(variables, panels).scores
+    np.testing.assert_allclose(scores, numpy_scl.forward(variables, panels, False)[0], atol=1e-4)
+
+
+def test_without_a_compiler_the_native_form_falls_back(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(native_encoder, "library", native_encoder.library.__wrapped__)
+    assert native_encoder.library() is None
+    test_each_form_matches_numpy_in_evaluation("native")
+
+
+def test_no_sharing_gives_every_head_its_own_networks():
+    shared, separate = (shapes(SCL(shared=flag))["params"] for flag in (True, False))
+    assert size(separate["attributes"]) == 10 * size(shared["attributes"])
+    assert size(separate["relations"]) == 80 * size(shared["relations"])
+
+
+def test_the_appendix_network_has_the_stated_layers():
+    params = shapes(SCL(variant="appendix"))["params"]
+
+    def kernels(tree):
+        return [x.shape for path, x in flatten_dict(tree).items() if path[-1] == "kernel"]
+
+    assert kernels(params["objects"]) == [(3200, 80)]
+    assert kernels(params["attributes"]) == [(8, 128), (128, 8)]
+    assert kernels(params["relations"]) == [(9, 64), (64, 32), (32, 5)]
+
+
+def test_head_counts_set_the_width_of_each_head():
+    params = shapes(SCL(object_heads=1, attribute_heads=4))["params"]
+    assert params["attributes"]["network"]["mlp"]["dense_0"]["kernel"].shape == (32 * 80, 128)
+    assert params["relations"]["network"]["expert_0"]["mlp"]["dense_0"]["kernel"].shape == (180, 64)
+
+
+def test_scattering_applies_one_network_to_each_head():
+    model, x = Scattering(nn.Dense(2), heads=3), np.arange(12.0).reshape(1, 12)
+    variables = model.init(jax.random.key(0), x)
+    dense = variables["params"]["network"]
+    expected = [head @ dense["kernel"] + dense["bias"] for head in x.reshape(3, 4)]
+    np.testing.assert_allclose(model.apply(variables, x)[0], np.ravel(expected), rtol=1e-6)
+
+
+def losses(settings, variables, batch, steps):
+    devices = Devices(1)
+    stepper = make_stepper(resolve(load_config("configs/raven.py:paper", settings)), devices, steps)
+    state = stepper.init(0, batch)
+    state = state.replace(variables=devices.replicate(variables)) if variables else state
+    rows = np.tile(np.arange(len(batch["target"])), (1, steps, 1))
+    return np.asarray(stepper.on_resident([state], batch, rows)[1]["loss"])[:steps, 0]
+
+
+@functools.cache
+def short_run(precision):
+    from train_speed import problems
+
+    batch = dict(zip(("panels", "target"), problems(8, 32), strict=True))
+    settings = {
+        "train.precision": precision,
+        "machine.encoder": "folded",
+        "train.learning_rate": 0.001,
+    }
+    return losses(settings, None, batch, steps=20)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_sixteen_bit_training_follows_float32(precision):
+    half, full = short_run(precision), short_run("float32")
+    print(f"{precision}: {full[0]:.3f} to {full[-1]:.3f}, largest gap {abs(half - full).max():.4f}")
+    assert full[-1] < full[0] - 0.3
+    assert 0 < abs(half - full).max() < 0.1 * (full[0] - full[-1])
+
+
+def expected_tree(expected, prefix):
+    return to_variables({k[len(prefix) :]: expected[k] for k in expected if k.startswith(prefix)})
+
+
+@reference_data.needed
+@pytest.mark.parametrize("form", FORMS)
+def test_the_authors_arrays_are_reproduced(form):
+    expected = dict(np.load(OFFICIAL / "expected.npz"))
+    variables = to_variables(np.load(OFFICIAL / "weights.npz"))
+    model, panels, target = SCL(encoder=form), expected["panels"], expected["target"].astype("i4")
+    capture = functools.partial(model.apply, capture_intermediates=lambda m, _: len(m.path) == 1)
+    outputs, captured = jax.jit(capture)(variables, panels)
+    inner = {
+        name: x["__call__"][0] for name, x in captured["intermediates"].items() if "__call__" in x
+    }
+    found = {
+        "eval/conv": inner["encoder"][0].reshape(16, 32, 10, 10),
+        "eval/attributes": inner["attributes"],
+        "eval/features": outputs.features,
+        "eval/relations": outputs.relations,
+    }
+    assert_trees_close(found, {key: expected[key] for key in found}, 1e-5)
+    np.testing.assert_allclose(outputs.scores, expected["eval/logits"], rtol=0, atol=1e-5)
+
+    gradients, (scores, stats) = training_pass(model, variables, panels, target)
+    np.testing.assert_allclose(scores, expected["train/logits"], rtol=0, atol=1e-5)
+    assert_trees_close(stats, expected_tree(expected, "stats/")["batch_stats"], 1e-5)
+    assert_trees_close(gradients, expected_tree(expected, "grad/")["params"], 2e-3, floor=1e-7)
+
+    found = losses({"machine.encoder": form}, variables, {"panels": panels, "target": target}, 4)
+    print(form, "largest gap in the losses:", abs(found - expected["train/losses"]).max())
+    np.testing.assert_allclose(found, expected["train/losses"], rtol=1e-4)
+
+
+@reference_data.needed
+@pytest.mark.parametrize("prefix", ["", "module."])
+def test_the_authors_checkpoint_loads(prefix, tmp_path):
+    torch = pytest.importorskip("torch")
+    saved = torch.load(OFFICIAL / "checkpoint.pth", weights_only=True)
+    saved["model"] = {prefix + key: value for key, value in saved["model"].items()}
+    torch.save(saved, tmp_path / "best.PTH")
+    expected = np.load(OFFICIAL / "expected.npz")
+    scores = scl_jax.load(tmp_path / "best.PTH").outputs(expected["panels"][0]).scores
+    np.testing.assert_allclose(scores, expected["eval/logits"][0], rtol=0, atol=1e-5)
+
+
+def test_the_benchmarks_pytorch_network_is_the_same_network():
+    torch = pytest.importorskip("torch")
+    from torch_scl import TorchSCL
+
+    variables, panels, _ = random_case(32)
+    p = variables["params"]
+
+    def mlp(tree):
+        return [x for _, layer in sorted(tree.items()) for x in (layer["kernel"].T, layer["bias"])]
+
+    def residual(tree):
+        norms = [[tree[f"norm_{k}"][name] for name in ("scale", "bias")] for k in (0, 1)]
+        return [x for k in (0, 1) for x in (*norms[k], *mlp({0: tree[f"dense_{k}"]}))]
+
+    arrays = []
+    for _, block in sorted(p["encoder"].items()):
+        arrays += [
+            block["kernel"].transpose(3, 2, 0, 1),
+            block["bias"],
+            block["scale"],
+            block["offset"],
+        ]
+    attributes = p["attributes"]["network"]
+    arrays += mlp(p["objects"]) + mlp(attributes["mlp"]) + residual(attributes["residual"])
+    arrays += residual(p["feature_residual"])
+    for _, expert in sorted(p["relations"]["network"].items()):
+        arrays += mlp(expert["mlp"]) + residual(expert["residual"])
+    model = TorchSCL(32)
+    for parameter, array in zip(model.parameters(), arrays + mlp(p["scorer"]), strict=True):
+        parameter.data = torch.tensor(array)
+    expected = numpy_scl.forward(variables, panels, train=True)[0]
+    np.testing.assert_allclose(model(torch.tensor(panels)).detach(), expected, atol=1e-4)

@@ -1,0 +1,86 @@
+"""Recipes, schedules, optimisers and the choices that depend on the machine."""
+
+import platform
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import optax
+import pytest
+from reference_data import ROOT
+
+from scl_jax import machine
+from scl_jax.config import default_config, flatten, load_config, resolve
+from scl_jax.data.augment import augment
+from scl_jax.training.optimizer import learning_rate
+from scl_jax.training.soap import scale_by_soap
+
+
+def test_choosing_a_model_brings_its_recipe_unless_overridden():
+    paper = resolve(load_config("configs/raven.py:paper"))
+    assert paper == resolve(load_config("configs/raven.py", {"model.name": "scl"}))
+    assert (paper.data.image_size, paper.train.epochs, paper.train.batch_size) == (160, 300, 128)
+    assert resolve(load_config("configs/raven.py", {"train.epochs": "2"})).train.steps is None
+    both = resolve(load_config("configs/raven.py:quick", {"train.steps": "1e3"}))
+    assert (both.train.steps, both.train.epochs) == (1000, None)
+
+
+@pytest.mark.parametrize("text", ["2x2,L-R", "(2x2, L-R)", "('2x2','L-R')", '["2x2", "L-R"]'])
+def test_a_list_reads_the_same_however_it_is_typed(text):
+    assert load_config("configs/raven.py", {"data.layouts": text}).data.layouts == ("2x2", "L-R")
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/settings.md").read_text()
+    assert [
+        name for name, _ in flatten(default_config().to_dict()) if f"`{name}`" not in page
+    ] == []
+
+
+def test_the_rate_rises_holds_and_falls():
+    train = SimpleNamespace(learning_rate=2.0, warmup_steps=3, cooldown=0.5)
+    rates = learning_rate(train, steps=8)(np.arange(8))
+    np.testing.assert_allclose(rates, [0.5, 1, 1.5, 2, 2, 1.5, 1, 0.5])
+
+
+def test_soap_turns_a_steady_gradient_into_its_orthogonal_factor():
+    """In the eigenbasis the gradient is diagonal, and Adam keeps only the signs."""
+    gradient = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
+    soap = scale_by_soap(b2=0.9, eps=1e-3)
+    _, updates = jax.lax.scan(
+        lambda state, _: soap.update(gradient, state)[::-1], soap.init(gradient), length=200
+    )
+    u, _, vt = np.linalg.svd(gradient)
+    np.testing.assert_allclose(updates[0], np.sign(gradient), atol=0.03)
+    np.testing.assert_allclose(updates[-1], u @ vt, atol=0.02)
+
+
+def test_augmentation_moves_labels_with_their_panels_and_leaves_the_candidates():
+    problem = {"panels": np.arange(16), "objects": np.arange(16), "target": 3}
+    problem, keys = jax.device_put(problem), jax.random.split(jax.random.key(0), 20)
+    found = jax.vmap(lambda key: augment(["swap_rows"], key, problem))(keys)
+    orders = {tuple(order) for order in found["panels"].tolist()}
+    assert orders == {tuple(range(16)), (3, 4, 5, 0, 1, 2, *range(6, 16))}
+    np.testing.assert_array_equal(found["objects"], found["panels"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "capability", "precision"),
+    [
+        ("cpu", "", "float32"),
+        ("gpu", "6.0", "float32"),
+        ("gpu", "7.5", "float16"),
+        ("gpu", "9.0", "bfloat16"),
+        ("gpu", "10.0", "bfloat16"),
+        ("tpu", "", "bfloat16"),
+    ],
+)
+def test_precision_suits_the_device(kind, capability, precision):
+    device = SimpleNamespace(platform=kind, compute_capability=capability)
+    assert machine.choose_precision("auto", device) == precision
+
+
+def test_the_allocator_is_left_alone_without_glibc(monkeypatch):
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("", ""))
+    monkeypatch.setattr(machine.ctypes, "CDLL", None)
+    assert machine.keep_freed_memory() is False
