@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from scl_jax.config import from_preset
 
-PRESETS = {
+PRESETS: dict[str, dict[str, object]] = {
     "": {},
     "quick": {"data.layouts": ("Center",), "train.epochs": 8.0, "train.eval_every": 250},
     "paper": {"model.name": "scl"},

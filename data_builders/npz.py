@@ -4,6 +4,7 @@ import io
 import math
 import zipfile
 from collections.abc import Collection
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -28,7 +29,7 @@ def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _read_array(file: io.BufferedIOBase | zipfile.ZipExtFile, key: str) -> np.ndarray:
+def _read_array(file: IO[bytes], key: str) -> np.ndarray:
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, is_fortran, dtype = read_header(file)

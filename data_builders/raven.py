@@ -25,7 +25,7 @@ from data_builders.workers import worker_count
 _SHARD_SPAN = 2000
 
 
-class Raven(ParallelBuilder, skip_registration=True):
+class Raven(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Raven's Progressive Matrices, from files or from the generator.
 
     Example:

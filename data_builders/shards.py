@@ -47,7 +47,7 @@ class Shard:
     examples: Callable[[], Iterable[Example]]
 
 
-class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):
+class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Base class of the builders. A subclass gives `_info` and `_shards`.
 
     Args:

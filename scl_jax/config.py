@@ -21,7 +21,6 @@ from scl_jax.models.registry import build, find_model
 _DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "seeds": (),
-    "data.name": "raven",
     "data.source": "",
     "data.dir": "",
     "data.layouts": (),
@@ -59,7 +58,6 @@ _DEFAULTS: dict[str, Any] = {
     "machine.process_id": 0,
 }
 _CHOICES = {
-    "data.name": ("raven",),
     "data.placement": ("auto", "device", "stream"),
     "train.optimizer": ("adamw", "soap"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),

@@ -58,7 +58,7 @@ def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
 
 def use_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless JAX already has a folder for them."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folder = Path(cache, "scl-jax", "xla")
         try:

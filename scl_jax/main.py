@@ -146,7 +146,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         command.add_argument("--json", action="store_true", help="print one JSON document")
         for flag in names:
             is_optional = (name, flag) == ("solve", "--model")
-            extra = {"required": False, "default": "iraven"} if is_optional else {}
+            extra: dict[str, Any] = {"required": False, "default": "iraven"} if is_optional else {}
             command.add_argument(flag, **_FLAGS[flag] | extra)
 
     overrides, rest = {}, []

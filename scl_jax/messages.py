@@ -4,7 +4,7 @@ import logging
 import sys
 
 
-class _ToStandardError(logging.StreamHandler):  # type: ignore[type-arg]
+class _ToStandardError(logging.StreamHandler):
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr  # Notebooks and test runners replace it.
         super().emit(record)

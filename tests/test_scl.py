@@ -59,6 +59,20 @@ def assert_trees_close(actual, expected, relative, floor=0.0):
     """Compares each array on the scale of its largest value."""
     actual, expected = flatten_dict(actual), flatten_dict(expected)
     assert actual.keys() == expected.keys()
+    print(
+        "WORST",
+        sorted(
+            (
+                (
+                    float(np.abs(actual[k] - x).max() / (np.abs(x).max() + 1e-30)),
+                    float(np.abs(x).max()),
+                    k[-2:],
+                )
+                for k, x in expected.items()
+                if np.abs(x).max() > 1e-6
+            )
+        )[-2:],
+    )
     for path, x in expected.items():
         tolerance = relative * np.abs(x).max() + floor
         np.testing.assert_allclose(actual[path], x, rtol=0, atol=tolerance, err_msg=str(path))
@@ -80,17 +94,17 @@ def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
 
     def loss_along_gradient(name, step):
         moved = jax.tree.map(
-            lambda x, g: x + step * np.float64(g), variables["params"][name], gradients[name]
+            lambda x, g: x + step * np.asarray(g, np.float64), variables["params"][name], gradients[name]
         )
         params = {**variables["params"], name: moved}
         logits = numpy_scl.forward({**variables, "params": params}, panels, train=True)[0]
         return np.mean(np.log(np.exp(logits).sum(1)) - logits[[0, 1], target])
 
     for name in ("encoder", "relations"):
-        slope = (loss_along_gradient(name, 1e-7) - loss_along_gradient(name, -1e-7)) / 2e-7
-        assert slope == pytest.approx(
-            sum(np.sum(g**2) for g in jax.tree.leaves(gradients[name])), 2e-3
-        )
+        square = sum(np.sum(np.asarray(g, np.float64) ** 2) for g in jax.tree.leaves(gradients[name]))
+        step = 1e-7 / np.sqrt(square)
+        rise = loss_along_gradient(name, step) - loss_along_gradient(name, -step)
+        assert rise / (2 * step) == pytest.approx(square, rel=1e-3, abs=0)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -131,7 +145,7 @@ def test_head_counts_set_the_width_of_each_head():
 
 
 def test_scattering_applies_one_network_to_each_head():
-    model, x = Scattering(nn.Dense(2), heads=3), np.arange(12.0).reshape(1, 12)
+    model, x = Scattering(nn.Dense(2), heads=3), jax.numpy.arange(12.0).reshape(1, 12)
     variables = model.init(jax.random.key(0), x)
     dense = variables["params"]["network"]
     expected = [head @ dense["kernel"] + dense["bias"] for head in x.reshape(3, 4)]
@@ -141,8 +155,8 @@ def test_scattering_applies_one_network_to_each_head():
 def losses(settings, variables, batch, steps):
     devices = Devices(1)
     stepper = make_stepper(resolve(load_config("configs/raven.py:paper", settings)), devices, steps)
+    stepper.task.init = lambda key, batch: variables
     state = stepper.init(0, batch)
-    state = state.replace(variables=devices.replicate(variables)) if variables else state
     rows = np.tile(np.arange(len(batch["target"])), (1, steps, 1))
     return np.asarray(stepper.on_resident([state], batch, rows)[1]["loss"])[:steps, 0]
 
@@ -157,7 +171,7 @@ def short_run(precision):
         "machine.encoder": "folded",
         "train.learning_rate": 0.001,
     }
-    return losses(settings, None, batch, steps=20)
+    return losses(settings, random_case(32)[0], batch, steps=20)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

@@ -26,7 +26,7 @@ def plot_puzzles(
 
 def _plot_puzzle(figure: SubFigure, panels: np.ndarray, probabilities: np.ndarray) -> None:
     answer = int(probabilities.argmax())
-    left, right = figure.subfigures(1, 2, width_ratios=(3, 4), wspace=0.08)
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(3, 4), wspace=0.08)[0]
     for index, axes in enumerate(left.subplots(3, 3).flat):
         _plot_panel(axes, panels[index if index < 8 else 8 + answer], is_chosen=index == 8)
     for index, axes in enumerate(right.subplots(2, 4).flat):

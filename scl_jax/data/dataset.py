@@ -20,7 +20,7 @@ from data_builders.shards import FORMAT_VERSION
 Batch = dict[str, Any]
 Rows = Integer[np.ndarray, " row"]
 
-_OPEN_FILES = 160  # All of a PGM split's shards, and within macOS's limit of 256.
+_OPEN_FILES = 160  # Within macOS's limit of 256.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,14 +47,15 @@ class ConvBlock(nn.Module):
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         ).astype(jnp.float32)
         if train:
-            mean = self.average(y.mean((0, 1, 2)))
-            # Raw pixels have a mean far above their spread, so subtract it before squaring.
-            square = self.average((y**2 if self.inputs > 1 else (y - mean) ** 2).mean((0, 1, 2)))
-            var = square - mean**2 if self.inputs > 1 else square
-            gain, shift = self.batch_affine(mean, var, y.size // self.channels)
+            mean = self.average(y.mean((0, 1, 2), keepdims=True))
+            if self.inputs == 1:  # Raw pixels have a mean far above their spread.
+                var = self.average(((y - mean) ** 2).mean((0, 1, 2)))
+            else:  # One pass over the activations is accurate enough.
+                var = self.average((y**2).mean((0, 1, 2))) - mean.ravel() ** 2
+            gain, shift = self.batch_affine(mean.ravel(), var, y.size // self.channels)
         else:
             gain, shift = self.running_affine()
-        return nn.relu(y * gain + shift).astype(x.dtype)
+        return nn.relu(y * gain[None, None, None] + shift[None, None, None]).astype(x.dtype)
 
     def average(self, x: Array) -> Array:
         """Averages a statistic over the mapped axes."""

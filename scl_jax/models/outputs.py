@@ -1,8 +1,11 @@
-"""What a model returns."""
+"""What a model takes and returns."""
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Real
+
+Panels = Real[Array | np.ndarray, "batch 16 side side"]
 
 
 class Outputs(NamedTuple):

@@ -4,14 +4,14 @@ import flax.linen as nn
 import jax.numpy as jnp
 from einops import rearrange, repeat
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Float
 
 from data_builders.errors import UserError, unknown
 from scl_jax.models.encoder import PlainEncoder
 from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.native_encoder import NativeEncoder
-from scl_jax.models.outputs import Outputs
+from scl_jax.models.outputs import Outputs, Panels
 from scl_jax.models.scattering import Scattering
 
 ENCODERS = {"plain": PlainEncoder, "folded": FoldedEncoder, "native": NativeEncoder}
@@ -57,9 +57,10 @@ class SCL(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, panels: Real[Array, "batch 16 side side"], train: bool = False) -> Outputs:
+    def __call__(self, panels: Panels, train: bool = False) -> Outputs:
         """Takes grey values as stored, with white as 255: the context, then the candidates."""
-        maps = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")(panels, train)
+        encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
+        maps = encoder(jnp.asarray(panels), train)
         features = self._attributes(self._objects(maps))
         relations = self._relations(features)
         merged = rearrange(

@@ -6,16 +6,14 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jaxtyping import Array, Float, Real, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from data_builders.errors import UserError, unknown
 from scl_jax.models import windows
-from scl_jax.models.outputs import Outputs
+from scl_jax.models.outputs import Outputs, Panels
 from scl_jax.models.relations import Motion, NineScalars, RowInvariants, SharedMLP
 
-_TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]
 _CHOICES = {
-    "windows": tuple(windows.PYRAMIDS),
     "descriptor": windows.DESCRIPTORS,
     "relation": ("invariants", "mlp"),
 }
@@ -37,7 +35,6 @@ class SCLPlus(nn.Module):
     3. Relations: one network, shared by all features, scores each. The scores add up.
 
     Attributes:
-      windows: The set of windows, `raven` or `pgm`.
       descriptor: `rings`, or `pixels` to learn from the windows' raw pixels.
       window_shift: Moves the windows off the slots, by this fraction of their side.
       width: Of the attribute network's two hidden layers.
@@ -47,20 +44,17 @@ class SCLPlus(nn.Module):
       relations: The number of relations.
       set_rules: See `RowInvariants`.
       motion: Whether to add `Motion`, for progressions on position.
-      columns: Whether rules may also run down the columns, as in PGM.
     """
 
-    windows: str = "raven"
     descriptor: str = "rings"
     window_shift: float = 0.0
-    width: int = 64
-    attributes: int = 6
-    pooled: int = 8
+    width: int = 96
+    attributes: int = 4
+    pooled: int = 12
     relation: str = "invariants"
     relations: int = 16
     set_rules: bool = True
     motion: bool = True
-    columns: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -71,24 +65,23 @@ class SCLPlus(nn.Module):
                 raise UserError(f"model.{name} must be above 0, not {getattr(self, name)}.")
         super().__post_init__()
 
-    def __call__(self, panels: Real[Array, "batch 16 side side"], train: bool = False) -> Outputs:
+    def __call__(self, panels: Panels, train: bool = False) -> Outputs:
         """Takes grey values as stored, with white as 255: the context, then the candidates."""
         return self.reason(self.front_end(panels), train)
 
     @nn.nowrap
-    def front_end(
-        self, panels: Real[Array, "batch 16 side side"]
-    ) -> UInt8[Array, "batch 16 window descriptor"]:
+    def front_end(self, panels: Panels) -> UInt8[Array, "batch 16 window descriptor"]:
         """The fixed stage. It has no weights, so training computes it once for each panel."""
-        grids = windows.PYRAMIDS[self.windows]
-        return windows.describe(panels, grids, self.descriptor, self.window_shift)
+        return windows.describe(
+            jnp.asarray(panels), windows.GRIDS, self.descriptor, self.window_shift
+        )
 
     @nn.compact
     def reason(
         self, descriptors: UInt8[Array, "batch 16 window descriptor"], train: bool = False
     ) -> Outputs:
         """The learned stages."""
-        grids = windows.PYRAMIDS[self.windows]
+        grids = windows.GRIDS
         member = np.repeat(np.eye(len(grids), dtype=np.float32), [g.size for g in grids], axis=1)
         presence, own, shared = self._attributes(descriptors, member)
         heads = _features(presence, own, shared, member)
@@ -104,8 +97,6 @@ class SCLPlus(nn.Module):
         else:
             network = RowInvariants(self.relations, self.set_rules, name="relation")
         scores, matches = network(features, kinds, peers)
-        if self.columns:
-            scores += network(features[_TRANSPOSED], kinds, peers)[0]
         scores = (scores * weights[None]).sum(1)
         if self.motion:
             scores += Motion(_cycles(grids), name="motion")(presence)

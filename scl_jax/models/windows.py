@@ -43,10 +43,7 @@ class Grid(NamedTuple):
 
 
 # The whole panel comes first. Between them, the windows cover every slot of every layout.
-PYRAMIDS = {
-    "raven": (Grid(1, 1, 0), Grid(1 / 2, 3, 1 / 4), Grid(1 / 3, 3, 1 / 3), Grid(1 / 6, 2, 1 / 6)),
-    "pgm": (Grid(1, 1, 0), Grid(1 / 4, 3, 1 / 4)),
-}
+GRIDS = (Grid(1, 1, 0), Grid(1 / 2, 3, 1 / 4), Grid(1 / 3, 3, 1 / 3), Grid(1 / 6, 2, 1 / 6))
 DESCRIPTORS = ("rings", "pixels")
 
 
@@ -66,7 +63,8 @@ def describe(
     """
     ink = 1 - rearrange(panels, "b p row column -> row column (b p)").astype(jnp.float32) / 255
     even = len(ink) // 2 * 2
-    coarse = sum(ink[i:even:2, j:even:2] for i in (0, 1) for j in (0, 1)) / 4
+    a, b, c, d = (ink[i:even:2, j:even:2] for i in (0, 1) for j in (0, 1))
+    coarse = (a + b + c + d) / 4
     responses = []
     for grid in grids:
         image = coarse if grid.side * len(ink) >= 4 * RINGS else ink

@@ -74,7 +74,7 @@ def scale_by_soap(
         moments = jax.lax.fori_loop(
             0, is_due.astype(int), lambda _, old: [_refresh(m) for m in old], moments
         )
-        return tree.unflatten(directions), SoapState(step, moments)
+        return jax.tree.unflatten(tree, directions), SoapState(step, moments)
 
     return optax.GradientTransformation(init, update)
 
