@@ -6,7 +6,6 @@ Any setting can follow as --config.NAME=VALUE, as in --config.train.batch_size=6
 # Each command imports what it needs, so that `solve` and `--help` start quickly.
 
 import argparse
-import contextlib
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import scl_jax
 from data_builders.errors import UserError, unknown
 from scl_jax import tables
-from scl_jax.messages import show_messages
+from scl_jax.messages import output_to_stderr, show_messages
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -116,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags = _parse(list(sys.argv[1:] if argv is None else argv))
         show_messages()
-        with contextlib.redirect_stdout(sys.stderr):
+        with output_to_stderr():
             document, text = _COMMANDS[flags.command][0](flags)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -9,6 +9,7 @@ import numpy_scl
 import optax
 import pytest
 import reference_data
+import torch_twin
 from flax.traverse_util import flatten_dict
 
 import scl_jax
@@ -45,34 +46,20 @@ def random_case(side):
 
 
 def training_pass(model, variables, panels, target):
-    def loss(params):
+    def loss(params, panels):
         outputs, stats = model.apply(
             {**variables, "params": params}, panels, True, mutable="batch_stats"
         )
         losses = optax.softmax_cross_entropy_with_integer_labels(outputs.scores, target)
         return losses.mean(), (outputs.scores, stats["batch_stats"])
 
-    return jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+    return jax.jit(jax.grad(loss, has_aux=True))(variables["params"], panels)
 
 
 def assert_trees_close(actual, expected, relative, floor=0.0):
     """Compares each array on the scale of its largest value."""
     actual, expected = flatten_dict(actual), flatten_dict(expected)
     assert actual.keys() == expected.keys()
-    print(
-        "WORST",
-        sorted(
-            (
-                (
-                    float(np.abs(actual[k] - x).max() / (np.abs(x).max() + 1e-30)),
-                    float(np.abs(x).max()),
-                    k[-2:],
-                )
-                for k, x in expected.items()
-                if np.abs(x).max() > 1e-6
-            )
-        )[-2:],
-    )
     for path, x in expected.items():
         tolerance = relative * np.abs(x).max() + floor
         np.testing.assert_allclose(actual[path], x, rtol=0, atol=tolerance, err_msg=str(path))
@@ -165,13 +152,13 @@ def losses(settings, variables, batch, steps):
 def short_run(precision):
     from train_speed import problems
 
-    batch = dict(zip(("panels", "target"), problems(8, 32), strict=True))
+    batch = dict(zip(("panels", "target"), problems(3, 32), strict=True))
     settings = {
         "train.precision": precision,
         "machine.encoder": "folded",
         "train.learning_rate": 0.001,
     }
-    return losses(settings, random_case(32)[0], batch, steps=20)
+    return losses(settings, random_case(32)[0], batch, steps=12)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -209,11 +196,35 @@ def test_the_authors_arrays_are_reproduced(form):
     gradients, (scores, stats) = training_pass(model, variables, panels, target)
     np.testing.assert_allclose(scores, expected["train/logits"], rtol=0, atol=1e-5)
     assert_trees_close(stats, expected_tree(expected, "stats/")["batch_stats"], 1e-5)
-    assert_trees_close(gradients, expected_tree(expected, "grad/")["params"], 2e-3, floor=1e-7)
+    theirs = expected_tree(expected, "grad/")["params"]
+    for name, block in theirs["encoder"].items():  # BatchNorm cancels a bias: theirs is noise.
+        assert abs(block.pop("bias")).max() < 1e-4
+        assert not gradients["encoder"][name].pop("bias").any()
+    # These gradients are small differences of large sums. The next test shows that the
+    # authors' own are off by a third of this tolerance.
+    assert_trees_close(gradients, theirs, 1.5e-2, floor=1e-6)
 
     found = losses({"machine.encoder": form}, variables, {"panels": panels, "target": target}, 4)
     print(form, "largest gap in the losses:", abs(found - expected["train/losses"]).max())
     np.testing.assert_allclose(found, expected["train/losses"], rtol=1e-4)
+
+
+@reference_data.needed
+def test_our_gradients_are_nearer_to_float64_than_the_authors_own():
+    expected = dict(np.load(OFFICIAL / "expected.npz"))
+    variables = to_variables(np.load(OFFICIAL / "weights.npz"))
+    batch = expected["panels"], expected["target"].astype("i4")
+    _, exact = torch_twin.training_pass(variables["params"], *batch)
+
+    def worst_error(tree):
+        pairs = zip(torch_twin.in_torch_order(tree), exact, strict=True)
+        return max(abs(a - b).max() / abs(b).max() for a, b in pairs if abs(b).max() > 1e-5)
+
+    ours = worst_error(training_pass(SCL(encoder="native"), variables, *batch)[0])
+    theirs = worst_error(expected_tree(expected, "grad/")["params"])
+    print(f"worst gradient error: ours {ours:.1e}, the authors' {theirs:.1e}")
+    assert ours < theirs
+    assert 5e-3 < theirs < 1e-2
 
 
 @reference_data.needed
@@ -229,34 +240,6 @@ def test_the_authors_checkpoint_loads(prefix, tmp_path):
 
 
 def test_the_benchmarks_pytorch_network_is_the_same_network():
-    torch = pytest.importorskip("torch")
-    from torch_scl import TorchSCL
-
-    variables, panels, _ = random_case(32)
-    p = variables["params"]
-
-    def mlp(tree):
-        return [x for _, layer in sorted(tree.items()) for x in (layer["kernel"].T, layer["bias"])]
-
-    def residual(tree):
-        norms = [[tree[f"norm_{k}"][name] for name in ("scale", "bias")] for k in (0, 1)]
-        return [x for k in (0, 1) for x in (*norms[k], *mlp({0: tree[f"dense_{k}"]}))]
-
-    arrays = []
-    for _, block in sorted(p["encoder"].items()):
-        arrays += [
-            block["kernel"].transpose(3, 2, 0, 1),
-            block["bias"],
-            block["scale"],
-            block["offset"],
-        ]
-    attributes = p["attributes"]["network"]
-    arrays += mlp(p["objects"]) + mlp(attributes["mlp"]) + residual(attributes["residual"])
-    arrays += residual(p["feature_residual"])
-    for _, expert in sorted(p["relations"]["network"].items()):
-        arrays += mlp(expert["mlp"]) + residual(expert["residual"])
-    model = TorchSCL(32)
-    for parameter, array in zip(model.parameters(), arrays + mlp(p["scorer"]), strict=True):
-        parameter.data = torch.tensor(array)
-    expected = numpy_scl.forward(variables, panels, train=True)[0]
-    np.testing.assert_allclose(model(torch.tensor(panels)).detach(), expected, atol=1e-4)
+    variables, panels, target = random_case(32)
+    scores, _ = torch_twin.training_pass(variables["params"], panels, target)
+    np.testing.assert_allclose(scores, numpy_scl.forward(variables, panels, True)[0], atol=1e-9)

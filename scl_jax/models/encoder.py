@@ -107,6 +107,7 @@ class Encoder(nn.Module):
             for inputs, channels in zip((1, *CHANNELS), CHANNELS, strict=False)
         ]
 
+    @nn.nowrap
     def own_axes(self) -> tuple[str, ...]:
         """Returns the names of the axes that this form maps over."""
         return ()
@@ -115,6 +116,7 @@ class Encoder(nn.Module):
 class PlainEncoder(Encoder):
     """Encodes each of a problem's panels with the same network."""
 
+    @nn.nowrap
     def own_axes(self) -> tuple[str, ...]:
         return ("panel",)
 

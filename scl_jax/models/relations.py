@@ -77,7 +77,7 @@ class RowInvariants(nn.Module):
             return (forms[:, :3] @ terms.reshape(3, -1)).reshape(-1, *a.shape)
 
         last = forms[:, 3, None, None]
-        first, second = (begun(z[k], z[k + 1]) + last * z[k + 2] for k in (0, 3))
+        first, second = (begun(z[k], z[k + 1]) + last * z[None, k + 2] for k in (0, 3))
         usual, gap = (first + second) / 2, jnp.log(abs(first - second) + _SOFTNESS)
         tags = jnp.broadcast_to(kinds[..., None], (*kinds.shape, z.shape[-1]))
         evidence = jnp.concatenate([gap, abs(usual), level, tags])
