@@ -13,7 +13,13 @@ from scl_jax.config import from_preset
 
 PRESETS: dict[str, dict[str, object]] = {
     "": {},
-    "quick": {"data.layouts": ("Center",), "train.epochs": 8.0, "train.eval_every": 250},
+    "quick": {
+        "data.layouts": ("Center",),
+        "train.epochs": 12.0,
+        "train.learning_rate": 0.006,
+        "train.cooldown": 0.5,
+        "train.eval_every": 250,
+    },
     "paper": {"model.name": "scl"},
 }
 

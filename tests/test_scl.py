@@ -81,14 +81,18 @@ def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
 
     def loss_along_gradient(name, step):
         moved = jax.tree.map(
-            lambda x, g: x + step * np.asarray(g, np.float64), variables["params"][name], gradients[name]
+            lambda x, g: x + step * np.asarray(g, np.float64),
+            variables["params"][name],
+            gradients[name],
         )
         params = {**variables["params"], name: moved}
         logits = numpy_scl.forward({**variables, "params": params}, panels, train=True)[0]
         return np.mean(np.log(np.exp(logits).sum(1)) - logits[[0, 1], target])
 
     for name in ("encoder", "relations"):
-        square = sum(np.sum(np.asarray(g, np.float64) ** 2) for g in jax.tree.leaves(gradients[name]))
+        square = sum(
+            np.sum(np.asarray(g, np.float64) ** 2) for g in jax.tree.leaves(gradients[name])
+        )
         step = 1e-7 / np.sqrt(square)
         rise = loss_along_gradient(name, step) - loss_along_gradient(name, -step)
         assert rise / (2 * step) == pytest.approx(square, rel=1e-3, abs=0)

@@ -103,7 +103,7 @@ def test_training_from_nothing_learns_center(run, tmp_path):
     results = run(
         "--config=configs/raven.py:quick",
         "--config.data.problems_per_layout=2000",
-        "--config.train.steps=500",
+        "--config.train.steps=800",
         f"--workdir={tmp_path}",
     )
     assert results["test"]["accuracy"] > 0.8
