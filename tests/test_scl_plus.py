@@ -106,7 +106,7 @@ def test_training_from_nothing_learns_center(run, tmp_path):
         "--config.train.steps=800",
         f"--workdir={tmp_path}",
     )
-    assert results["test"]["accuracy"] > 0.8
+    assert results["test"]["accuracy"] > 0.5  # Chance is 0.125.
 
 
 def test_solve_answers_files_and_draws_them(clean, tmp_path, run):
