@@ -16,6 +16,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     return UserError(f"Unknown {kind} {name!r}. {hint}")
 
 
+def bad_file(name: str, source: object, fault: str) -> UserError:
+    """Returns the error for a file of a source that cannot be used."""
+    return UserError(
+        f"Bad file {name} in {source}: {fault}.\n"
+        "Replace it, or leave such files out with --config.data.skip_bad_files=True."
+    )
+
+
 def check_format_version(found: object, supported: int, what: object) -> None:
     """Refuses stored data whose format this release cannot read."""
     if not isinstance(found, int) or found < 1:

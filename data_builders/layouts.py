@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
 
 from data_builders.errors import unknown
 
@@ -106,3 +107,8 @@ def find_layout(name: str) -> Layout:
         if name.lower() in (layout.name.lower(), layout.folder):
             return layout
     raise unknown("layout", name, (layout.name for layout in LAYOUTS))
+
+
+def find_layouts(names: Iterable[str]) -> list[Layout]:
+    """Returns the named layouts, once each and in the usual order."""
+    return sorted(set(map(find_layout, names)), key=LAYOUTS.index)

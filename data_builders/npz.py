@@ -3,10 +3,11 @@
 import io
 import math
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import IO
 
 import numpy as np
+from jaxtyping import UInt8
 from numpy.lib import format as npy
 
 from data_builders.errors import UserError
@@ -27,6 +28,28 @@ def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
     except (*READ_ERRORS, ValueError) as error:
         raise UserError(f"it is cut off, or not an .npz file ({error})") from error
     return arrays
+
+
+def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
+    """Returns an `image` of any numeric type as bytes, if its values are from 0 to 255."""
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype.kind in "iu":
+        if 1 < np.bitwise_or.reduce(image, axis=None) <= 255:  # Both bounds in one pass.
+            return image.astype(np.uint8)
+    elif image.dtype.kind == "f" and image.min() >= 0 and 1 < image.max() <= 255:
+        return np.rint(image).astype(np.uint8)
+    raise UserError("its 'image' does not hold grey values from 0 to 255")
+
+
+def target_of(arrays: Mapping[str, np.ndarray]) -> int:
+    """Returns the index of the right candidate."""
+    if (target := arrays.get("target")) is None:
+        raise UserError("it has no 'target'")
+    if target.size != 1 or target.dtype.kind not in "iuf" or target.item() not in range(8):
+        shown = np.array2string(target, threshold=8)
+        raise UserError(f"its 'target' is {shown}, not a whole number from 0 to 7")
+    return int(target.item())
 
 
 def _read_array(file: IO[bytes], key: str) -> np.ndarray:

@@ -15,11 +15,11 @@ from data_builders import sources
 from data_builders.errors import UserError
 from data_builders.generate import RavenGenerator, draw
 from data_builders.generate.problems import REVISION, check_request, name_of, split_of
-from data_builders.layouts import LAYOUTS, Layout, find_layout
+from data_builders.layouts import LAYOUTS, Layout, find_layouts
 from data_builders.panels import resize
 from data_builders.problem import SPLITS, Example, unlabelled
 from data_builders.raven_spool import Entry, Spool, read_entries
-from data_builders.shards import ParallelBuilder, Shard
+from data_builders.shards import ParallelBuilder, Shard, Written, puzzle_features
 from data_builders.workers import worker_count
 
 _SHARD_SPAN = 2000
@@ -56,8 +56,7 @@ class Raven(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
         workers: int = 0,
     ) -> None:
         self.image_size, self.skip_bad_files = image_size, skip_bad_files
-        self.layouts = sorted({find_layout(name) for name in layouts}, key=LAYOUTS.index)
-        self.limit = problems_per_layout
+        self.limit: int | None
         self.source: Path | RavenGenerator
         origin: dict[str, Any]
         if isinstance(source, RavenGenerator):
@@ -67,6 +66,7 @@ class Raven(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
             label, worthwhile = "generated", len(self.layouts) * self.limit // 1500
         else:
             self.source = sources.local_path(source)
+            self.layouts, self.limit = find_layouts(layouts), problems_per_layout
             digest, size = sources.signature(self.source)
             origin = {"files": digest, "skip_bad_files": skip_bad_files}
             label, worthwhile = "files", size >> (25 if self.source.is_dir() else 21)
@@ -76,27 +76,21 @@ class Raven(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
         )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        def tensor(like: np.ndarray) -> tfds.features.Tensor:
-            return tfds.features.Tensor(shape=like.shape, dtype=like.dtype, encoding="bytes")
-
         arrays = unlabelled() | {"panels": np.empty((16, *[self.image_size] * 2), np.uint8)}
-        features = {key: tensor(x) for key, x in arrays.items() if key != "layout"} | {
-            "id": tfds.features.Text(),
-            "target": tfds.features.ClassLabel(num_classes=8),
-            "layout": tfds.features.ClassLabel(names=[layout.name for layout in LAYOUTS]),
-        }
-        return tfds.core.DatasetInfo(
-            builder=self,
-            description="Raven's Progressive Matrices: eight context panels, eight candidates.",
-            features=tfds.features.FeaturesDict(features),
-            supervised_keys=("panels", "target"),
-            metadata=tfds.core.MetadataDict(),
+        del arrays["layout"]
+        layout = tfds.features.ClassLabel(names=[layout.name for layout in LAYOUTS])
+        return self._described(
+            "Raven's Progressive Matrices: eight context panels, eight candidates.",
+            puzzle_features(arrays) | {"layout": layout},
+            ("panels", "target"),
         )
 
-    def _shards(self, scratch: Path) -> Iterator[Shard]:
+    def _write(self, scratch: Path) -> list[Written]:
         if isinstance(self.source, RavenGenerator):
-            return self._generated_shards(self.source)
-        return self._file_shards(self.source, scratch / "spool")
+            shards = self._generated_shards(self.source)
+        else:
+            shards = self._file_shards(self.source, scratch / "spool")
+        return self._write_shards(list(shards), scratch)
 
     def _generated_shards(self, generator: RavenGenerator) -> Iterator[Shard]:
         self.info.metadata.update(origin="generated", source=generator.describe(), skipped={})

@@ -7,7 +7,7 @@ from jaxtyping import UInt8
 
 from data_builders.errors import UserError
 from data_builders.layouts import LAYOUTS
-from data_builders.npz import read_arrays
+from data_builders.npz import grey_values, read_arrays, target_of
 from data_builders.problem import Example, Problem, rules_of, unlabelled
 
 # The columns of `meta_structure`.
@@ -20,15 +20,10 @@ _NODES = (
 )
 
 
-def read_panels(data: bytes) -> UInt8[np.ndarray, "16 side side"]:
-    """Returns a file's panels. It needs no answer."""
-    return _panels(read_arrays(data, ["image"]))
-
-
 def read_problem(data: bytes) -> Example:
     """Returns a file's panels and target, and its rules and layout if it has them."""
     arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure"])
-    example = {"panels": _panels(arrays), "target": _target(arrays)}
+    example = {"panels": panels_of(arrays.get("image")), "target": target_of(arrays)}
     if (matrix := arrays.get("meta_matrix")) is not None:
         if matrix.shape not in ((8, 9), (12, 9)) or not np.isin(matrix, (0, 1)).all():
             raise UserError("its 'meta_matrix' is not 8 or 12 rows of 9 bits")
@@ -60,23 +55,11 @@ def write_problem(problem: Problem, panels: UInt8[np.ndarray, "16 side side"]) -
     return file.getvalue()
 
 
-def _panels(arrays: dict[str, np.ndarray]) -> UInt8[np.ndarray, "16 side side"]:
-    if (image := arrays.get("image")) is None:
+def panels_of(image: np.ndarray | None) -> UInt8[np.ndarray, "16 side side"]:
+    """Returns the panels of an `image`."""
+    if image is None:
         raise UserError("it has no 'image' array, so it is not a RAVEN problem")
     if image.ndim != 3 or len(image) != 16 or image.shape[1] != image.shape[2] or not image.size:
-        hint = " (that is PGM's)" if image.shape == (160, 160, 16) else ""
+        hint = " (PGM's: use configs/pgm.py)" if image.shape == (160, 160, 16) else ""
         raise UserError(f"its 'image' has the shape {image.shape}{hint}, not (16, side, side)")
-    if image.dtype == np.uint8:
-        return image
-    if image.dtype.kind not in "iuf" or not (image.min() >= 0 and 1 < image.max() <= 255):
-        raise UserError("its 'image' does not hold grey values from 0 to 255")
-    return np.rint(image).astype(np.uint8)
-
-
-def _target(arrays: dict[str, np.ndarray]) -> int:
-    if (target := arrays.get("target")) is None:
-        raise UserError("it has no 'target'")
-    if target.size != 1 or target.dtype.kind not in "iuf" or target.item() not in range(8):
-        shown = np.array2string(target, threshold=8)
-        raise UserError(f"its 'target' is {shown}, not a whole number from 0 to 7")
-    return int(target.item())
+    return grey_values(image)

@@ -21,7 +21,7 @@ import safetensors.numpy
 from tqdm.auto import tqdm
 
 from data_builders import raven_npz, raven_xml, sources
-from data_builders.errors import UserError
+from data_builders.errors import UserError, bad_file
 from data_builders.layouts import LAYOUTS
 from data_builders.panels import resize
 from data_builders.problem import ABSENT, Example, unlabelled
@@ -127,10 +127,7 @@ class Spool:
 
     def _reject(self, name: str, fault: str) -> None:
         if not self.skip_bad_files:
-            raise UserError(
-                f"Bad file {name} in {self.source}: {fault}.\n"
-                "Replace it, or leave such files out with --config.data.skip_bad_files=True."
-            )
+            raise bad_file(name, self.source, fault)
         self.skipped[name] = fault
 
 

@@ -13,11 +13,12 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
+import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm.auto import tqdm
@@ -47,8 +48,62 @@ class Shard:
     examples: Callable[[], Iterable[Example]]
 
 
+class Written(NamedTuple):
+    """A finished shard: its split, its file's name in the scratch folder, and its totals."""
+
+    split: str
+    file: str
+    examples: int
+    digest: int
+
+
+class Record(NamedTuple):
+    """A serialised example, and a digest of its question and answer."""
+
+    data: bytes
+    digest: int
+
+    @classmethod
+    def of(cls, example: Example, features: Any) -> "Record":
+        """Serialises an example."""
+        digest = hashlib.sha256(example["panels"].tobytes() + bytes([example["target"]]))
+        return cls(features.serialize_example(example), int.from_bytes(digest.digest()[:8]))
+
+
+class ShardWriter:
+    """Writes one shard, and sums its records' digests.
+
+    A sum depends on neither order nor sharding, so equal problems give equal fingerprints.
+    """
+
+    def __init__(self, path: Path, split: str) -> None:
+        self._path, self._split, self._count, self._digest = path, split, 0, 0
+        self._writer = self._attempt(ArrayRecordWriter, str(path), _WRITER_OPTIONS)
+
+    def write(self, record: Record) -> None:
+        """Appends a record."""
+        self._attempt(self._writer.write, record.data)
+        self._count, self._digest = self._count + 1, self._digest + record.digest
+
+    def close(self) -> Written:
+        """Finishes the file, and makes sure that it is on disk before any receipt for it."""
+        self._attempt(self._writer.close)
+        with self._path.open("rb") as file:
+            os.fsync(file.fileno())
+        return Written(self._split, self._path.name, self._count, self._digest)
+
+    def _attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise OSError(
+                f"Cannot write {self._path}: {cause}\nThe same command goes on from here."
+            ) from error
+
+
 class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Base class of the builders. A subclass gives `_info` and `_shards`.
+    """Base class of the builders. A subclass gives `_info` and `_write`.
 
     Args:
       label: The readable part of the builder config's name.
@@ -72,15 +127,15 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         )
 
     @abc.abstractmethod
-    def _shards(self, scratch: Path) -> Iterable[Shard]:
-        """Returns the shards in order. Files in `scratch` last until all are written."""
+    def _write(self, scratch: Path) -> list[Written]:
+        """Writes the shards into `scratch`, which outlives an interruption. Sets the metadata."""
 
     def download_and_prepare(self, **unused: Any) -> None:
         """Builds the dataset unless it exists. Nothing is downloaded."""
         final = Path(self.data_dir)
-        if final.exists():
-            return
         staging, lock = final.with_name("incomplete"), final.with_name(".lock")
+        if final.exists() and not lock.exists():
+            return
         final.parent.mkdir(parents=True, exist_ok=True)
         with _waiting_for(lock):
             if not final.exists():
@@ -90,49 +145,80 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
                     shutil.rmtree(staging)
                     raise
                 staging.rename(final)
+            shutil.rmtree(final / "scratch", ignore_errors=True)
         lock.unlink(missing_ok=True)
         self.info.read_from_directory(final)
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         self.download_and_prepare()
 
+    def _described(
+        self, description: str, features: Mapping[str, Any], supervised: tuple[str, str]
+    ) -> tfds.core.DatasetInfo:
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=description,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=supervised,
+            metadata=tfds.core.MetadataDict(),
+        )
+
+    def _write_shards(self, shards: Sequence[Shard], scratch: Path) -> list[Written]:
+        """Has the workers write whole shards, less those that are finished."""
+        jobs = ((shard, scratch / f"{index}.shard") for index, shard in enumerate(shards))
+        write = functools.partial(_write_shard, self.info.features.to_json())
+        total, written = sum(shard.count for shard in shards), []
+        with tqdm(desc="Writing", total=total, unit=" problems", disable=None) as bar:
+            for shard in parallel_map(write, jobs, self.workers):
+                written.append(shard)
+                bar.update(shard.examples)
+        return written
+
     def _build(self, staging: Path) -> None:
         scratch = staging / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
-        shards = list(self._shards(scratch))
-        paths = [scratch / f"{index}.shard" for index in range(len(shards))]
-        write = functools.partial(_write_shard, self.info.features.to_json())
-        digests = []
-        with tqdm(
-            desc="Writing", total=sum(s.count for s in shards), unit=" problems", disable=None
-        ) as bar:
-            written = parallel_map(write, zip(shards, paths, strict=True), self.workers)
-            for index, digest in enumerate(written):
-                digests.append(digest)
-                bar.update(shards[index].count)
-
-        splits, fingerprints = [], {}
+        if not (receipt := scratch / "all.json").exists():
+            write_receipt(receipt, [self._write(scratch), self.info.metadata])
+        rows, metadata = json.loads(receipt.read_text())
+        shards, splits, fingerprints = [Written(*row) for row in rows], [], {}
         for split in SPLITS:
-            if chosen := [index for index, shard in enumerate(shards) if shard.split == split]:
-                counts = [shards[index].count for index in chosen]
-                splits.append(self._place(staging, split, [paths[i] for i in chosen], counts))
-                total = sum(digests[index] for index in chosen)
-                fingerprints[split] = f"{total % 2**64:016x}"
-        shutil.rmtree(scratch)
+            if chosen := [shard for shard in shards if shard.split == split]:
+                splits.append(self._place(staging, split, chosen))
+                fingerprints[split] = f"{sum(shard.digest for shard in chosen) % 2**64:016x}"
         self.info.set_splits(tfds.core.SplitDict(splits))
-        self.info.metadata.update(format_version=FORMAT_VERSION, fingerprints=fingerprints)
+        self.info.metadata.update(
+            metadata, format_version=FORMAT_VERSION, fingerprints=fingerprints
+        )
         self.info.write_to_directory(staging)
 
-    def _place(
-        self, staging: Path, split: str, paths: list[Path], counts: list[int]
-    ) -> tfds.core.SplitInfo:
+    def _place(self, staging: Path, split: str, shards: list[Written]) -> tfds.core.SplitInfo:
         template = tfds.core.ShardedFileTemplate(
             data_dir=staging, dataset_name=self.name, split=split, filetype_suffix="array_record"
         )
-        size = sum(path.stat().st_size for path in paths)
-        for path, name in zip(paths, template.sharded_filepaths(len(paths)), strict=True):
-            path.replace(name)
+        paths = [Path(path) for path in template.sharded_filepaths(len(shards))]
+        for shard, path in zip(shards, paths, strict=True):
+            if not path.exists():
+                (staging / "scratch" / shard.file).rename(path)
+        counts, size = [s.examples for s in shards], sum(path.stat().st_size for path in paths)
         return tfds.core.SplitInfo(split, counts, size, filename_template=template)
+
+
+def puzzle_features(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Returns the TFDS features of a puzzle with arrays like these, an `id` and a `target`."""
+    return {
+        key: tfds.features.Tensor(shape=x.shape, dtype=x.dtype, encoding="bytes")
+        for key, x in arrays.items()
+    } | {"id": tfds.features.Text(), "target": tfds.features.ClassLabel(num_classes=8)}
+
+
+def write_receipt(path: Path, value: Any) -> None:
+    """Writes JSON whole or not at all."""
+    draft = path.with_suffix(".draft")
+    with draft.open("w") as file:
+        json.dump(value, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 def _waiting_for(path: Path) -> filelock.AcquireReturnProxy:
@@ -144,28 +230,12 @@ def _waiting_for(path: Path) -> filelock.AcquireReturnProxy:
         return lock.acquire()
 
 
-def _write_shard(features_json: Any, job: tuple[Shard, Path]) -> int:
-    """Writes a shard unless it is finished. Returns the sum of its problems' digests.
-
-    A sum depends on neither order nor sharding, so equal problems give equal fingerprints.
-    """
+def _write_shard(features_json: Any, job: tuple[Shard, Path]) -> Written:
     shard, path = job
-    receipt = path.with_suffix(".done")
-    if path.exists() and receipt.exists():
-        return int(receipt.read_text())
-    receipt.unlink(missing_ok=True)
-    features = tfds.features.FeatureConnector.from_json(features_json)
-    total = 0
-    try:
-        writer = ArrayRecordWriter(str(path), _WRITER_OPTIONS)
+    if not (receipt := path.with_suffix(".json")).exists():
+        features = tfds.features.FeatureConnector.from_json(features_json)
+        writer = ShardWriter(path, shard.split)
         for example in shard.examples():
-            writer.write(features.serialize_example(example))
-            digest = hashlib.sha256(example["panels"].tobytes() + bytes([example["target"]]))
-            total += int.from_bytes(digest.digest()[:8])
-        writer.close()
-    except RuntimeError as error:
-        raise OSError(f"Cannot write {path}: {error}") from error
-    draft = path.with_suffix(".draft")
-    draft.write_text(str(total))
-    draft.replace(receipt)
-    return total
+            writer.write(Record.of(example, features))
+        write_receipt(receipt, writer.close())
+    return Written(*json.loads(receipt.read_text()))

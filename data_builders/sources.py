@@ -12,6 +12,7 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -52,6 +53,9 @@ class Member:
     link: str = ""
 
 
+Reader = Callable[[], Member]
+
+
 def local_path(path: str | os.PathLike[str]) -> Path:
     """Returns a path made absolute, with `~` and links resolved. Refuses URLs."""
     if "://" in str(path):
@@ -74,15 +78,20 @@ def signature(source: Path) -> tuple[str, int]:
 
 def members(source: Path) -> Iterator[Member]:
     """Yields a source's `.npz` and `.xml` files, less the litter of macOS and Jupyter."""
+    return (read() for _, read in entries(source))
+
+
+def entries(source: Path) -> Iterator[tuple[str, Reader]]:
+    """Yields the name of each of `members`, and a function that reads it until the next."""
     try:
         if source.is_dir():
-            yield from (read_file(path, name) for name, path in _walk(source))
+            yield from ((name, partial(read_file, path, name)) for name, path in _walk(source))
         elif source.suffix.lower() == ".npz":
-            yield read_file(source, source.name)
+            yield source.name, partial(read_file, source, source.name)
         else:
             with source.open("rb") as file:
                 magic = file.read(8)
-            yield from _zip_members(source) if magic[:2] == b"PK" else _tar_members(source, magic)
+            yield from _zip_entries(source) if magic[:2] == b"PK" else _tar_entries(source, magic)
     except READ_ERRORS as error:
         raise UserError(
             f"Cannot read {source} as a folder, a zip or a tar ({error}). Is it cut off?"
@@ -144,12 +153,12 @@ def _walk(root: Path) -> Iterator[tuple[str, Path]]:
                 raise UserError(f"{path} is a link to a folder that does not exist.")
 
 
-def _zip_members(source: Path) -> Iterator[Member]:
+def _zip_entries(source: Path) -> Iterator[tuple[str, Reader]]:
     with zipfile.ZipFile(source) as archive:
         for entry in archive.infolist():
             name = _tidy(entry.filename.replace("\\", "/"))
             if _is_wanted(name) and not entry.is_dir():
-                yield _read(name, entry.file_size, archive.open, entry)
+                yield name, partial(_read, name, entry.file_size, archive.open, entry)
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -165,7 +174,7 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from error
 
 
-def _tar_members(source: Path, magic: bytes) -> Iterator[Member]:
+def _tar_entries(source: Path, magic: bytes) -> Iterator[tuple[str, Reader]]:
     opener = next((f for start, f in _DECOMPRESSORS.items() if magic.startswith(start)), open)
     with (
         opener(source, "rb") as stream,
@@ -177,9 +186,10 @@ def _tar_members(source: Path, magic: bytes) -> Iterator[Member]:
             if not _is_wanted(name := _tidy(entry.name)):
                 continue
             if entry.isfile():
-                yield _read(name, entry.size, extract, entry)
+                yield name, partial(_read, name, entry.size, extract, entry)
             elif entry.issym() or entry.islnk():
                 folder = posixpath.dirname(name) if entry.issym() else ""
-                yield Member(name, link=_tidy(posixpath.join(folder, entry.linkname)))
+                link = _tidy(posixpath.join(folder, entry.linkname))
+                yield name, partial(Member, name, link=link)
         while stream.read(1 << 20):  # The checksum comes last.
             pass

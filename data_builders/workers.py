@@ -6,8 +6,8 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import cv2
 import loky
@@ -22,14 +22,17 @@ def worker_count(requested: int, worthwhile: int) -> int:
 
 
 def parallel_map(
-    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int, use_threads: bool = False
 ) -> Iterator[Result]:
-    """Like `map`, with at most two jobs in flight for each worker process."""
+    """Like `map`, with at most two jobs in flight for each worker process or thread."""
     if workers == 1:
         yield from map(function, jobs)
         return
-    # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
-    pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),))
+    pool: Any
+    if use_threads:
+        pool = ThreadPoolExecutor(workers)
+    else:  # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
+        pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),))
     pending: collections.deque[Future[Result]] = collections.deque()
     try:
         for job in jobs:
@@ -39,7 +42,7 @@ def parallel_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(kill_workers=bool(pending))
+        pool.shutdown(**{"cancel_futures" if use_threads else "kill_workers": bool(pending)})
 
 
 def _start_worker(parent: int) -> None:

@@ -21,6 +21,7 @@ from scl_jax.models.registry import build, find_model
 _DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "seeds": (),
+    "data.name": "raven",
     "data.source": "",
     "data.dir": "",
     "data.layouts": (),
@@ -58,6 +59,7 @@ _DEFAULTS: dict[str, Any] = {
     "machine.process_id": 0,
 }
 _CHOICES = {
+    "data.name": ("raven", "pgm"),
     "data.placement": ("auto", "device", "stream"),
     "train.optimizer": ("adamw", "soap"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
@@ -71,6 +73,7 @@ _POSITIVE = (
 )
 _MAXIMA = {"seed": 2**31 - 1, "data.image_size": 1024, "train.cooldown": 1}
 GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations")
+_ONLY_FOR = dict.fromkeys(("layouts", "answers", "held_out", "relations"), ("raven",))
 
 _PACKAGE = Path(__file__).parent
 _PACKAGED_CONFIGS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # A wheel; a checkout.
@@ -216,3 +219,6 @@ def _check(config: ConfigDict) -> None:
     for name in GENERATOR_SETTINGS:
         if config.data.source and config.data[name] != _DEFAULTS[f"data.{name}"]:
             raise UserError(f"data.{name} is for generated data, but data.source is set.")
+    for name, datasets in _ONLY_FOR.items():
+        if config.data.name not in datasets and config.data[name] != _DEFAULTS[f"data.{name}"]:
+            raise UserError(f"data.{name} is for {' or '.join(datasets)}, not {config.data.name}.")

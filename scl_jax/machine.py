@@ -16,6 +16,11 @@ _LIBRARIES = ("scl-jax", "jax", "flax", "optax", "orbax-checkpoint", "tensorflow
 _GLIBC_SETTINGS = {"M_MMAP_MAX": (-4, 0), "M_TRIM_THRESHOLD": (-1, -1), "M_ARENA_MAX": (-8, 1)}
 # XLA can hand reductions to its matrix library too, where they run several times slower.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"}
+_BRIEF_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+}
 
 
 def choose_precision(setting: str, device: Any) -> str:
@@ -69,20 +74,29 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit`, with the compiler options that suit these models."""
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> Any:
+    """`jax.jit`, with the compiler options that suit these models.
+
+    Args:
+      function: What to compile.
+      brief: For a program that hardly runs. On a CPU it then compiles several times faster.
+      **options: Those of `jax.jit`.
+    """
+    wanted = _CPU_OPTIONS | _BRIEF_OPTIONS if brief else _CPU_OPTIONS
+    known = {name: value for name, value in wanted.items() if _is_known(name, value)}
+    return jax.jit(function, compiler_options=known, **options)
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any]:
+def _is_known(name: str, value: Any) -> bool:
+    """Returns whether this is a CPU, and its XLA has an option."""
     if jax.default_backend() != "cpu":
-        return {}
+        return False
     try:
-        jax.jit(abs, compiler_options=_CPU_OPTIONS).lower(0.0).compile()
-    except jax.errors.JaxRuntimeError:  # This XLA has no such option.
-        return {}
-    return _CPU_OPTIONS
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def describe() -> dict[str, Any]:

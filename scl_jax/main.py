@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Result = tuple[Any, str]  # The JSON document, and the same as text.
 _DEFAULT_CONFIG = "configs/raven.py"
+_FEW_PUZZLES = 50
 
 
 def train(flags: argparse.Namespace) -> Result:
@@ -64,7 +65,7 @@ def solve(flags: argparse.Namespace) -> Result:
 
     plot = _new_file(flags.plot) if flags.plot else None
     puzzles = [read_puzzle(name) for name in flags.files]
-    solver = _solver(flags)
+    solver = _solver(flags, brief=len(puzzles) <= _FEW_PUZZLES)
     odds = [solver(panels) for panels in puzzles]
     if plot:
         from scl_jax.analysis.puzzle_plot import plot_puzzles
@@ -173,13 +174,13 @@ def _config(flags: argparse.Namespace) -> "ConfigDict":
     return scl_jax.load_config(flags.config, flags.overrides)
 
 
-def _solver(flags: argparse.Namespace) -> "scl_jax.Solver":
+def _solver(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":
     for name in flags.overrides:
         if flags.command != "eval" or not name.startswith("data."):
             raise UserError(f"--config.{name} has no effect on {flags.command}.")
     if flags.config:
         scl_jax.load_config(flags.config)  # It may register the model.
-    return scl_jax.load(flags.model)
+    return scl_jax.load(flags.model, brief)
 
 
 def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
@@ -192,8 +193,8 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
         config = scl_jax.load_config(flags.config)
     elif source or trained_on:
         config = default_config()
-        kept = {} if source else {k: v for k, v in trained_on.items() if k in config.data}
-        config.data.update({k: v for k, v in kept.items() if k not in ("dir", "workers")})
+        kept = {"name"} if source else set(config.data) - {"dir", "workers"}
+        config.data.update({k: v for k, v in (trained_on or {}).items() if k in kept})
     else:
         raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")
     config.data.image_size = solver.weights.image_size

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
-from data_builders import raven_npz, sources
+from data_builders import pgm_npz, raven_npz, sources
 from data_builders.errors import UserError
+from data_builders.npz import read_arrays
 from data_builders.panels import resize
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -23,7 +24,9 @@ def read_puzzle(name: str) -> UInt8[np.ndarray, "16 side side"]:
     try:
         if member.fault:
             raise UserError(member.fault)
-        return raven_npz.read_panels(member.data)
+        image = read_arrays(member.data, ["image"]).get("image")
+        is_pgm = image is not None and image.ndim == 3 and image.shape[0] == image.shape[1]
+        return (pgm_npz if is_pgm else raven_npz).panels_of(image)
     except UserError as error:
         raise UserError(f"Bad puzzle {name}: {error}.") from error
 

@@ -24,18 +24,23 @@ _BATCH_SIZE = 32
 class Solver:
     """Solves puzzles with fixed weights.
 
+    Args:
+      weights: What to run.
+      brief: Compile quickly and run slowly, which suits a few puzzles.
+
     Attributes:
       weights: The model's settings, variables and card.
       model: The Linen module.
       variables: The variables, on the device.
     """
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, brief: bool = False) -> None:
         self.weights = weights
         self.model = build(weights.model, encoder=machine.choose_encoder("auto", jax.devices()[0]))
         self.variables = jax.device_put(dict(weights.variables))
         self._apply = machine.jit(
-            lambda variables, panels: as_outputs(self.model.apply(variables, panels, train=False))
+            lambda variables, panels: as_outputs(self.model.apply(variables, panels, train=False)),
+            brief,
         )
 
     def __call__(self, panels: Any) -> Float[np.ndarray, "*batch 8"]:
@@ -71,12 +76,12 @@ class Solver:
         )
 
 
-def load(name_or_path: str | os.PathLike[str]) -> Solver:
+def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
     """Loads a run folder, an exported file, a `.pth` file of the authors', or shipped weights."""
     machine.use_compilation_cache()
     shipped = {path.stem: path for path in SHIPPED.glob("*.safetensors")}
     if isinstance(name_or_path, str) and name_or_path in shipped:
-        return Solver(read_weights(shipped[name_or_path]))
+        return Solver(read_weights(shipped[name_or_path]), brief)
     path = local_path(name_or_path)
     if not path.exists():
         raise UserError(f"There is no model at {path}. Shipped weights: {', '.join(shipped)}.")
@@ -90,7 +95,7 @@ def load(name_or_path: str | os.PathLike[str]) -> Solver:
         weights = read_checkpoint(path)
     else:
         weights = read_weights(path)
-    solver = Solver(weights)
+    solver = Solver(weights, brief)
     _check_shapes(solver, path)
     return solver
 

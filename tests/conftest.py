@@ -18,8 +18,9 @@ os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 with install_import_hook("scl_jax.models", "beartype.beartype"):
     import scl_jax.models  # noqa: F401
 
+from data_builders.folders import write_raven
 from data_builders.generate import RavenGenerator
-from data_builders.raven_folder import write_folder
+from scl_jax import machine
 from scl_jax.main import main
 
 
@@ -33,11 +34,20 @@ def data_dir(tmp_path_factory):
     os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
 
 
+@pytest.fixture(scope="module")
+def brief():
+    """For tests whose programs hardly run: compiles them without optimising."""
+    jit = machine.jit
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "jit", lambda f, brief=True, **options: jit(f, True, **options))
+        yield
+
+
 @pytest.fixture(scope="session")
 def clean(tmp_path_factory):
     """Twenty generated problems as files, ten of Center and ten of O-IG. Do not change it."""
     folder = tmp_path_factory.mktemp("clean")
-    write_folder(RavenGenerator(seed=5), folder, ["Center", "O-IG"], 10)
+    write_raven(RavenGenerator(seed=5), folder, ["Center", "O-IG"], 10)
     return folder
 
 

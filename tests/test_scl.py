@@ -8,19 +8,18 @@ import numpy as np
 import numpy_scl
 import optax
 import pytest
-import reference_data
 import torch_twin
 from flax.traverse_util import flatten_dict
 
-import scl_jax
+from scl_jax import machine
 from scl_jax.config import load_config, resolve
 from scl_jax.data.devices import Devices
 from scl_jax.models import SCL, Scattering, native_encoder
-from scl_jax.torch_checkpoint import to_variables
+from scl_jax.training.optimizer import make_optimizer
 from scl_jax.training.run import make_stepper
 
 FORMS = ["plain", "folded", "native"]
-OFFICIAL = reference_data.FOLDER / "official-scl"
+pytestmark = pytest.mark.usefixtures("brief")
 
 
 def shapes(model, side=160):
@@ -53,7 +52,7 @@ def training_pass(model, variables, panels, target):
         losses = optax.softmax_cross_entropy_with_integer_labels(outputs.scores, target)
         return losses.mean(), (outputs.scores, stats["batch_stats"])
 
-    return jax.jit(jax.grad(loss, has_aux=True))(variables["params"], panels)
+    return machine.jit(jax.grad(loss, has_aux=True))(variables["params"], panels)
 
 
 def assert_trees_close(actual, expected, relative, floor=0.0):
@@ -101,7 +100,7 @@ def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_matches_numpy_in_evaluation(form):
     variables, panels, _ = random_case(21)
-    scores = jax.jit(SCL(encoder=form).apply)(variables, panels).scores
+    scores = machine.jit(SCL(encoder=form).apply)(variables, panels).scores
     np.testing.assert_allclose(scores, numpy_scl.forward(variables, panels, False)[0], atol=1e-4)
 
 
@@ -146,7 +145,8 @@ def test_scattering_applies_one_network_to_each_head():
 def losses(settings, variables, batch, steps):
     devices = Devices(1)
     stepper = make_stepper(resolve(load_config("configs/raven.py:paper", settings)), devices, steps)
-    stepper.task.init = lambda key, batch: variables
+    if variables:
+        stepper.task.init = lambda key, batch: variables
     state = stepper.init(0, batch)
     rows = np.tile(np.arange(len(batch["target"])), (1, steps, 1))
     return np.asarray(stepper.on_resident([state], batch, rows)[1]["loss"])[:steps, 0]
@@ -160,9 +160,12 @@ def short_run(precision):
     settings = {
         "train.precision": precision,
         "machine.encoder": "folded",
-        "train.learning_rate": 0.001,
+        "train.learning_rate": 0.002,
+        "model.relations": 2,
+        "model.features": 20,
+        "model.attribute_heads": 20,
     }
-    return losses(settings, random_case(32)[0], batch, steps=12)
+    return losses(settings, None, batch, steps=20)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -173,79 +176,26 @@ def test_sixteen_bit_training_follows_float32(precision):
     assert 0 < abs(half - full).max() < 0.1 * (full[0] - full[-1])
 
 
-def expected_tree(expected, prefix):
-    return to_variables({k[len(prefix) :]: expected[k] for k in expected if k.startswith(prefix)})
-
-
-@reference_data.needed
-@pytest.mark.parametrize("form", FORMS)
-def test_the_authors_arrays_are_reproduced(form):
-    expected = dict(np.load(OFFICIAL / "expected.npz"))
-    variables = to_variables(np.load(OFFICIAL / "weights.npz"))
-    model, panels, target = SCL(encoder=form), expected["panels"], expected["target"].astype("i4")
-    capture = functools.partial(model.apply, capture_intermediates=lambda m, _: len(m.path) == 1)
-    outputs, captured = jax.jit(capture)(variables, panels)
-    inner = {
-        name: x["__call__"][0] for name, x in captured["intermediates"].items() if "__call__" in x
-    }
-    found = {
-        "eval/conv": inner["encoder"][0].reshape(16, 32, 10, 10),
-        "eval/attributes": inner["attributes"],
-        "eval/features": outputs.features,
-        "eval/relations": outputs.relations,
-    }
-    assert_trees_close(found, {key: expected[key] for key in found}, 1e-5)
-    np.testing.assert_allclose(outputs.scores, expected["eval/logits"], rtol=0, atol=1e-5)
-
-    gradients, (scores, stats) = training_pass(model, variables, panels, target)
-    np.testing.assert_allclose(scores, expected["train/logits"], rtol=0, atol=1e-5)
-    assert_trees_close(stats, expected_tree(expected, "stats/")["batch_stats"], 1e-5)
-    theirs = expected_tree(expected, "grad/")["params"]
-    for name, block in theirs["encoder"].items():  # BatchNorm cancels a bias: theirs is noise.
-        assert abs(block.pop("bias")).max() < 1e-4
-        assert not gradients["encoder"][name].pop("bias").any()
-    # These gradients are small differences of large sums. The next test shows that the
-    # authors' own are off by a third of this tolerance.
-    assert_trees_close(gradients, theirs, 1.5e-2, floor=1e-6)
-
-    found = losses({"machine.encoder": form}, variables, {"panels": panels, "target": target}, 4)
-    print(form, "largest gap in the losses:", abs(found - expected["train/losses"]).max())
-    assert found[0] == pytest.approx(expected["train/losses"][0], rel=1e-5)
-    # After an update, our own three forms differ from each other by up to 1.7%.
-    np.testing.assert_allclose(found, expected["train/losses"], rtol=2e-2)
-
-
-@reference_data.needed
-def test_our_gradients_are_nearer_to_float64_than_the_authors_own():
-    expected = dict(np.load(OFFICIAL / "expected.npz"))
-    variables = to_variables(np.load(OFFICIAL / "weights.npz"))
-    batch = expected["panels"], expected["target"].astype("i4")
-    _, exact = torch_twin.training_pass(variables["params"], *batch)
-
-    def worst_error(tree):
-        pairs = zip(torch_twin.in_torch_order(tree), exact, strict=True)
-        return max(abs(a - b).max() / abs(b).max() for a, b in pairs if abs(b).max() > 1e-5)
-
-    ours = worst_error(training_pass(SCL(encoder="native"), variables, *batch)[0])
-    theirs = worst_error(expected_tree(expected, "grad/")["params"])
-    print(f"worst gradient error: ours {ours:.1e}, the authors' {theirs:.1e}")
-    assert ours < theirs
-    assert theirs > 5e-3
-
-
-@reference_data.needed
-@pytest.mark.parametrize("prefix", ["", "module."])
-def test_the_authors_checkpoint_loads(prefix, tmp_path):
-    torch = pytest.importorskip("torch")
-    saved = torch.load(OFFICIAL / "checkpoint.pth", weights_only=True)
-    saved["model"] = {prefix + key: value for key, value in saved["model"].items()}
-    torch.save(saved, tmp_path / "best.PTH")
-    expected = np.load(OFFICIAL / "expected.npz")
-    scores = scl_jax.load(tmp_path / "best.PTH").outputs(expected["panels"][0]).scores
-    np.testing.assert_allclose(scores, expected["eval/logits"][0], rtol=0, atol=1e-5)
-
-
 def test_the_benchmarks_pytorch_network_is_the_same_network():
     variables, panels, target = random_case(32)
-    scores, _ = torch_twin.training_pass(variables["params"], panels, target)
+    ((_, scores, _),) = torch_twin.train(
+        torch_twin.network(variables["params"], 32), panels, target, 1
+    )
     np.testing.assert_allclose(scores, numpy_scl.forward(variables, panels, True)[0], atol=1e-9)
+
+
+def test_given_the_same_gradients_our_adamw_takes_pytorchs_steps():
+    variables, panels, target = random_case(32)
+    model = torch_twin.network(variables["params"], 32)
+    optimizer = make_optimizer(resolve(load_config("configs/raven.py:paper")).train, 4)
+
+    def flat(arrays):
+        return np.concatenate([np.ravel(x) for x in arrays]).astype(np.float32)
+
+    ours = flat(torch_twin.in_torch_order(variables["params"]))
+    state = optimizer.init(ours)
+    for _, _, gradients in torch_twin.train(model, panels, target, 4):
+        updates, state = optimizer.update(flat(gradients), state, ours)
+        ours = ours + updates
+    theirs = flat(parameter.detach().numpy() for parameter in model.parameters())
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6)

@@ -1,5 +1,6 @@
 """The benchmark's PyTorch network with our weights, in float64."""
 
+import numpy as np
 import pytest
 
 
@@ -29,15 +30,28 @@ def in_torch_order(p):
     return arrays + mlp(p["scorer"])
 
 
-def training_pass(params, panels, target):
-    """Returns the scores, and the gradients in PyTorch's order."""
+def network(params, side, noise=0.0):
+    """Returns the network, with each weight off by a relative error of about `noise`."""
     torch = pytest.importorskip("torch")
     from torch_scl import TorchSCL
 
-    model = TorchSCL(panels.shape[-1]).double()
+    model, rng = TorchSCL(side).double(), np.random.default_rng(1)
     for parameter, array in zip(model.parameters(), in_torch_order(params), strict=True):
-        parameter.data = torch.tensor(array).double()
+        parameter.data = torch.tensor(array * (1 + noise * rng.normal(size=array.shape)))
     model.encoder.register_forward_pre_hook(lambda _, images: images[0].double())
-    scores = model(torch.tensor(panels))
-    torch.nn.functional.cross_entropy(scores, torch.tensor(target).long()).backward()
-    return scores.detach().numpy(), [parameter.grad.numpy() for parameter in model.parameters()]
+    return model
+
+
+def train(model, panels, target, steps):
+    """Yields the loss, the scores and the gradients of each step of the authors' AdamW."""
+    import torch
+
+    optimizer = torch.optim.AdamW(model.parameters(), 0.005, weight_decay=0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        scores = model(torch.tensor(panels))
+        loss = torch.nn.functional.cross_entropy(scores, torch.tensor(target).long())
+        loss.backward()
+        optimizer.step()
+        gradients = [parameter.grad.numpy() for parameter in model.parameters()]
+        yield loss.item(), scores.detach().numpy(), gradients

@@ -8,7 +8,7 @@ from data_builders.errors import UserError, unknown
 from data_builders.generate.answers import ANSWERS, partial_answers
 from data_builders.generate.matrices import Plan, fill_matrix
 from data_builders.generate.rules import Rule, draw_rules, options
-from data_builders.layouts import LAYOUTS, Component, Layout, find_layout
+from data_builders.layouts import LAYOUTS, Component, Layout, find_layouts
 from data_builders.problem import ATTRIBUTES, LOOKS, RULES, Problem
 
 # Part of every generated dataset's name. Raise it whenever a seed gives other problems.
@@ -131,7 +131,7 @@ def check_request(
     generator: RavenGenerator, layouts: Sequence[str], problems_per_layout: int | None
 ) -> tuple[list[Layout], int]:
     """Returns the layouts and the count to generate, with defaults, if that can be done."""
-    chosen = sorted({find_layout(name) for name in layouts}, key=LAYOUTS.index) or list(LAYOUTS)
+    chosen = find_layouts(layouts) or list(LAYOUTS)
     for layout in chosen:
         generator.check(layout)
     count = _PROBLEMS_PER_LAYOUT if problems_per_layout is None else problems_per_layout

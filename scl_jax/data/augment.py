@@ -7,21 +7,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Key
 
-from data_builders.errors import unknown
+from data_builders.errors import UserError, unknown
 from scl_jax.data.dataset import Batch
 
-# Rules hold along rows, so the two given rows can change places.
-_SWAPPED = np.r_[3:6, :3, 6:16]
-_AUGMENTATIONS = ("swap_rows", "mirror")
+_ORDERS = {
+    "swap_rows": np.r_[3:6, :3, 6:16],  # In RAVEN, rules hold along rows only.
+    "transpose": np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16],  # In PGM, along rows or columns.
+}
+_AUGMENTATIONS = (*_ORDERS, "mirror")
+_WRONG = {"raven": "transpose", "pgm": "swap_rows"}
 PIXEL_AUGMENTATIONS = ("mirror",)
 _PER_PANEL = ("panels", "descriptors", "objects")
 
 
-def check_augmentations(names: Sequence[str]) -> None:
-    """Refuses an unknown augmentation."""
+def check_augmentations(names: Sequence[str], dataset: str) -> None:
+    """Refuses an augmentation that is unknown, or that would break the dataset's rules."""
     for name in names:
         if name not in _AUGMENTATIONS:
             raise unknown("train.augment", name, _AUGMENTATIONS)
+        if name == _WRONG.get(dataset):
+            raise UserError(f"train.augment={name} would break the rules of {dataset} problems.")
 
 
 def augment(names: Sequence[str], key: Key[Array, ""], problem: Batch) -> Batch:
@@ -31,6 +36,6 @@ def augment(names: Sequence[str], key: Key[Array, ""], problem: Batch) -> Batch:
         if name == "mirror":
             problem["panels"] = jnp.where(chosen, problem["panels"][..., ::-1], problem["panels"])
         else:
-            order = jnp.where(chosen, _SWAPPED, np.arange(16))
+            order = jnp.where(chosen, _ORDERS[name], np.arange(16))
             problem |= {field: problem[field][order] for field in _PER_PANEL if field in problem}
     return problem

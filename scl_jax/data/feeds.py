@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Integer
 from tqdm.auto import tqdm
 
+from data_builders.workers import parallel_map
 from scl_jax.data.dataset import Batch, Rows, Split
 from scl_jax.data.devices import Devices
 
@@ -82,29 +83,30 @@ class Feed:
     def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
         """Yields the batches from `step` up to `steps`, read ahead on other threads."""
 
-        def rows(index: int) -> Rows:
-            return batch_rows(seed, step + index, 1, batch_size, self.count)[0]
+        import grain
 
-        return self._prefetched(rows, steps - step)
+        def read(index: int) -> Batch:
+            return self._read(batch_rows(seed, int(index), 1, batch_size, self.count)[0])
+
+        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_PREFETCH)
+        batches = grain.MapDataset.range(step, steps).map(read).to_iter_dataset(options)
+        return map(self._to_devices, batches)
 
     def in_order(self, batch_size: int) -> Iterator[tuple[Batch, Rows]]:
         """Yields batches and their rows, in order. The last example pads the last batch."""
         rows = padded_rows(self.count, batch_size)
+        batches: Iterator[Batch]
         if self.resident is None:
-            batches = self._prefetched(rows.__getitem__, len(rows))
+            batches = map(self._to_devices, parallel_map(self._read, rows, 2, use_threads=True))
         else:
             batches = (_take(self.resident, part, self.devices.by_row) for part in rows)
         return zip(batches, rows, strict=True)
 
-    def _prefetched(self, rows: Callable[[int], Rows], length: int) -> Iterator[Batch]:
-        import grain
+    def _read(self, rows: Rows) -> Batch:
+        return _arrays(self.split.read(self.devices.own_rows(rows)))
 
-        def read(index: int) -> Batch:
-            return _arrays(self.split.read(self.devices.own_rows(rows(int(index)))))
-
-        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_PREFETCH)
-        for batch in grain.MapDataset.range(length).map(read).to_iter_dataset(options):
-            yield self._preprocess(self.devices.shard(batch))
+    def _to_devices(self, batch: Batch) -> Batch:
+        return self._preprocess(self.devices.shard(batch))
 
     def _load(self) -> Batch:
         """Fills the arrays in place, so that the split is never held twice."""

@@ -4,10 +4,13 @@ import logging
 
 from ml_collections import ConfigDict
 
+from data_builders import folders
 from data_builders.errors import UserError
 from data_builders.generate import RavenGenerator
+from data_builders.generate.pgm_problems import PgmGenerator
+from data_builders.pgm import Pgm
 from data_builders.raven import Raven
-from data_builders.raven_folder import write_folder
+from data_builders.shards import ParallelBuilder
 from data_builders.sources import local_path
 from scl_jax.config import GENERATOR_SETTINGS, resolve
 from scl_jax.data.dataset import Dataset
@@ -26,15 +29,7 @@ def prepare(config: ConfigDict) -> Dataset:
             )
         dataset = Dataset(local_path(data.source))
     else:
-        builder = Raven(
-            data.source or _generator(data),
-            image_size=data.image_size,
-            layouts=[str(name) for name in data.layouts],
-            problems_per_layout=data.problems_per_layout,
-            skip_bad_files=data.skip_bad_files,
-            data_dir=data.dir,
-            workers=data.workers,
-        )
+        builder = _builder(data)
         if not builder.data_path.exists():
             logger.info("Preparing %s", builder.data_dir)
         builder.download_and_prepare()
@@ -52,11 +47,28 @@ def generate(config: ConfigDict, out: str) -> dict[str, object]:
     data = resolve(config).data
     if data.source:
         raise UserError("generate makes new problems, so it takes no data.source.")
-    generator = _generator(data)
-    layouts = [str(name) for name in data.layouts]
-    count = write_folder(generator, out, layouts, data.problems_per_layout, data.workers)
+    generator, limit = _generator(data), data.problems_per_layout
+    if isinstance(generator, PgmGenerator):
+        count = folders.write_pgm(generator, out, limit, data.workers)
+    else:
+        count = folders.write_raven(generator, out, _layouts(data), limit, data.workers)
     return {"path": str(local_path(out)), "count": count, "source": generator.describe()}
 
 
-def _generator(data: ConfigDict) -> RavenGenerator:
+def _builder(data: ConfigDict) -> ParallelBuilder:
+    source, limit = data.source or _generator(data), data.problems_per_layout
+    common = {name: data[name] for name in ("image_size", "skip_bad_files", "workers")}
+    common["data_dir"] = data.dir
+    if data.name == "pgm":
+        return Pgm(source, problems=limit, **common)  # type: ignore[arg-type]
+    return Raven(source, layouts=_layouts(data), problems_per_layout=limit, **common)  # type: ignore[arg-type]
+
+
+def _generator(data: ConfigDict) -> RavenGenerator | PgmGenerator:
+    if data.name == "pgm":
+        return PgmGenerator(data.seed)
     return RavenGenerator(**{name: data[name] for name in GENERATOR_SETTINGS})
+
+
+def _layouts(data: ConfigDict) -> list[str]:
+    return [str(name) for name in data.layouts]

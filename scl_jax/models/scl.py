@@ -6,16 +6,16 @@ from einops import rearrange, repeat
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from data_builders.errors import UserError, unknown
+from data_builders.errors import UserError
 from scl_jax.models.encoder import PlainEncoder
 from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.native_encoder import NativeEncoder
 from scl_jax.models.outputs import Outputs, Panels
 from scl_jax.models.scattering import Scattering
+from scl_jax.models.settings import check_choices, check_positive
 
 ENCODERS = {"plain": PlainEncoder, "folded": FoldedEncoder, "native": NativeEncoder}
-_VARIANTS = ("code", "appendix")
 
 
 class SCL(nn.Module):
@@ -49,8 +49,8 @@ class SCL(nn.Module):
     axis_name: str | None = None
 
     def __post_init__(self) -> None:
-        if self.variant not in _VARIANTS:
-            raise unknown("model.variant", self.variant, _VARIANTS)
+        check_choices(self, variant=("code", "appendix"))
+        check_positive(self, "features", "relations")
         for name in ("object_heads", "attribute_heads"):
             if (heads := getattr(self, name)) < 1 or self.features % heads:
                 raise UserError(f"model.{name} must divide {self.features} features, not {heads}.")

@@ -8,15 +8,10 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float, UInt8
 
-from data_builders.errors import UserError, unknown
 from scl_jax.models import windows
 from scl_jax.models.outputs import Outputs, Panels
 from scl_jax.models.relations import Motion, NineScalars, RowInvariants, SharedMLP
-
-_CHOICES = {
-    "descriptor": windows.DESCRIPTORS,
-    "relation": ("invariants", "mlp"),
-}
+from scl_jax.models.settings import check_choices, check_positive
 
 
 class _Heads(NamedTuple):
@@ -57,12 +52,8 @@ class SCLPlus(nn.Module):
     motion: bool = True
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise unknown(f"model.{name}", getattr(self, name), choices)
-        for name in ("width", "attributes", "pooled", "relations"):
-            if getattr(self, name) < 1:
-                raise UserError(f"model.{name} must be above 0, not {getattr(self, name)}.")
+        check_choices(self, descriptor=windows.DESCRIPTORS, relation=("invariants", "mlp"))
+        check_positive(self, "width", "attributes", "pooled", "relations")
         super().__post_init__()
 
     def __call__(self, panels: Panels, train: bool = False) -> Outputs:

@@ -1,6 +1,7 @@
 """The task of picking one candidate out of eight."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Key
 
+from data_builders import pgm_problem as pgm
 from data_builders.layouts import LAYOUTS
 from data_builders.problem import ABSENT, ATTRIBUTES, RULES
 from scl_jax.data import augment
@@ -76,9 +78,11 @@ class PuzzleTask:
         report: dict[str, Any] = _tally(correct)
         report["loss"] = -float(scores[np.arange(len(target)), target].mean(dtype=np.float64))
         report |= {"by_layout": {}, "by_rule": {}}
-        for table, name, chosen in _raven_groups(predictions):
+        groups = _pgm_groups if "triples" in predictions else _raven_groups
+        for table, name, chosen in groups(predictions):
+            rows = report.setdefault(table, {})
             if chosen.any():
-                report[table][name] = _tally(correct[chosen])
+                rows[name] = _tally(correct[chosen])
         return report
 
 
@@ -108,3 +112,19 @@ def _raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
     for column, attribute in enumerate(ATTRIBUTES):
         for index, rule in enumerate(RULES):
             yield "by_rule", f"{attribute}/{rule}", (rules[:, :, column] == index).any(axis=1)
+
+
+def _pgm_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
+    """A problem counts in the group of each of its triples."""
+    triples = labels["triples"]
+    kinds = {"object": pgm.OBJECTS, "attribute": pgm.ATTRIBUTES, "relation": pgm.RELATIONS}
+    for column, (kind, names) in enumerate(kinds.items()):
+        for index, name in enumerate(names):
+            yield f"by_{kind}", name, (triples[..., column] == index).any(axis=1)
+    counts = (triples[..., 0] != ABSENT).sum(axis=1)
+    for count in range(pgm.MAX_TRIPLES + 1):
+        name = f"{count} triple{'s' * (count > 1)}" if count else "unknown"
+        yield "by_triples", name, counts == count
+    for triple in itertools.product(*kinds.values()):
+        indices = pgm.to_indices([pgm.Triple(*triple)])[0]
+        yield "by_rule", "/".join(triple), (triples == indices).all(axis=2).any(axis=1)

@@ -58,7 +58,7 @@ def train(
     started = time.monotonic()
     show_messages()
     config, root = resolve(config), local_path(workdir)
-    check_augmentations(config.train.augment)
+    check_augmentations(config.train.augment, config.data.name)
     connect(config.machine)
     machine.keep_freed_memory()
     machine.use_compilation_cache()

@@ -54,7 +54,7 @@ class Stepper:
     ) -> None:
         self.task, self.optimizer, self.devices = task, optimizer, devices
         self.axis, self.scale_loss = AXIS if use_pmap else None, scale_loss
-        self._init = jax.jit(self._new_state, out_shardings=devices.replicated)
+        self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
         self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
 
     def init(self, seed: int, example: Batch) -> State:

@@ -1,0 +1,22 @@
+"""PGM. Without `data.source`, the data is generated in PGM's style, and is not PGM.
+
+    python -m scl_jax.main --config=configs/pgm.py
+    python -m scl_jax.main --config=configs/pgm.py --config.data.source=neutral.tar.gz
+    python -m scl_jax.main --config=configs/pgm.py:paper --config.data.source=neutral.tar.gz
+
+docs/pgm.md has what it scores, and how long it takes.
+"""
+
+from ml_collections import ConfigDict
+
+from scl_jax.config import from_preset
+
+PRESETS: dict[str, dict[str, object]] = {
+    "": {"data.name": "pgm", "model.name": "scl_plus_pgm", "train.augment": ("transpose",)},
+    "paper": {"data.name": "pgm", "model.name": "scl", "train.learning_rate": 0.0007},
+}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    """Returns the settings of a preset."""
+    return from_preset(PRESETS, preset)

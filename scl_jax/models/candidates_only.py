@@ -1,0 +1,53 @@
+"""`candidates_only`: a model that never sees the context, to measure what the answers leak."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from scl_jax.models.outputs import Panels
+from scl_jax.models.settings import check_positive
+
+_SIDE = 20
+
+
+class CandidatesOnly(nn.Module):
+    """Scores a candidate by its own features, and by how many of the others share each.
+
+    Anything that it scores above one in eight is a shortcut in the data.
+
+    Attributes:
+      width: Of the hidden layers.
+      features: The number of features of a candidate.
+    """
+
+    width: int = 128
+    features: int = 32
+
+    def __post_init__(self) -> None:
+        check_positive(self, "width", "features")
+        super().__post_init__()
+
+    def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch 8"]:
+        """Takes all 16 panels, like every model."""
+        return self.reason(self.front_end(panels), train)
+
+    @nn.nowrap
+    def front_end(self, panels: Panels) -> UInt8[Array, "batch 16 pixel"]:
+        """Shrinks the panels, and turns them into ink."""
+        ink = 255 - jnp.asarray(panels, jnp.float32)
+        small = jax.image.resize(ink, (len(ink), 16, _SIDE, _SIDE), "linear")
+        return jnp.round(small).astype(jnp.uint8).reshape(len(ink), 16, -1)
+
+    @nn.compact
+    def reason(
+        self, descriptors: UInt8[Array, "batch 16 pixel"], train: bool = False
+    ) -> Float[Array, "batch 8"]:
+        """The learned stages."""
+        x = descriptors[:, 8:] / 64
+        own = nn.Dense(self.features)(nn.relu(nn.Dense(self.width)(x)))
+        agreement = (1 / (1 + 9 * (own[:, :, None] - own[:, None]) ** 2)).mean(2)
+        evidence = jnp.concatenate(
+            [own / 4, 4 * (agreement - agreement.mean(1, keepdims=True))], -1
+        )
+        return nn.Dense(1)(nn.relu(nn.Dense(self.width)(evidence)))[..., 0]
