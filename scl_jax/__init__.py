@@ -12,16 +12,18 @@ from data_builders.errors import UserError
 
 if TYPE_CHECKING:
     from scl_jax import models
+    from scl_jax.analysis.report import analyze
     from scl_jax.config import default_config, load_config
     from scl_jax.data.prepare import prepare
     from scl_jax.solver import Solver, load
+    from scl_jax.trainer import train
     from scl_jax.training.evaluation import evaluate
-    from scl_jax.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
     "Solver",
     "UserError",
+    "analyze",
     "default_config",
     "evaluate",
     "load",
@@ -34,12 +36,13 @@ __all__ = [
 # Imported on first use: `solve` needs no TFDS or Orbax, and `--help` needs no JAX.
 _MODULES = {
     "Solver": "solver",
+    "analyze": "analysis.report",
     "default_config": "config",
     "evaluate": "training.evaluation",
     "load": "solver",
     "load_config": "config",
     "prepare": "data.prepare",
-    "train": "training.run",
+    "train": "trainer",
 }
 
 

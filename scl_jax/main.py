@@ -10,14 +10,16 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import scl_jax
 from data_builders.errors import UserError, unknown
 from scl_jax import tables
+from scl_jax.flags import parse
 from scl_jax.messages import output_to_stderr, show_messages
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from ml_collections import ConfigDict
 
     from scl_jax.data.dataset import Dataset
@@ -67,19 +69,21 @@ def solve(flags: argparse.Namespace) -> Result:
     puzzles = [read_puzzle(name) for name in flags.files]
     solver = _solver(flags, brief=len(puzzles) <= _FEW_PUZZLES)
     odds = [solver(panels) for panels in puzzles]
-    if plot:
-        from scl_jax.analysis.puzzle_plot import plot_puzzles
-
-        figure = plot_puzzles(puzzles, odds, flags.files)
-        if plot.suffix[1:].lower() not in (formats := figure.canvas.get_supported_filetypes()):
-            raise unknown("--plot extension", plot.suffix[1:], formats)
-        figure.savefig(plot, dpi=110)
     answers = [
         {"file": name, "answer": int(p.argmax()), "probabilities": p.tolist()}
         for name, p in zip(flags.files, odds, strict=True)
     ]
-    lines = [f"{a['file']}: answer {a['answer']} ({max(a['probabilities']):.1%})" for a in answers]
-    return answers, "\n".join(lines)
+    reasons = []
+    if flags.explain:
+        from scl_jax.analysis.explanation import explain
+
+        reasons = [explain(solver, panels) for panels in puzzles]
+        answers = [a | {"explanation": x.to_json()} for a, x in zip(answers, reasons, strict=True)]
+    if plot:
+        from scl_jax.analysis.puzzle_plot import plot_puzzles
+
+        _save(plot_puzzles(puzzles, odds, flags.files, explanations=reasons), plot)
+    return answers, "\n".join(map(tables.answer_lines, answers))
 
 
 def export(flags: argparse.Namespace) -> Result:
@@ -91,33 +95,68 @@ def export(flags: argparse.Namespace) -> Result:
     return {"path": str(path)}, f"Wrote {path}"
 
 
-_FLAGS: dict[str, dict[str, Any]] = {
-    "--workdir": {"help": "the run folder (default: runs/CONFIG)"},
-    "--model": {"help": "a run folder, a weights file, a .pth file, or iraven", "required": True},
-    "--source": {"help": "a folder or an archive (default: the data that the model learned from)"},
-    "--split": {"choices": ("train", "val", "test", "all"), "default": "test"},
-    "--predictions": {"help": "a CSV file to write, with a row for each problem"},
-    "--plot": {"help": "an image file to draw the puzzles and answers in"},
-    "--out": {"help": "where to write; never overwritten", "required": True},
-    "files": {"nargs": "+"},
-}
-_COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], Result], tuple[str, ...]]] = {
-    "train": (train, ("--workdir",)),
-    "prepare": (prepare, ()),
-    "generate": (generate, ("--out",)),
-    "eval": (evaluate, ("--model", "--source", "--split", "--predictions")),
-    "solve": (solve, ("--model", "--plot", "files")),
-    "export": (export, ("--model", "--out")),
+def analyze(flags: argparse.Namespace) -> Result:
+    """Write a report on what a model has learned."""
+    solver = _solver(flags)
+    numbers = scl_jax.analyze(solver, _dataset(flags, solver), flags.out, flags.split)
+    return numbers, f"Wrote {Path(flags.out, 'report.html')}"
+
+
+def compare(flags: argparse.Namespace) -> Result:
+    """Compare runs or prediction files on one test set."""
+    from scl_jax.experiments import comparison
+
+    for name in flags.overrides:
+        raise UserError(f"--config.{name} has no effect on compare.")
+    table, plots = comparison.compare(flags.runs), [_new_file(flags.plot)] if flags.plot else []
+    curves = comparison.curves(flags.runs)
+    if plots and not curves:
+        raise UserError("--plot needs run folders: a prediction file has no curves.")
+    if flags.out:
+        (out := _new_file(flags.out)).mkdir()
+        table.write(out / "comparison")
+        plots += [out / "curves.png", out / "curves.pdf"] if curves else []
+    for path in plots:
+        from scl_jax.analysis.plots import plot_curves
+
+        _save(plot_curves(curves, flags.against), path)
+    return table.records, table.markdown()
+
+
+def experiment(flags: argparse.Namespace) -> Result:
+    """Run one of the paper's tables, and print ours beside the published figures."""
+    from data_builders.sources import local_path
+    from scl_jax.experiments import runner
+    from scl_jax.experiments.plan import plan
+
+    base = scl_jax.load_config(flags.config) if flags.config else None
+    runs = plan(flags.name, flags.budget, flags.overrides, flags.models, flags.only, base)
+    workdir = local_path(flags.workdir)
+    if flags.dry_run:
+        listing = runner.describe(runs, workdir)
+        return {"count": len(listing), "runs": listing}, tables.run_list(listing, runs.conditions)
+    if flags.seconds is not None:
+        if flags.index is not None or not 0 < flags.seconds < float("inf"):
+            raise UserError("--seconds must be above 0, and needs one machine, so no --index.")
+        runs = runner.with_equal_time(runs, workdir, flags.seconds)
+    table = runner.run(runs, workdir, flags.index)
+    document = {"title": table.title, "rows": table.records, "notes": table.notes}
+    return document | {"runs": runner.describe(runs, workdir)}, table.markdown()
+
+
+_COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {
+    "eval" if command is evaluate else command.__name__: command
+    for command in (train, prepare, generate, evaluate, solve, export, analyze, compare, experiment)
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     try:
-        flags = _parse(list(sys.argv[1:] if argv is None else argv))
+        flags = parse(list(sys.argv[1:] if argv is None else argv), _COMMANDS, __doc__)
         show_messages()
         with output_to_stderr():
-            document, text = _COMMANDS[flags.command][0](flags)
+            document, text = _COMMANDS[flags.command](flags)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
@@ -130,44 +169,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See {self.prog} --help.")
-
-
-def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="scl-jax", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=scl_jax.__version__)
-    commands = parser.add_subparsers(dest="command")
-    for name, (function, names) in _COMMANDS.items():
-        about = function.__doc__
-        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        command.add_argument("--config", help="a config file, as in configs/raven.py:quick")
-        command.add_argument("--json", action="store_true", help="print one JSON document")
-        for flag in names:
-            is_optional = (name, flag) == ("solve", "--model")
-            extra: dict[str, Any] = {"required": False, "default": "iraven"} if is_optional else {}
-            command.add_argument(flag, **_FLAGS[flag] | extra)
-
-    overrides, rest = {}, []
-    while argv:
-        word = argv.pop(0)
-        if word.startswith("--config."):
-            name, equals, value = word.removeprefix("--config.").partition("=")
-            if not equals:
-                value = argv.pop(0) if argv and not argv[0].startswith("--") else "True"
-            overrides[name] = value
-        else:
-            rest.append(word)
-    if rest[:1] == ["--json"] and rest[1:2] and rest[1] in _COMMANDS:
-        rest[:2] = rest[1::-1]
-    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help", "--version"):
-        rest.insert(0, "train")
-    flags = parser.parse_args(rest or ["train" if overrides else "--help"])
-    flags.overrides = overrides
-    return flags
-
-
 def _config(flags: argparse.Namespace) -> "ConfigDict":
     if not flags.config:
         raise UserError(f"{flags.command} needs a config, such as --config={_DEFAULT_CONFIG}.")
@@ -176,7 +177,7 @@ def _config(flags: argparse.Namespace) -> "ConfigDict":
 
 def _solver(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":
     for name in flags.overrides:
-        if flags.command != "eval" or not name.startswith("data."):
+        if flags.command not in ("eval", "analyze") or not name.startswith("data."):
             raise UserError(f"--config.{name} has no effect on {flags.command}.")
     if flags.config:
         scl_jax.load_config(flags.config)  # It may register the model.
@@ -201,6 +202,12 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
     return scl_jax.prepare(
         override(config, flags.overrides | ({"data.source": source} if source else {}))
     )
+
+
+def _save(figure: "Figure", path: Path) -> None:
+    if path.suffix[1:].lower() not in (formats := figure.canvas.get_supported_filetypes()):
+        raise unknown("--plot extension", path.suffix[1:], formats)
+    figure.savefig(path, dpi=110)
 
 
 def _new_file(name: str) -> Path:

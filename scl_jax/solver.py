@@ -32,10 +32,12 @@ class Solver:
       weights: The model's settings, variables and card.
       model: The Linen module.
       variables: The variables, on the device.
+      run: The run folder that it was loaded from, if any.
     """
 
     def __init__(self, weights: Weights, brief: bool = False) -> None:
         self.weights = weights
+        self.run: Path | None = None
         self.model = build(weights.model, encoder=machine.choose_encoder("auto", jax.devices()[0]))
         self.variables = jax.device_put(dict(weights.variables))
         self._apply = machine.jit(
@@ -96,6 +98,7 @@ def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
     else:
         weights = read_weights(path)
     solver = Solver(weights, brief)
+    solver.run = path if path.is_dir() else None
     _check_shapes(solver, path)
     return solver
 

@@ -1,7 +1,9 @@
 """Results as text for a terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+_REASONS = 5
 
 
 def accuracy_table(report: Mapping[str, Any], title: str, with_rules: bool = False) -> str:
@@ -35,3 +37,27 @@ def training_summary(results: Mapping[str, Any]) -> str:
     title = f"Test of the best-validated seed ({results['best_seed']}) on {source}"
     table = accuracy_table(results["test"], title)
     return "\n".join([*lines, f"mean test accuracy {results['test_mean']:.2%}{spread}", "", table])
+
+
+def answer_lines(answer: Mapping[str, Any]) -> str:
+    """Returns one answer of `solve`, and the weightiest parts of its explanation."""
+    line = f"{answer['file']}: answer {answer['answer']} ({max(answer['probabilities']):.1%})"
+    if not (why := answer.get("explanation")):
+        return line
+    parts = [(row["name"], row["contribution"]) for row in why["contributions"]]
+    parts[_REASONS:] = [("all others", sum(value for _, value in parts[_REASONS:]))]
+    lines = [f"  {value:+7.2f}  {name}" for name, value in parts]
+    return "\n".join([f"{line}, ahead of {why['runner_up']} by {why['margin']:.2f}", *lines])
+
+
+def run_list(runs: Sequence[Mapping[str, Any]], conditions: str) -> str:
+    """Returns the dry run of an experiment."""
+    from tabulate import tabulate
+
+    steps, epochs = (sum(run[key] or 0 for run in runs) for key in ("steps", "epochs"))
+    size = " and ".join(f"{n:,g} {unit}" for n, unit in ((steps, "steps"), (epochs, "epochs")) if n)
+    return (
+        f"{tabulate(runs, 'keys', disable_numparse=True)}\n\n{conditions}\n"
+        f"{len(runs)} runs, of {size} in all; {sum(run['done'] for run in runs)} are done.\n"
+        f"With Slurm: --array=0-{len(runs) - 1}, and add --index=$SLURM_ARRAY_TASK_ID."
+    )

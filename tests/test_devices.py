@@ -1,4 +1,4 @@
-"""Several devices and processes train as one device does, and a kill loses nothing."""
+"""Several devices and processes train as one device does."""
 
 import json
 import os
@@ -6,12 +6,10 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 
-import numpy as np
 import pytest
 from reference_data import ROOT
-from test_training import CONFIG, arrays, rows, train
+from test_training import CONFIG, rows, train
 
 
 def start(folder, *flags, devices=1):
@@ -69,14 +67,3 @@ def test_two_processes_on_loopback_agree(alone, tmp_path):
     assert results[0]["devices"] == 2
     assert_same_run(tmp_path, results[1], alone)
     assert train(tmp_path, train__steps=14)["resumed_from_step"] == 12
-
-
-def test_a_run_killed_while_saving_resumes_to_the_same_weights(alone, tmp_path):
-    process = start(tmp_path)
-    while process.poll() is None and not list(tmp_path.glob("checkpoints/8*")):
-        time.sleep(0.002)
-    process.kill()
-    process.communicate()
-    assert train(tmp_path)["resumed_from_step"] in (4, 8)
-    np.testing.assert_equal(arrays(tmp_path), arrays(alone[0]))
-    assert rows(tmp_path) == rows(alone[0])

@@ -234,7 +234,7 @@ def test_train_eval_and_solve_work_on_pgm(tmp_path, run):
     (answer,) = run("solve", model, folder / "PGM_neutral_test_2.npz")
     first = (tmp_path / "p.csv").read_text().splitlines()[1].split(",")
     assert answer["probabilities"] == pytest.approx(
-        json.loads(f"[{','.join(first[5:])}]"), abs=1e-3
+        json.loads(f"[{','.join(first[5:13])}]"), abs=1e-3
     )
 
 

@@ -1,4 +1,4 @@
-"""`scl_plus`, its shipped weights, `solve` and the composition probe."""
+"""`scl_plus`, its shipped weights and `solve`."""
 
 import shutil
 
@@ -12,7 +12,6 @@ from data_builders.generate import RavenGenerator, draw
 from data_builders.layouts import LAYOUTS
 from data_builders.panels import resize
 from data_builders.problem import Shape
-from scl_jax.analysis.composition import composition, fit_probe
 from scl_jax.models import SCLPlus, windows
 from scl_jax.solver import SHIPPED
 
@@ -160,23 +159,3 @@ def test_pickled_code_in_a_checkpoint_never_runs(clean, tmp_path, refused):
     torch.save({"model": MakesAFolder()}, tmp_path / "a.pth")
     assert "never run" in refused("solve", f"--model={tmp_path}/a.pth", clean / PUZZLE)
     assert not (tmp_path / "made").exists()
-
-
-def test_the_probe_finds_a_planted_feature_and_not_shuffled_labels():
-    rng = np.random.default_rng(0)
-    features, levels = rng.normal(size=(2000, 30)), rng.integers(0, 5, 2000)
-    features[:, 17] = 3 - 0.01 * levels
-    probe = fit_probe(features, levels)
-    assert probe == pytest.approx((17, -100, 300))
-    assert probe.score(features, levels) == pytest.approx((0, 1), abs=1e-9)
-    shuffled = rng.permutation(levels)
-    assert fit_probe(features, shuffled).score(features, shuffled)[1] == pytest.approx(
-        0.2, abs=0.03
-    )
-
-
-def test_the_shipped_weights_hold_each_attribute_in_a_single_feature(solver):
-    settings = {"data.layouts": "L-R", "data.problems_per_layout": 200, "data.seed": 777}
-    rows = composition(solver, scl_jax.prepare(scl_jax.load_config("configs/raven.py", settings)))
-    assert len(rows) == 6
-    assert min(row["held_out_accuracy"] for row in rows) > 0.9

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from scl_jax.config import from_preset
-from scl_jax.models import Recipe, register
+from scl_jax.models import Outputs, Recipe, register
 
 
 class Tiny(nn.Module):
@@ -16,7 +16,7 @@ class Tiny(nn.Module):
         x = nn.Dense(self.width, use_bias=False)(panels.reshape(len(panels), 16, -1) / 255)
         x = nn.relu(nn.BatchNorm(not train, momentum=0.9, axis_name=self.axis_name)(x))
         order = jnp.arange(1, 9)[None, :, None]  # So that augmentation matters.
-        return (x[:, 8:] * (order * x[:, :8]).mean(1, keepdims=True)).mean(-1)
+        return Outputs((x[:, 8:] * (order * x[:, :8]).mean(1, keepdims=True)).mean(-1), features=x)
 
 
 register("tiny", Tiny, Recipe(image_size=8, steps=12, batch_size=8, augment=("swap_rows",)))

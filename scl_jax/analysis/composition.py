@@ -1,18 +1,43 @@
 """The paper's composition probe: is each attribute of each object some single feature?"""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Real
+from jaxtyping import Float, Integer, Real
 
 from data_builders.errors import UserError
-from data_builders.layouts import LAYOUTS
+from data_builders.layouts import LAYOUTS, Layout
 from data_builders.problem import ABSENT, LOOKS
-from scl_jax.data.dataset import Batch, Dataset, Split
-from scl_jax.solver import Solver
-from scl_jax.training.evaluation import run_on_split
-from scl_jax.training.puzzles import PuzzleTask
-from scl_jax.training.task import Variables
+from scl_jax.analysis.activations import Activations
+
+_FEWEST_PROBLEMS = 4
+
+
+class Unavailable(UserError):
+    """An analysis needs something that the model or the data does not have."""
+
+
+class Subject(NamedTuple):
+    """One attribute of one component of a layout, and its labels.
+
+    Attributes:
+      place: The component's index.
+      rows: The problems of that layout that have object labels.
+      levels: Their levels, or -1 in an empty slot.
+    """
+
+    layout: Layout
+    place: int
+    attribute: str
+    rows: Integer[np.ndarray, " problem"]
+    levels: Integer[np.ndarray, "problem 16 slot"]
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Its `layout`, `component` and `attribute`, in words."""
+        component = self.layout.components[self.place].name
+        return {"layout": self.layout.name, "component": component, "attribute": self.attribute}
 
 
 class Probe(NamedTuple):
@@ -42,45 +67,38 @@ def fit_probe(
     return Probe(best, float(slopes[best]), float(levels.mean() - slopes[best] * mean[best]))
 
 
-def composition(
-    solver: Solver, dataset: Dataset, split: str = "val", problems: int = 3500
-) -> list[dict[str, Any]]:
-    """Probes every attribute of every component. Reference: the SCL paper's Table 4.
+def subjects(found: Activations) -> list[Subject]:
+    """Returns everything that can be probed. An attribute with one level is left out."""
+    if found.features is None:
+        raise Unavailable("The model returns no features to probe.")
+    if not (result := list(_subjects(found.labels)) if "objects" in found.labels else []):
+        raise Unavailable(
+            "The data has too few problems with object labels, which come from RAVEN's XML."
+        )
+    return result
 
-    Args:
-      solver: A model that returns features.
-      dataset: Data with object labels.
-      split: Where the problems come from.
-      problems: At most this many are used, evenly spaced.
+
+def composition(found: Activations) -> list[dict[str, Any]]:
+    """Probes every attribute of every component. Reference: the SCL paper's Table 4.
 
     Returns:
       A row for each `layout`, `component` and `attribute`, averaged over its slots. `loss`
       and `accuracy` are on the problems of the fit, as in the paper. The two that begin
       `held_out_` are fitted on half of the problems, and scored on the other half.
     """
-    task, whole = PuzzleTask(solver.model), dataset.split(split, solver.weights.image_size)
-    chosen = np.unique(np.linspace(0, whole.count - 1, problems).astype(int))
+    chosen, features = subjects(found), np.asarray(found.features)
+    return [x.names | _probe_slots(features[x.rows], x.levels) for x in chosen]
 
-    def read_out(variables: Variables, batch: Batch) -> Batch:
-        if (features := task.outputs(variables, batch).features) is None:
-            raise UserError(f"The model {solver.weights.model['name']} has no features to probe.")
-        return {"features": features, "objects": batch["objects"], "layout": batch["layout"]}
 
-    part = Split(split, len(chosen), lambda rows: whole.read(chosen[rows]))
-    found = run_on_split(solver, part, read_out)
-    labelled = (found["objects"] != ABSENT).any((1, 2, 3, 4))
-    if not labelled.any():
-        raise UserError(f"{dataset.metadata['source']} has no XML, so no attributes to probe for.")
-    rows = []
+def _subjects(labels: dict[str, np.ndarray]) -> Iterator[Subject]:
+    labelled = (labels["objects"] != ABSENT).any((1, 2, 3, 4))
     for index, layout in enumerate(LAYOUTS):
-        own = labelled & (found["layout"] == index)
-        for place, component in enumerate(layout.components if own.sum() > 1 else ()):
+        rows = np.flatnonzero(labelled & (labels["layout"] == index))
+        for place, component in enumerate(layout.components):
             for column, look in enumerate(LOOKS):
-                if len(component.levels(look)) > 1:
-                    levels = found["objects"][own, :, place, : len(component.slots), column]
-                    names = {"layout": layout.name, "component": component.name, "attribute": look}
-                    rows.append(names | _probe_slots(found["features"][own], levels))
-    return rows
+                if len(rows) >= _FEWEST_PROBLEMS and len(component.levels(look)) > 1:
+                    levels = labels["objects"][rows, :, place, : len(component.slots), column]
+                    yield Subject(layout, place, look, rows, levels)
 
 
 def _probe_slots(

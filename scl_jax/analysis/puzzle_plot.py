@@ -1,4 +1,4 @@
-"""Draws puzzles with a model's answers."""
+"""Draws puzzles with a model's answers, and its reasons."""
 
 from collections.abc import Sequence
 
@@ -6,37 +6,90 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.patches import Rectangle
 
-_CHOSEN, _FRAME = "#0b7a4b", "#9aa0a6"
+from scl_jax.analysis.explanation import Explanation
+
+_RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
+_MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
+_BARS = 8
 
 
 def plot_puzzles(
     puzzles: Sequence[UInt8[np.ndarray, "16 side side"]],
     probabilities: Sequence[Float[np.ndarray, " 8"]],
     titles: Sequence[str],
+    targets: Sequence[int] = (),
+    explanations: Sequence[Explanation] = (),
 ) -> Figure:
-    """Returns a figure with a row for each puzzle: the completed matrix, then the candidates."""
-    figure = Figure(figsize=(9, 4 * len(puzzles)), layout="constrained")
-    rows = figure.subfigures(len(puzzles), 1, squeeze=False)[:, 0]
-    for row, panels, odds, title in zip(rows, puzzles, probabilities, titles, strict=True):
-        row.suptitle(title, parse_math=False, fontsize=10)
-        _plot_puzzle(row, panels, odds)
+    """Returns a figure with a row for each puzzle: the completed matrix, then the candidates.
+
+    With `targets`, the right candidate is green and a wrong answer red. With `explanations`,
+    the weightiest features are drawn on the panels, and a chart splits the margin.
+    """
+    widths = (3, 4, 4.5) if explanations else (3, 4)
+    figure = Figure(figsize=(1.3 * sum(widths), 4.2 * len(puzzles)), layout="constrained")
+    for index, row in enumerate(figure.subfigures(len(puzzles), 1, squeeze=False)[:, 0]):
+        row.suptitle(titles[index], parse_math=False, fontsize=10)
+        parts = row.subfigures(1, len(widths), squeeze=False, width_ratios=widths, wspace=0.08)[0]
+        answer = int(probabilities[index].argmax())
+        frames = {answer: _WRONG, targets[index] if len(targets) else answer: _RIGHT}
+        if explanations:
+            frames[explanations[index].runner_up] = _RUNNER_UP
+        drawn = _plot_puzzle(parts, puzzles[index], probabilities[index], frames)
+        if explanations:
+            _mark(drawn, explanations[index])
+            _plot_margin(parts[2].subplots(), explanations[index])
     return figure
 
 
-def _plot_puzzle(figure: SubFigure, panels: np.ndarray, probabilities: np.ndarray) -> None:
-    answer = int(probabilities.argmax())
-    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(3, 4), wspace=0.08)[0]
-    for index, axes in enumerate(left.subplots(3, 3).flat):
-        _plot_panel(axes, panels[index if index < 8 else 8 + answer], is_chosen=index == 8)
-    for index, axes in enumerate(right.subplots(2, 4).flat):
-        _plot_panel(axes, panels[8 + index], is_chosen=index == answer)
-        color = _CHOSEN if index == answer else "black"
-        axes.set_xlabel(f"{index}: {probabilities[index]:.1%}", color=color)
-
-
-def _plot_panel(axes: Axes, panel: np.ndarray, is_chosen: bool) -> None:
-    axes.imshow(panel, cmap="gray", vmin=0, vmax=255)
+def plot_panel(axes: Axes, panel: UInt8[np.ndarray, "side side"], frame: str | None = None) -> None:
+    """Draws one panel, in a thick frame if a colour is given."""
+    axes.imshow(panel, cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
     axes.set(xticks=[], yticks=[])
     for spine in axes.spines.values():
-        spine.set(color=_CHOSEN if is_chosen else _FRAME, linewidth=3 if is_chosen else 1)
+        spine.set(color=frame or _FRAME, linewidth=3 if frame else 1)
+
+
+def _plot_puzzle(
+    parts: Sequence[SubFigure], panels: np.ndarray, odds: np.ndarray, frames: dict[int, str]
+) -> list[tuple[Axes, int]]:
+    """Returns the axes, each with the number of its panel."""
+    numbers = [*range(8), 8 + int(odds.argmax()), *range(8, 16)]
+    grid = [*parts[0].subplots(3, 3).flat, *parts[1].subplots(2, 4).flat]
+    for place, (axes, number) in enumerate(zip(grid, numbers, strict=True)):
+        frame = frames.get(number - 8)
+        plot_panel(axes, panels[number], frame)
+        if place > 8:
+            axes.set_xlabel(f"{number - 8}: {odds[number - 8]:.1%}", color=frame or "black")
+    return list(zip(grid, numbers, strict=True))
+
+
+def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation) -> None:
+    """Writes the weightiest features' values over the panels, and outlines where they look."""
+    for axes, number in drawn:
+        if number < 8 or number - 8 in (why.answer, why.runner_up):
+            for rank, (head, color) in enumerate(zip(why.ranked(), _MARKED, strict=False)):
+                if np.isfinite(value := why.values[number, head]):
+                    place = {"x": (rank + 0.5) / 3, "y": -0.04, "ha": "center"}
+                    axes.text(s=f"{value:.2f}", color=color, fontsize=7, **place)  # type: ignore[arg-type]
+                for row, column, side in why.heads[head].windows:
+                    side -= 0.04 * rank
+                    corner = column - side / 2, row - side / 2
+                    axes.add_patch(Rectangle(corner, side, side, fill=False, color=color, lw=0.8))
+
+
+def _plot_margin(axes: Axes, why: Explanation) -> None:
+    top, totals = why.ranked()[:_BARS], why.contributions.sum(1)
+    names = [why.heads[head].name for head in top]
+    for rank, head in enumerate(top):
+        if why.heads[head].has_relations:
+            names[rank] += f"\nmostly relation {abs(why.contributions[head]).argmax()}"
+    values = [*totals[top], np.delete(totals, top).sum()]
+    colors = [*_MARKED, *[_FRAME] * len(values)][: len(values)]
+    axes.bar_label(axes.barh(range(len(values)), values, color=colors), fmt="%.2f", fontsize=7)
+    axes.set_yticks(range(len(values)), [*names, "all others"], fontsize=7)
+    axes.set_xlabel(f"for {why.answer} over {why.runner_up}: {why.margin:.2f} in all")
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.margins(x=0.2)
+    axes.invert_yaxis()

@@ -1,5 +1,6 @@
 """A prepared dataset, read as NumPy arrays."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -31,6 +32,11 @@ class Split:
     count: int
     read: Callable[[Rows], Batch]
 
+    def thinned(self, most: int) -> "Split":
+        """Returns at most so many of the examples, evenly spaced."""
+        chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
+        return Split(self.name, len(chosen), lambda rows: self.read(chosen[rows]))
+
 
 class Dataset:
     """A folder that a builder wrote.
@@ -41,7 +47,7 @@ class Dataset:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._is_masked = path, False
         try:
             self.metadata = json.loads((path / "metadata.json").read_text())
             check_format_version(self.metadata.get("format_version"), FORMAT_VERSION, path)
@@ -65,6 +71,12 @@ class Dataset:
         """The side of the stored panels."""
         return self._info.features["panels"].shape[-1]
 
+    def masked(self) -> "Dataset":
+        """Returns the same problems with their context panels blank."""
+        masked = copy.copy(self)
+        masked._is_masked = True
+        return masked
+
     def describe(self) -> dict[str, Any]:
         """Returns where the problems came from, as results state it."""
         about = self.metadata
@@ -72,7 +84,7 @@ class Dataset:
         return {
             "name": self.name,
             "origin": about["origin"],
-            "source": about["source"],
+            "source": about["source"] + ", context masked" * self._is_masked,
             "fingerprint": f"{total % 2**64:016x}",
             "splits": self.counts,
             "skipped_files": len(about["skipped"]),
@@ -90,7 +102,7 @@ class Dataset:
         paths = [Path(path) for split in splits for path in split.filepaths]
         lengths = [length for split in splits for length in split.shard_lengths]
         reader = _Reader(paths, lengths, self._info.features, image_size or self.image_size)
-        return Split(name, sum(lengths), reader.read)
+        return Split(name, sum(lengths), reader.read_masked if self._is_masked else reader.read)
 
 
 class _Reader:
@@ -106,6 +118,11 @@ class _Reader:
         batch = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
         narrowed = {key: x.astype(np.int32) for key, x in batch.items() if x.dtype == np.int64}
         return batch | narrowed | {"panels": resize(batch["panels"], self.side)}
+
+    def read_masked(self, rows: Rows) -> Batch:
+        batch = self.read(rows)
+        batch["panels"][:, :8] = 255
+        return batch
 
     def _example(self, row: int) -> dict[str, Any]:
         shard = int(np.searchsorted(self.starts, row, side="right")) - 1

@@ -39,7 +39,7 @@ def prepare(config: ConfigDict) -> Dataset:
     if skipped := dataset.metadata["skipped"]:
         listing = dataset.path / "metadata.json"
         logger.warning("Skipped %d bad files, listed in %s", len(skipped), listing)
-    return dataset
+    return dataset.masked() if data.mask_context else dataset
 
 
 def generate(config: ConfigDict, out: str) -> dict[str, object]:
@@ -47,6 +47,8 @@ def generate(config: ConfigDict, out: str) -> dict[str, object]:
     data = resolve(config).data
     if data.source:
         raise UserError("generate makes new problems, so it takes no data.source.")
+    if data.mask_context:
+        raise UserError("generate writes whole problems, so it takes no data.mask_context.")
     generator, limit = _generator(data), data.problems_per_layout
     if isinstance(generator, PgmGenerator):
         count = folders.write_pgm(generator, out, limit, data.workers)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from scl_jax.models import baselines
 from scl_jax.models.candidates_only import CandidatesOnly
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.registry import MODELS, Recipe, register
@@ -10,7 +11,17 @@ from scl_jax.models.scl import SCL
 from scl_jax.models.scl_plus import SCLPlus
 from scl_jax.models.scl_plus_pgm import SCLPlusPGM
 
-__all__ = ["MODELS", "SCL", "Outputs", "Recipe", "SCLPlus", "SCLPlusPGM", "Scattering", "register"]
+__all__ = [
+    "MODELS",
+    "SCL",
+    "Outputs",
+    "Recipe",
+    "SCLPlus",
+    "SCLPlusPGM",
+    "Scattering",
+    "baselines",
+    "register",
+]
 
 _OURS = Recipe(
     batch_size=32,

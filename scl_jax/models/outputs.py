@@ -7,6 +7,8 @@ from jaxtyping import Array, Float, Real
 
 Panels = Real[Array | np.ndarray, "batch 16 side side"]
 
+TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]  # The panels, with rows and columns exchanged.
+
 
 class Outputs(NamedTuple):
     """Scores, and the inner values that probes read, where a model has them.
@@ -20,6 +22,20 @@ class Outputs(NamedTuple):
     scores: Float[Array, "batch candidate"]
     features: Float[Array, "batch panel feature"] | None = None
     relations: Float[Array, "batch candidate head relation"] | None = None
+
+
+class Head(NamedTuple):
+    """One row of a model's `contributions`.
+
+    Attributes:
+      feature: The index of its feature, if it has just one.
+      windows: The row, column and side of each square that it sees, as fractions of a panel.
+    """
+
+    name: str
+    feature: int | None = None
+    windows: tuple[tuple[float, float, float], ...] = ()
+    has_relations: bool = True
 
 
 def as_outputs(result: Any) -> Outputs:

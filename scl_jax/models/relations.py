@@ -151,6 +151,19 @@ class Motion(nn.Module):
         return -(belief * distances[5:]).sum(1)
 
 
+def share_among_relations(
+    gaps: Float[Array, " head"], changes: Float[Array, "head relation"]
+) -> Float[Array, "head relation"]:
+    """Splits each head's gap in score in proportion to how its relations' outputs change.
+
+    Where the changes cancel, their sizes decide instead, so that the parts stay finite.
+    """
+    net, gross = changes.sum(1, keepdims=True), abs(changes).sum(1, keepdims=True)
+    sizes = abs(changes) + 1e-30
+    shares = jnp.where(abs(net) > gross / 10, changes / net, sizes / sizes.sum(1, keepdims=True))
+    return gaps[:, None] * shares
+
+
 class _Linear(nn.Module):
     width: int
     scale: float

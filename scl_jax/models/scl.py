@@ -1,5 +1,7 @@
 """The Scattering Compositional Learner, as its authors built it."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from einops import rearrange, repeat
@@ -11,7 +13,7 @@ from scl_jax.models.encoder import PlainEncoder
 from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.native_encoder import NativeEncoder
-from scl_jax.models.outputs import Outputs, Panels
+from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scattering import Scattering
 from scl_jax.models.settings import check_choices, check_positive
 
@@ -63,12 +65,38 @@ class SCL(nn.Module):
         maps = encoder(jnp.asarray(panels), train)
         features = self._attributes(self._objects(maps))
         relations = self._relations(features)
-        merged = rearrange(
+        scores = MLP((128, 1), name="scorer")(self._merged(relations))[..., 0]
+        return Outputs(scores, features, relations)
+
+    @nn.nowrap
+    def contributions(
+        self, variables: Any, panels: Panels, better: Any, worse: Any
+    ) -> Float[Array, "head relation"]:
+        """Splits the gap between two candidates' scores in one problem, exactly.
+
+        Between the two, each of the scorer's ReLUs counts as the straight line that joins them.
+        """
+        outputs: Any = self.apply(variables, panels)
+        x = self._merged(outputs.relations)[0, jnp.array([better, worse])]
+        first, last = (variables["params"]["scorer"][f"dense_{k}"] for k in (0, 1))
+        a, b = x @ first["kernel"] + first["bias"][None]
+        slopes = jnp.where(a == b, a > 0, (nn.relu(a) - nn.relu(b)) / (a - b))
+        weights = first["kernel"] @ (slopes * last["kernel"][:, 0])
+        return (weights * (x[0] - x[1])).reshape(-1, self.relations)
+
+    @nn.nowrap
+    def heads(self) -> list[Head]:
+        """Names the rows of `contributions`."""
+        if self.attribute_heads == self.features:
+            return [Head(f"feature {k}", k) for k in range(self.features)]
+        return [Head(f"head {k}") for k in range(self.attribute_heads)]
+
+    @nn.nowrap
+    def _merged(self, relations: Array) -> Float[Array, "batch candidate outputs"]:
+        return rearrange(
             relations if self.variant == "appendix" else nn.softmax(relations),
             "batch candidate head relation -> batch candidate (head relation)",
         )
-        scores = MLP((128, 1), name="scorer")(merged)[..., 0]
-        return Outputs(scores, features, relations)
 
     def _objects(
         self, maps: Float[Array, "batch panel channel location"]

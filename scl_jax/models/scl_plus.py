@@ -1,6 +1,6 @@
 """`scl_plus`: objects, attributes and relations as in SCL, each stage rebuilt to learn fast."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,8 +9,14 @@ from einops import rearrange
 from jaxtyping import Array, Float, UInt8
 
 from scl_jax.models import windows
-from scl_jax.models.outputs import Outputs, Panels
-from scl_jax.models.relations import Motion, NineScalars, RowInvariants, SharedMLP
+from scl_jax.models.outputs import Head, Outputs, Panels
+from scl_jax.models.relations import (
+    Motion,
+    NineScalars,
+    RowInvariants,
+    SharedMLP,
+    share_among_relations,
+)
 from scl_jax.models.settings import check_choices, check_positive
 
 
@@ -88,7 +94,9 @@ class SCLPlus(nn.Module):
         else:
             network = RowInvariants(self.relations, self.set_rules, name="relation")
         scores, matches = network(features, kinds, peers)
-        scores = (scores * weights[None]).sum(1)
+        shares = scores * weights[None]
+        scores = shares.sum(1)
+        self.sow("intermediates", "shares", shares)
         if self.motion:
             scores += Motion(_cycles(grids), name="motion")(presence)
         return Outputs(
@@ -96,6 +104,36 @@ class SCLPlus(nn.Module):
             rearrange(features, "panel head batch -> batch panel head"),
             rearrange(matches, "relation candidate head batch -> batch candidate head relation"),
         )
+
+    @nn.nowrap
+    def contributions(
+        self, variables: Any, panels: Panels, better: Any, worse: Any
+    ) -> Float[Array, "head relation"]:
+        """Splits the gap between two candidates' scores in one problem. The last row is motion."""
+        outputs, sown = self.apply(variables, panels, mutable="intermediates")
+        shares, relations = sown["intermediates"]["shares"][0][..., 0], outputs.relations[0]
+        gaps = shares[better] - shares[worse]
+        parts = share_among_relations(gaps, relations[better] - relations[worse])
+        motion = outputs.scores[0, better] - outputs.scores[0, worse] - gaps.sum()
+        return jnp.concatenate([parts, motion * jnp.eye(1, self.relations)])
+
+    @nn.nowrap
+    def heads(self) -> list[Head]:
+        """Names the rows of `contributions`."""
+        grids = {f"1/{round(1 / grid.side)}": grid.squares() for grid in windows.GRIDS}
+        each = [
+            (f"window {k} of grid {n}", (x,)) for n, xs in grids.items() for k, x in enumerate(xs)
+        ]
+        pools = [(f"grid {name}", squares) for name, squares in list(grids.items())[1:]]
+        kinds: list[tuple[str, Any]] = [
+            *((f"attribute {k}", each) for k in range(self.attributes)),
+            *((f"mean {k}", pools) for k in range(self.pooled)),
+            ("count", pools),
+            ("presence", each[1:]),
+        ]
+        named = [(f"{what}, {where}", xs) for what, places in kinds for where, xs in places]
+        heads = [Head(name, k, squares) for k, (name, squares) in enumerate(named)]
+        return [*heads, Head("motion between slots", has_relations=False)]
 
     def _attributes(
         self,

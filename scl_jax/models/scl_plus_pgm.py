@@ -1,6 +1,7 @@
 """`scl_plus_pgm`: `scl_plus` for PGM's geometry, with rules along rows or columns."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,13 +10,12 @@ from einops import rearrange
 from jaxtyping import Array, Float, Integer, UInt8
 
 from scl_jax.models import windows
-from scl_jax.models.outputs import Outputs, Panels
-from scl_jax.models.relations import RowInvariants, SharedMLP
+from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
+from scl_jax.models.relations import RowInvariants, SharedMLP, share_among_relations
 from scl_jax.models.settings import check_positive
 
 _SLOTS = windows.Grid(1 / 4, 3, 1 / 4)
 _LINES, _SAMPLES = 6, 8
-_TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]
 
 
 class SCLPlusPGM(nn.Module):
@@ -65,13 +65,36 @@ class SCLPlusPGM(nn.Module):
         heads = self._features(shapes, _SLOTS.size, "shape") + self._features(lines, _LINES, "line")
         features = jnp.concatenate(heads, axis=1)
         kinds = np.repeat(np.eye(len(heads), dtype=np.float32), [h.shape[1] for h in heads], axis=1)
-        both_ways = jnp.concatenate([features, features[_TRANSPOSED]], axis=-1)
+        both_ways = jnp.concatenate([features, features[TRANSPOSED]], axis=-1)
         scores, matches = RowInvariants(self.relations, name="relation")(both_ways, kinds, kinds)
+        self.sow("intermediates", "shares", scores)
         return Outputs(
             rearrange(scores.sum(1), "candidate (way batch) -> way batch candidate", way=2).sum(0),
             rearrange(features, "panel head batch -> batch panel head"),
             rearrange(matches, "r candidate head (way b) -> b candidate head (way r)", way=2),
         )
+
+    @nn.nowrap
+    def contributions(
+        self, variables: Any, panels: Panels, better: Any, worse: Any
+    ) -> Float[Array, "head relation"]:
+        """Splits the gap between two candidates' scores in one problem: rows, then columns."""
+        outputs, sown = self.apply(variables, panels, mutable="intermediates")
+        shares = rearrange(sown["intermediates"]["shares"][0], "k head way -> k (way head)")
+        relations = rearrange(outputs.relations[0], "k head (way r) -> k (way head) r", way=2)
+        return share_among_relations(*(x[better] - x[worse] for x in (shares, relations)))
+
+    @nn.nowrap
+    def heads(self) -> list[Head]:
+        """Names the rows of `contributions`."""
+        named: list[tuple[str, Any]] = []
+        for kind, places in (("shape", [(x,) for x in _SLOTS.squares()]), ("line", [()] * _LINES)):
+            pools = ["count", *(f"mean {k}" for k in range(self.pooled))]
+            pools += [f"detector {k}" for k in range(self.detectors)]
+            named += [(f"presence of {kind} {k}", place) for k, place in enumerate(places)]
+            named += [(f"{pool} of {kind}s", ()) for pool in pools]
+        ways = ("rows", "columns")
+        return [Head(f"{x}, by {way}", k, at) for way in ways for k, (x, at) in enumerate(named)]
 
     def _features(
         self, descriptors: Float[Array, "batch 16 descriptor"], objects: int, name: str

@@ -41,9 +41,13 @@ class Grid(NamedTuple):
         steps = [0.5 + self.spacing * (k - (self.across - 1) / 2) for k in range(self.across)]
         return list(itertools.product(steps, steps))
 
+    def squares(self) -> tuple[tuple[float, float, float], ...]:
+        """Returns each window's row, column and side."""
+        return tuple((*centre, self.side) for centre in self.centres())
+
 
 # The whole panel comes first. Between them, the windows cover every slot of every layout.
-GRIDS = (Grid(1, 1, 0), Grid(1 / 2, 3, 1 / 4), Grid(1 / 3, 3, 1 / 3), Grid(1 / 6, 2, 1 / 6))
+GRIDS = (Grid(1.0, 1, 0.0), Grid(1 / 2, 3, 1 / 4), Grid(1 / 3, 3, 1 / 3), Grid(1 / 6, 2, 1 / 6))
 DESCRIPTORS = ("rings", "pixels")
 
 

@@ -95,15 +95,20 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
             checkpointer.save(folder / str(step), args=items)
     except (OSError, ValueError) as error:
         _remove_unfinished(folder)
-        is_full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
-        cause = "the disk is full" if is_full else str(error).partition("\n")[0][:200]
-        raise UserError(
-            f"Cannot save step {step} in {folder}: {cause}.\n"
-            "The last checkpoint is intact, and the same command resumes from it."
-        ) from error
+        raise cannot_save(folder, step, error) from error
     for old in _steps(folder)[:-_KEEP]:
         # Renamed first, so that a kill never leaves half a checkpoint under a step's name.
         shutil.rmtree((folder / str(old)).rename(folder / f"{old}.removed-tmp"))
+
+
+def cannot_save(folder: Path, step: int, error: Exception) -> UserError:
+    """Returns the error for a failed write during training."""
+    is_full = any(x in str(error) for x in ("RESOURCE_EXHAUSTED", "No space", "quota"))
+    cause = "the disk is full" if is_full else str(error).partition("\n")[0][:200]
+    return UserError(
+        f"Cannot save step {step} in {folder}: {cause}.\n"
+        "The last checkpoint is intact, and the same command resumes from it."
+    )
 
 
 def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:

@@ -162,12 +162,16 @@ class Loop:
                 run.best = variables
         if must_validate:
             row |= self._validate(run, variables, label)
-        if run.log:
+        if not run.log:
+            return
+        try:
             run.log.write(row)
             if must_save or progress.best_step == step:
                 run.log.sync()
                 checkpoint = Checkpoint.of(run.state, run.best, progress)
                 checkpoints.save(run.folder / "checkpoints", checkpoint)
+        except OSError as error:
+            raise checkpoints.cannot_save(run.folder, step, error) from error
 
     def _validate(self, run: Run, variables: Variables, label: str) -> dict[str, float]:
         progress, criterion = run.progress, self.stepper.task.criterion

@@ -1,5 +1,6 @@
 """A run's curves, as JSON Lines and as TensorBoard events."""
 
+import contextlib
 import json
 import os
 from collections.abc import Mapping
@@ -9,7 +10,17 @@ from tensorboardX.proto import event_pb2
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import scalar
 
-_EVENTS = "events.out.tfevents.scl-jax"
+_ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents.scl-jax"
+
+
+def read_rows(folder: Path) -> list[dict[str, float]]:
+    """Returns the rows that a run has logged so far."""
+    return [json.loads(line) for line in _whole_lines(folder)]
+
+
+def _whole_lines(folder: Path) -> list[bytes]:
+    data = (folder / _ROWS).read_bytes() if (folder / _ROWS).exists() else b""
+    return [line for line in data.splitlines(keepends=True) if line.endswith(b"\n")]
 
 
 class MetricsLog:
@@ -21,10 +32,8 @@ class MetricsLog:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
-        path = folder / "metrics.jsonl"
-        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-        kept = [line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= step]
-        self._rows = path.open("ab", buffering=0)
+        kept = [line for line in _whole_lines(folder) if json.loads(line)["step"] <= step]
+        self._rows = (folder / _ROWS).open("ab")
         self._rows.truncate(sum(map(len, kept)))
         # The events are written here and now: a background thread would hide a full disk.
         self._events = RecordWriter(str(folder / _EVENTS))
@@ -35,6 +44,7 @@ class MetricsLog:
     def write(self, row: Mapping[str, float]) -> None:
         """Appends a row that has a `step`."""
         self._rows.write(json.dumps(row).encode() + b"\n")
+        self._rows.flush()
         self._write_events(row)
         self._events.flush()
 
@@ -43,9 +53,10 @@ class MetricsLog:
         os.fsync(self._rows.fileno())
 
     def close(self) -> None:
-        """Closes both files."""
-        self._rows.close()
-        self._events.close()
+        """Closes both files. Every row was flushed, so a fault here has already been raised."""
+        for file in (self._rows, self._events):
+            with contextlib.suppress(OSError):
+                file.close()
 
     def _write_events(self, row: Mapping[str, float]) -> None:
         for name in row.keys() - {"step"}:

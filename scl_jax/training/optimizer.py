@@ -1,5 +1,7 @@
 """From the `train` settings to an Optax optimiser."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -20,17 +22,42 @@ def learning_rate(train: ConfigDict, steps: int) -> optax.Schedule:
     return schedule
 
 
-def make_optimizer(train: ConfigDict, steps: int) -> optax.GradientTransformation:
-    """Returns AdamW or SOAP, with decoupled weight decay."""
+def make_optimizer(
+    train: ConfigDict, steps: int, steps_per_epoch: float = 1.0
+) -> optax.GradientTransformation:
+    """Returns the optimiser. `adamw` and `soap` decouple the decay; the others add it first."""
 
     def decayed(params: optax.Params) -> optax.Params:
         return jax.tree.map_with_path(
             lambda path, _: train.decay_all or path[-1].key == "kernel", params
         )
 
-    return optax.chain(
-        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
-        scale_by_soap() if train.optimizer == "soap" else optax.scale_by_adam(),
-        optax.add_decayed_weights(train.weight_decay, decayed),
-        optax.scale_by_learning_rate(learning_rate(train, steps)),
+    clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
+    rate = learning_rate(train, steps)
+    if train.optimizer == "len_sgd":
+        return optax.chain(clip, _len_sgd(rate, train.weight_decay, decayed, steps_per_epoch))
+    scale = scale_by_soap() if train.optimizer == "soap" else optax.scale_by_adam()
+    decay = optax.add_decayed_weights(train.weight_decay, decayed)
+    in_order = (decay, scale) if train.optimizer == "adam" else (scale, decay)
+    return optax.chain(clip, *in_order, optax.scale_by_learning_rate(rate))
+
+
+def _len_sgd(
+    rate: optax.Schedule, decay: float, mask: Any, steps_per_epoch: float
+) -> optax.GradientTransformation:
+    """LEN's SGD: a fifth of the rate every ten epochs, and other constants from the second cut."""
+
+    def cuts(step: Array) -> Array:
+        return step // (10 * steps_per_epoch)
+
+    def cut_rate(step: Array) -> Array:
+        return jnp.asarray(rate(step)) * 0.2 ** cuts(step)
+
+    def sgd(rate: Any, momentum: Any, decay: Any) -> optax.GradientTransformation:
+        return optax.chain(optax.add_decayed_weights(decay, mask), optax.sgd(rate, momentum))
+
+    return optax.inject_hyperparams(sgd)(
+        rate=cut_rate,
+        momentum=lambda step: jnp.where(cuts(step) < 2, 0.8, 0.9),
+        decay=lambda step: jnp.where(cuts(step) < 2, decay, 0.2 * cut_rate(step)),
     )

@@ -1,5 +1,7 @@
 """Runs a compiled function over a split, so that each example counts exactly once."""
 
+import csv
+import os
 from collections.abc import Callable
 
 import jax
@@ -7,10 +9,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from scl_jax import machine
-from scl_jax.data.dataset import Batch
+from scl_jax.data.dataset import Batch, Split
 from scl_jax.data.devices import Devices
 from scl_jax.data.feeds import Feed
-from scl_jax.training.task import Variables
+from scl_jax.training.task import Task, Variables
+
+_ROWS = 64
 
 
 class Predictor:
@@ -41,3 +45,20 @@ class Predictor:
         return {
             key: np.concatenate([part[key] for part in parts])[: feed.count] for key in parts[0]
         }
+
+
+def write_predictions(
+    path: str | os.PathLike[str], task: Task, split: Split, predictions: Batch, mode: str = "x"
+) -> None:
+    """Writes a CSV row for each example. The split is read again, for the text that it has."""
+    with open(path, mode, newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        for start in range(0, split.count, _ROWS):
+            rows = np.arange(start, min(start + _ROWS, split.count))
+            examples = split.read(rows)
+            for index, row in enumerate(rows):
+                example = {key: x[index] for key, x in examples.items()}
+                cells = task.describe(example, {key: x[row] for key, x in predictions.items()})
+                if row == 0:
+                    writer.writerow(["id", *cells])
+                writer.writerow([example["id"].decode(), *cells.values()])

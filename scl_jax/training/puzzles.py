@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from scl_jax.models.registry import Loss
 from scl_jax.training.task import Metrics, Variables
 
 _INPUTS = ("panels", "descriptors", "objects", "meta_matrix")
+_KEYED = ("rules", "objects", "triples")  # They tell problems of one name apart, at any side.
 Group = tuple[str, str, Bool[np.ndarray, " problem"]]
 
 
@@ -84,6 +86,19 @@ class PuzzleTask:
             if chosen.any():
                 rows[name] = _tally(correct[chosen])
         return report
+
+    def describe(self, example: Batch, prediction: Batch) -> dict[str, Any]:
+        scores, layout = prediction["log_probabilities"], example.get("layout", ABSENT)
+        target, answer = example["target"], scores.argmax()
+        labels = b"".join(example[key].tobytes() for key in _KEYED if key in example)
+        return {
+            "layout": "" if layout == ABSENT else LAYOUTS[layout].name,
+            "target": target,
+            "answer": answer,
+            "correct": int(answer == target),
+            **{f"p{k}": f"{p:.6g}" for k, p in enumerate(np.exp(scores))},
+            "key": f"k{zlib.crc32(labels):08x}",
+        }
 
 
 def cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:

@@ -1,4 +1,4 @@
-"""`train`: from a config to a finished run folder."""
+"""From a config to a finished run folder."""
 
 import contextlib
 import functools
@@ -19,18 +19,16 @@ from data_builders.errors import UserError
 from data_builders.problem import SPLITS
 from data_builders.sources import local_path
 from scl_jax import machine
-from scl_jax.config import resolve
 from scl_jax.data.augment import check_augmentations
-from scl_jax.data.devices import AXIS, Devices, connect
+from scl_jax.data.devices import AXIS, Devices
 from scl_jax.data.feeds import Feed
 from scl_jax.data.prepare import prepare
-from scl_jax.messages import show_messages
 from scl_jax.models.registry import build, find_model
 from scl_jax.training import checkpoints, run_folder
 from scl_jax.training.loop import Callback, Loop, Run, Schedule
 from scl_jax.training.metrics import MetricsLog
 from scl_jax.training.optimizer import make_optimizer
-from scl_jax.training.prediction import Predictor
+from scl_jax.training.prediction import Predictor, write_predictions
 from scl_jax.training.puzzles import PuzzleTask
 from scl_jax.training.steps import Stepper
 from scl_jax.training.task import Metrics, Variables
@@ -41,25 +39,12 @@ _TRAIN_SHARE, _VAL_SHARE = 0.4, 0.14
 logger = logging.getLogger(__name__)
 
 
-def train(
-    config: ConfigDict, workdir: str | os.PathLike[str], callbacks: Sequence[Callback] = ()
+def train_and_test(
+    config: ConfigDict, workdir: str | os.PathLike[str], callbacks: Sequence[Callback]
 ) -> dict[str, Any]:
-    """Prepares the data, trains or resumes, and tests the best-validated weights.
-
-    Args:
-      config: As `load_config` or `default_config` returns it.
-      workdir: The run folder. With `config.seeds`, it gets one run folder for each.
-      callbacks: Each is called at every validation with the step and the variables, and
-        returns numbers to log.
-
-    Returns:
-      What `results.json` holds.
-    """
-    started = time.monotonic()
-    show_messages()
-    config, root = resolve(config), local_path(workdir)
+    """Does the work of `scl_jax.train`, given a resolved config and connected hosts."""
+    started, root = time.monotonic(), local_path(workdir)
     check_augmentations(config.train.augment, config.data.name)
-    connect(config.machine)
     machine.keep_freed_memory()
     machine.use_compilation_cache()
     folders = {seed: root / f"seed-{seed}" for seed in config.seeds} or {config.seed: root}
@@ -79,7 +64,9 @@ def train(
         return summary
 
 
-def make_stepper(config: ConfigDict, devices: Devices, steps: int) -> Stepper:
+def make_stepper(
+    config: ConfigDict, devices: Devices, steps: int, steps_per_epoch: float = 1.0
+) -> Stepper:
     """Returns the compiled steps of a resolved config, tuned for the devices."""
     use_pmap = config.machine.parallel == "pmap"
     if config.train.batch_size % devices.count:
@@ -95,7 +82,7 @@ def make_stepper(config: ConfigDict, devices: Devices, steps: int) -> Stepper:
         axis_name=AXIS if use_pmap else None,
     )
     task = PuzzleTask(model, find_model(config.model.name).loss, tuple(config.train.augment))
-    optimizer = make_optimizer(config.train, steps)
+    optimizer = make_optimizer(config.train, steps, steps_per_epoch)
     return Stepper(task, optimizer, devices, use_pmap, scale_loss=precision == "float16")
 
 
@@ -144,7 +131,7 @@ class _Session:
             eval_every=eval_every,
             checkpoint_every=train.checkpoint_every or eval_every,
         )
-        self.stepper = make_stepper(config, self.devices, self.schedule.steps)
+        self.stepper = make_stepper(config, self.devices, self.schedule.steps, epoch)
         self.preprocess = machine.jit(self.stepper.task.preprocess)
         self.predict = Predictor(self.stepper.task.predict, self.devices, train.batch_size)
 
@@ -214,7 +201,8 @@ class _Session:
 
     def _finish(self, run: Run, val: Metrics) -> dict[str, Any]:
         started, progress = time.monotonic(), run.progress
-        test = self._report(self._test, run.best)
+        predictions = self.predict(run.best, self._test)
+        test = self.stepper.task.report(predictions)
         views = progress.timed_steps * self.schedule.batch_size
         results = {
             "val": val,
@@ -232,5 +220,7 @@ class _Session:
             **machine.describe(),
         }
         if run.log:
+            path = run.folder / "predictions.csv"
+            write_predictions(path, self.stepper.task, self._test.split, predictions, "w")
             run_folder.write_json(run.folder / "results.json", results)
         return results

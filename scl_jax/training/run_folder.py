@@ -21,8 +21,8 @@ FORMAT_VERSION = 1
 _FREE = (
     *("data.source", "data.dir", "data.workers", "data.placement", "data.skip_bad_files"),
     *("train.log_every", "train.checkpoint_every", "train.precision", "machine.", "seeds"),
+    *("train.steps", "train.epochs", "train.track_composition"),
 )
-_LENGTHS = ("train.steps", "train.epochs")
 _LOCK = ".lock"
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,12 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def binding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns, by dotted name and as JSON has them, the settings that a resumed run must keep."""
+    flat = flatten(json.loads(json.dumps(settings)))
+    return {name: value for name, value in flat if not name.startswith(_FREE)}
+
+
 def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] | None:
     """Returns a folder's record, or None if it is new. Refuses one made for anything else."""
     if not (folder / "config.json").exists():
@@ -50,9 +56,9 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
             raise UserError(f"{folder} is neither empty nor a run folder. Use another --workdir.")
         return None
     record = read_record(folder)
-    old, new = dict(flatten(record["config"])), dict(flatten(json.loads(json.dumps(settings))))
+    old, new = binding_settings(record["config"]), binding_settings(settings)
     for name in sorted(old.keys() & new.keys(), key=lambda name: (name != "model.name", name)):
-        if old[name] != new[name] and not name.startswith((*_FREE, *_LENGTHS)):
+        if old[name] != new[name]:
             raise UserError(
                 f"{folder} was made with {name}={old[name]}, not {new[name]}.\n"
                 "Repeat its settings to resume it, or use another --workdir."

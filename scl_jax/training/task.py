@@ -13,7 +13,7 @@ Metrics = dict[str, Any]
 
 
 class Task(Protocol):
-    """A model with its loss, prediction and metrics. All but `report` run under `jit`.
+    """A model with its loss, prediction and metrics. All but the last two run under `jit`.
 
     Attributes:
       criterion: The entry of a report that picks the best checkpoint. Higher is better.
@@ -40,3 +40,6 @@ class Task(Protocol):
 
     def report(self, predictions: Mapping[str, np.ndarray]) -> Metrics:
         """Returns `count` and the task's measures, from the predictions for a split."""
+
+    def describe(self, example: Batch, prediction: Batch) -> dict[str, Any]:
+        """Returns one example's cells in a file of predictions."""

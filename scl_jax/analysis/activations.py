@@ -1,0 +1,56 @@
+"""A model's inner values on a dataset, beside the labels that explain them."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Integer
+
+from scl_jax.data.dataset import Batch, Dataset, Split
+from scl_jax.solver import Solver
+from scl_jax.training.evaluation import run_on_split
+from scl_jax.training.puzzles import PuzzleTask
+from scl_jax.training.task import Variables
+
+_LABELS = ("target", "layout", "rules", "objects", "triples")
+
+
+@dataclasses.dataclass(frozen=True)
+class Activations:
+    """NumPy arrays, with a row for each problem.
+
+    Attributes:
+      split: The problems. `split.read(rows)` gives their panels.
+      features: Each panel's single features, if the model has them.
+      relations: The relation networks' outputs for the right candidate, if it has them.
+      labels: `target`, and those of `layout`, `rules`, `objects` and `triples` that exist.
+    """
+
+    split: Split
+    scores: Float[np.ndarray, "problem 8"]
+    features: Float[np.ndarray, "problem 16 feature"] | None
+    relations: Float[np.ndarray, "problem head relation"] | None
+    labels: dict[str, Integer[np.ndarray, "problem ..."]]
+
+    @classmethod
+    def of(cls, split: Split, arrays: Batch) -> "Activations":
+        """Sorts what `read_out` gave for a split."""
+        labels = {key: arrays[key] for key in _LABELS if key in arrays}
+        return cls(split, arrays["scores"], arrays.get("features"), arrays.get("relations"), labels)
+
+
+def activations(
+    solver: Solver, dataset: Dataset, split: str = "test", problems: int = 3500
+) -> Activations:
+    """Runs a model on at most so many problems of a split, evenly spaced."""
+    task = PuzzleTask(solver.model)
+    part = dataset.split(split, solver.weights.image_size).thinned(problems)
+    return Activations.of(part, run_on_split(solver, part, lambda *x: read_out(task, *x)))
+
+
+def read_out(task: PuzzleTask, variables: Variables, batch: Batch) -> Batch:
+    """Returns the arrays of `Activations` for one batch."""
+    arrays = {k: x for k, x in task.outputs(variables, batch)._asdict().items() if x is not None}
+    if "relations" in arrays:
+        arrays["relations"] = arrays["relations"][jnp.arange(len(batch["target"])), batch["target"]]
+    return arrays | {key: batch[key] for key in _LABELS if key in batch}

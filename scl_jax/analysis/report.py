@@ -1,0 +1,142 @@
+"""`analyze`: every analysis of one model, as a web page, as figures and as JSON."""
+
+import base64
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from data_builders.errors import UserError
+from data_builders.sources import local_path
+from scl_jax.analysis import plots
+from scl_jax.analysis.activations import activations
+from scl_jax.analysis.clusters import relation_clusters
+from scl_jax.analysis.composition import Unavailable, composition
+from scl_jax.analysis.intervals import with_intervals
+from scl_jax.data.dataset import Dataset
+from scl_jax.solver import Solver
+from scl_jax.training import metrics, run_folder
+from scl_jax.training.evaluation import evaluate, run_on_split
+from scl_jax.training.puzzles import PuzzleTask
+
+_MISTAKES = 6
+
+
+def analyze(
+    solver: Solver,
+    dataset: Dataset,
+    out: str | os.PathLike[str],
+    split: str = "test",
+) -> dict[str, Any]:
+    """Writes `report.html`, `analysis.json`, and each figure as PDF and PNG.
+
+    Args:
+      solver: As `load` returns it.
+      dataset: As `prepare` returns it.
+      out: A new or empty folder.
+      split: Where the problems come from.
+
+    Returns:
+      What `analysis.json` holds. A part that cannot be made is `{"unavailable": why}`.
+    """
+    folder = local_path(out)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+    study = _Study(solver, dataset, split)
+    numbers = {"model": solver.weights.model, "split": split, "data": dataset.describe()}
+    for part in (
+        *(study.accuracy, study.curves, study.composition),
+        *(study.relations, study.masked_context, study.mistakes),
+    ):
+        numbers[part.__name__] = _attempt(part)
+    folder.mkdir(parents=True, exist_ok=True)
+    images = {}
+    for name, figure in study.figures.items():
+        figure.savefig(folder / f"{name}.pdf")
+        figure.savefig(png := folder / f"{name}.png", dpi=110)
+        images[name] = base64.b64encode(png.read_bytes()).decode()
+    run_folder.write_json(folder / "analysis.json", numbers)
+    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    pages.filters["percent"] = "{:.1%}".format
+    page = pages.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+    (folder / "report.html").write_text(page.render(numbers, images=images), "utf-8")
+    return numbers
+
+
+def _attempt(part: Callable[[], Any]) -> Any:
+    try:
+        return part()
+    except Unavailable as error:
+        return {"unavailable": str(error)}
+
+
+@dataclasses.dataclass
+class _Study:
+    """Each method returns one part's numbers, and adds its figures."""
+
+    solver: Solver
+    dataset: Dataset
+    split: str
+
+    def __post_init__(self) -> None:
+        self.figures: dict[str, Figure] = {}
+        self.task = PuzzleTask(self.solver.model)
+        self.problems = self.dataset.split(self.split, self.solver.weights.image_size)
+        self.found = activations(self.solver, self.dataset, self.split)
+        self.predictions = run_on_split(self.solver, self.problems, self.task.predict)
+
+    def accuracy(self) -> dict[str, Any]:
+        report = self.task.report(self.predictions)
+        self.figures["accuracy"] = plots.plot_accuracy(report)
+        return with_intervals(report)
+
+    def curves(self) -> dict[str, Any]:
+        if not (rows := metrics.read_rows(self.solver.run) if self.solver.run else []):
+            raise Unavailable("Only a run folder has learning curves.")
+        self.figures["curves"] = plots.plot_curves({"run": rows})
+        return {"rows": rows}
+
+    def composition(self) -> dict[str, Any]:
+        rows = composition(self.found)
+        self.figures["neurons"] = plots.plot_neurons(self.found)
+        keys = ("loss", "accuracy", "held_out_loss", "held_out_accuracy")
+        by_layout = {
+            name: {k: float(np.mean([r[k] for r in rows if r["layout"] == name])) for k in keys}
+            for name in dict.fromkeys(row["layout"] for row in rows)
+        }
+        return {"count": self.found.split.count, "by_layout": by_layout, "rows": rows}
+
+    def relations(self) -> dict[str, Any]:
+        clusters = relation_clusters(self.found)
+        self.figures["relations"] = plots.plot_clusters(clusters)
+        rows = {
+            x.layout: {"score": x.score, "chance": x.chance, "points": len(x.rules)}
+            for x in clusters
+        }
+        return {"by_layout": rows}
+
+    def masked_context(self) -> dict[str, Any]:
+        report = evaluate(self.solver, self.dataset.masked(), self.split)
+        return with_intervals({key: report[key] for key in ("accuracy", "count", "by_layout")})
+
+    def mistakes(self) -> dict[str, Any]:
+        odds, target = np.exp(self.predictions["log_probabilities"]), self.predictions["target"]
+        wrong = np.flatnonzero(odds.argmax(-1) != target)
+        rows = wrong[np.argsort(odds[wrong, target[wrong]], kind="stable")][:_MISTAKES]
+        if not len(rows):
+            return {"count": 0, "worst": []}
+        problems = self.problems.read(rows)
+        titles = [f"Mistake {k}" for k in range(1, len(rows) + 1)]
+        self.figures["mistakes"] = plots.plot_puzzles(
+            list(problems["panels"]), list(odds[rows]), titles, target[rows].tolist()
+        )
+        worst = [
+            {"id": name.decode(), "target": int(target[row]), "answer": int(odds[row].argmax())}
+            for name, row in zip(problems["id"], rows, strict=True)
+        ]
+        return {"count": len(wrong), "worst": worst}

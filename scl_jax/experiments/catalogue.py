@@ -1,0 +1,178 @@
+"""What each of the paper's experiments trains, and the budgets that it can be run at."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from data_builders.layouts import LAYOUTS
+from scl_jax.experiments import published
+from scl_jax.experiments.published import Published
+
+Settings = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """One run for each model, variant and seed.
+
+    Attributes:
+      settings: What all runs share.
+      variants: By name, what each adds.
+      columns: `val`, `test`, their difference `drop`, a layout, or a key of `other_tests`.
+      other_tests: By name, the data settings of more test sets.
+      pick: `best` reports the best-validated seed, and `mean` the mean of the seeds.
+      has_mean: Whether a row gives the mean over the variants.
+    """
+
+    title: str
+    models: tuple[str, ...] = ("scl",)
+    settings: Settings = dataclasses.field(default_factory=dict)
+    variants: Mapping[str, Settings] = dataclasses.field(default_factory=lambda: {"": {}})
+    columns: tuple[str, ...] = ("val", "test")
+    other_tests: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
+    pick: str = "best"
+    has_mean: bool = False
+    published: Published = dataclasses.field(default_factory=dict)
+    note: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """Settings for all models, and more for some."""
+
+    description: str
+    settings: Settings
+    by_model: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
+
+
+_FAST = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_steps": 50}
+_FAST |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
+BUDGETS = {
+    "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
+    "small": Budget(
+        "1,500 steps of 32 problems at side 48 with a falling rate, one seed; scl with SOAP, "
+        "and scl_plus at side 80",
+        {"train.steps": 1500, "train.batch_size": 32, "data.image_size": 48}
+        | {"train.cooldown": 0.5, "train.eval_every": 500},
+        {
+            "scl": _FAST,
+            "scl_plus": {"data.image_size": 80},
+            "scl_plus_pgm": {"data.image_size": 80},
+        },
+    ),
+    "tiny": Budget(
+        "two steps on a few problems, which shows only that it runs",
+        {"train.steps": 2, "train.batch_size": 2, "data.image_size": 32}
+        | {"data.problems_per_layout": 10},
+    ),
+}
+
+# What each model's authors change for PGM.
+ON_PGM: dict[str, Settings] = {
+    "scl": {"train.learning_rate": 0.0007},
+    "sran": {"model.columns": True, "model.rule_bits": 12},
+    "predrnet": {"model.columns": True, "model.head_dropout": 0.5}
+    | {"train.batch_size": 256, "train.weight_decay": 1e-7},
+}
+
+_BY_LAYOUT = ("test", *(layout.name for layout in LAYOUTS))
+_BASELINES = ("lstm", "wren", "cnn_mlp", "resnet18", "len", "copinet")
+_PAIRS = {
+    f"{attribute}/{rule}": {"data.held_out": (attribute, rule)}
+    for attribute in ("type", "size", "color")
+    for rule in ("Constant", "Progression", "Distribute_Three")
+}
+_RELATIONS = {f"Rel-{k}": {"data.relations": k} for k in (1, 2, 3)}
+_QUOTED = "PredRNet's figures, and SCL's on PGM, are as in github.com/ZjjConan/AVR-PredRNet."
+_OUR_COUNTS = "We could not read the paper's table, so the head counts are our choice."
+
+
+def _held_out(title: str, models: tuple[str, ...], figures: Published, *on: str) -> Experiment:
+    settings, columns = {"data.layouts": on}, ("val", "test", "drop")
+    return Experiment(title, models, settings, _PAIRS, columns, has_mean=True, published=figures)
+
+
+def _rel(layout: str, figures: Published | None = None) -> Experiment:
+    return Experiment(
+        f"Training on Rel-k and testing on each, in {layout}",
+        ("scl", "copinet"),
+        {"data.layouts": (layout,)},
+        variants=_RELATIONS,
+        columns=tuple(_RELATIONS),
+        other_tests=_RELATIONS,
+        published=figures or {},
+    )
+
+
+EXPERIMENTS = {
+    "table1": Experiment(
+        "Joint training on I-RAVEN",
+        ("lstm", "wren", "resnet18", "wild_resnet", "len", "copinet", "sran", "predrnet", "scl"),
+        columns=_BY_LAYOUT,
+        published=published.TABLE_1,
+        note=_QUOTED,
+    ),
+    "table2": Experiment(
+        "PGM, neutral",
+        (*_BASELINES, "sran", "predrnet", "scl"),
+        {"data.name": "pgm"},
+        published=published.TABLE_2,
+        note=f"{_QUOTED} We could not read MXGNet's.",
+    ),
+    "table3": Experiment(
+        "RAVEN with the context masked, in training too",
+        ("scl", "copinet"),
+        {"data.answers": "raven", "data.mask_context": True},
+        published=published.TABLE_3,
+    ),
+    "table5": _held_out("Held-out pairs, joint", ("scl", "copinet"), published.TABLE_5),
+    "table6": Experiment(
+        "One layout of I-RAVEN at a time",
+        (*_BASELINES, "scl"),
+        variants={layout.name: {"data.layouts": (layout.name,)} for layout in LAYOUTS},
+        has_mean=True,
+        published=published.TABLE_6,
+    ),
+    "table7": Experiment(
+        "Joint training on RAVEN",
+        (*_BASELINES, "scl"),
+        {"data.answers": "raven"},
+        columns=_BY_LAYOUT,
+        published=published.TABLE_7,
+    ),
+    "table8": Experiment(
+        "Sharing against no sharing",
+        variants={"shared": {"model.shared": True}, "separate": {"model.shared": False}},
+        pick="mean",
+    ),
+    "table9": Experiment(
+        "Attribute heads, on Center",
+        settings={"data.layouts": ("Center",)},
+        variants={str(n): {"model.attribute_heads": n} for n in (1, 4, 10, 20, 40, 80)},
+        pick="mean",
+        note=_OUR_COUNTS,
+    ),
+    "table10": Experiment(
+        "Object heads",
+        variants={str(n): {"model.object_heads": n} for n in (1, 2, 5, 10, 20)},
+        pick="mean",
+        note=_OUR_COUNTS,
+    ),
+    "table11": _rel("Center", published.TABLE_11),
+    "table12": _rel("L-R"),
+    "table13": _rel("U-D"),
+    "table14": _rel("O-IC"),
+    "table15": _held_out(
+        "Held-out pairs, on L-R", ("scl", "len", "copinet"), published.TABLE_15, "L-R"
+    ),
+    "search": Experiment(
+        "The search over rate and decay",
+        variants={
+            f"{rate}/{decay}": {"train.learning_rate": rate, "train.weight_decay": decay}
+            for rate in (0.007, 0.005, 0.001, 0.0007, 0.0005)
+            for decay in (0.0, 0.001, 0.01)
+        },
+        columns=("val",),
+        note="A search chooses on validation alone, so it shows no test figures.",
+    ),
+}

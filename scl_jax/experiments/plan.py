@@ -1,0 +1,101 @@
+"""From an experiment and a budget to a list of runs."""
+
+import copy
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from data_builders.errors import UserError, unknown
+from scl_jax.config import GENERATOR_SETTINGS, default_config, override, resolve
+from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, ON_PGM, Experiment
+from scl_jax.training.run_folder import binding_settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One training run, with a resolved config."""
+
+    model: str
+    variant: str
+    config: ConfigDict
+
+    @property
+    def folder(self) -> str:
+        """Its name in the work folder. Experiments that need the same run share it."""
+        settings = json.dumps(binding_settings(self.config.to_dict()), sort_keys=True)
+        extra = f"{self.config.data.source}/{self.config.train.steps}/{self.config.train.epochs}"
+        return f"{self.model}-{hashlib.sha256((settings + extra).encode()).hexdigest()[:10]}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The runs of one table. `conditions` says in words how they are trained."""
+
+    name: str
+    experiment: Experiment
+    jobs: list[Job]
+    conditions: str
+
+
+def plan(
+    name: str,
+    budget: str = "paper",
+    overrides: Mapping[str, Any] | None = None,
+    models: Sequence[str] = (),
+    only: Sequence[str] = (),
+    base: ConfigDict | None = None,
+) -> Plan:
+    """Lists an experiment's runs, and checks every one's settings.
+
+    Args:
+      name: A key of `EXPERIMENTS`.
+      budget: A key of `BUDGETS`.
+      overrides: Settings for every run. They win over the budget's and the experiment's.
+      models: These in place of the paper's. The default is `base`'s model, if it is given.
+      only: The variants to run. None named means all.
+      base: The config that each run starts from.
+    """
+    for kind, value, known in (("experiment", name, EXPERIMENTS), ("budget", budget, BUDGETS)):
+        if value not in known:
+            raise unknown(kind, value, known)
+    experiment, overrides = EXPERIMENTS[name], dict(overrides or {})
+    for variant in set(only) - experiment.variants.keys():
+        raise unknown(f"variant of {name}:", variant, experiment.variants)
+    for setting in overrides.keys() & {k for x in experiment.variants.values() for k in x}:
+        raise UserError(f"{name} varies {setting} itself. Choose among its variants with --only.")
+    if "model.name" in overrides:
+        if models:
+            raise UserError("Give --models or model.name, not both.")
+        models = [overrides.pop("model.name")]
+    models = models or ([base.model.name] if base is not None else experiment.models)
+    jobs = []
+    for model, variant in itertools.product(dict.fromkeys(models), experiment.variants):
+        if variant in only or not only:
+            config = copy.deepcopy(base) if base is not None else default_config()
+            override(config, _settings(experiment, budget, model, config, overrides))
+            override(config, overrides | dict(experiment.variants[variant]))
+            for seed in resolve(config).seeds or [config.seed]:
+                seeded = override(config, {"seed": seed, "seeds": ()})
+                jobs.append(Job(model, variant, resolve(seeded)))
+    changes = ", ".join(f"{key}={value}" for key, value in overrides.items())
+    conditions = f"Budget {budget}: {BUDGETS[budget].description}."
+    return Plan(name, experiment, jobs, conditions + f" Changed: {changes}." * bool(changes))
+
+
+def _settings(
+    experiment: Experiment, budget: str, model: str, base: ConfigDict, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns what comes before the user's overrides, less what those make pointless."""
+    settings = {**experiment.settings, "model.name": model}
+    if settings.get("data.name") == "pgm":
+        settings |= ON_PGM.get(model, {})
+    settings |= {**BUDGETS[budget].settings, **BUDGETS[budget].by_model.get(model, {})}
+    dropped = ["seeds"] * ("seed" in overrides) + ["train.steps"] * ("train.epochs" in overrides)
+    if overrides.get("data.source") or base.data.source:  # The files have their own answers.
+        dropped += [f"data.{name}" for name in GENERATOR_SETTINGS]
+    return {key: value for key, value in settings.items() if key not in dropped}

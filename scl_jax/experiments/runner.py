@@ -1,0 +1,162 @@
+"""`experiment`: trains a plan's runs, and sets their results beside the published ones."""
+
+import copy
+import dataclasses
+import itertools
+import json
+import logging
+import statistics
+from pathlib import Path
+from typing import Any
+
+from data_builders.errors import UserError
+from scl_jax.config import override
+from scl_jax.data.prepare import prepare
+from scl_jax.experiments.plan import Job, Plan
+from scl_jax.experiments.table import Table, percent
+from scl_jax.solver import load
+from scl_jax.trainer import train
+from scl_jax.training import run_folder
+from scl_jax.training.evaluation import evaluate
+
+Row = tuple[str, str]  # A model and a variant.
+
+_PILOT_STEPS = 12
+
+logger = logging.getLogger(__name__)
+
+
+def describe(plan: Plan, workdir: Path) -> list[dict[str, Any]]:
+    """Returns each run's index, size and state, without building or training anything."""
+    return [
+        {
+            "index": index,
+            "model": job.model,
+            "variant": job.variant,
+            "seed": job.config.seed,
+            "side": job.config.data.image_size,
+            "batch": job.config.train.batch_size,
+            "steps": job.config.train.steps,
+            "epochs": job.config.train.epochs,
+            "folder": job.folder,
+            "done": run_folder.read_results(workdir / job.folder) is not None,
+        }
+        for index, job in enumerate(plan.jobs)
+    ]
+
+
+def with_equal_time(plan: Plan, workdir: Path, seconds: float) -> Plan:
+    """Gives each run the steps that take it so long, as timed in a short run that is kept."""
+    jobs = []
+    for job in plan.jobs:
+        pilot = _with_steps(job, _PILOT_STEPS, 1, seed=0)
+        rate = train(pilot.config, workdir / "pilots" / pilot.folder)["problems_per_second"]
+        steps = max(round(seconds * rate / job.config.train.batch_size), 1)
+        jobs.append(_with_steps(job, steps, 3, job.config.seed))
+    note = f" Instead of those steps, each run has as many as take {seconds:g} seconds."
+    return dataclasses.replace(plan, jobs=jobs, conditions=plan.conditions + note)
+
+
+def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
+    """Trains or resumes every run, or one, and returns the table of those that are done.
+
+    Without an `index`, the table is also written into the work folder.
+    """
+    if index is not None and index not in range(len(plan.jobs)):
+        raise UserError(f"--index must be from 0 to {len(plan.jobs) - 1}, not {index}.")
+    for number, job in enumerate(plan.jobs):
+        if index in (None, number):
+            name = " ".join(filter(None, (job.model, job.variant)))
+            logger.info(f"Run {number + 1} of {len(plan.jobs)}: {name}, seed {job.config.seed}")
+            _train(plan, job, workdir / job.folder)
+    table = _table(plan, workdir)
+    if index is None:
+        table.write(workdir / plan.name)
+    return table
+
+
+def _with_steps(job: Job, steps: int, validations: int, seed: int) -> Job:
+    settings = {"train.steps": steps, "train.epochs": None, "seed": seed}
+    settings["train.eval_every"] = -(-steps // validations)
+    return dataclasses.replace(job, config=override(copy.deepcopy(job.config), settings))
+
+
+def _train(plan: Plan, job: Job, folder: Path) -> None:
+    train(job.config, folder)
+    if plan.experiment.other_tests and not (path := folder / "other_tests.json").exists():
+        solver, reports = load(folder), {}
+        for name, settings in plan.experiment.other_tests.items():
+            dataset = prepare(override(copy.deepcopy(job.config), settings))
+            reports[name] = evaluate(solver, dataset, "test")
+        run_folder.write_json(path, reports)
+
+
+def _figures(folder: Path) -> dict[str, Any] | None:
+    """Returns every column that a finished run has, and its `data`."""
+    if (results := run_folder.read_results(folder)) is None:
+        return None
+    reports = {"val": results["val"], "test": results["test"], **results["test"]["by_layout"]}
+    if (path := folder / "other_tests.json").exists():
+        reports |= json.loads(path.read_text())
+    figures = {name: report["accuracy"] for name, report in reports.items()}
+    return figures | {"drop": figures["val"] - figures["test"], "data": results["data"]}
+
+
+def _cells(plan: Plan, runs: list[dict[str, Any]]) -> dict[str, tuple[float, float | None]]:
+    """Returns each column's figure over the seeds, and their spread if it is a mean."""
+    if plan.experiment.pick == "best":
+        runs = sorted(runs, key=lambda figures: -figures["val"])[:1]
+    columns = {c: [run[c] for run in runs if c in run] for c in plan.experiment.columns}
+    return {
+        column: (statistics.mean(x), statistics.stdev(x) if len(x) > 1 else None)
+        for column, x in columns.items()
+        if x
+    }
+
+
+def _table(plan: Plan, workdir: Path) -> Table:
+    experiment = plan.experiment
+    done: dict[Row, list[dict[str, Any]]] = {(job.model, job.variant): [] for job in plan.jobs}
+    for job in plan.jobs:
+        if figures := _figures(workdir / job.folder):
+            done[job.model, job.variant].append(figures)
+    ours: dict[Row, dict[str, tuple[float, float | None]]] = {}
+    for model, keys in itertools.groupby(done, lambda row: row[0]):
+        own = {key: _cells(plan, done[key]) for key in keys}
+        ours |= own
+        if experiment.has_mean and len(own) == len(experiment.variants) and all(own.values()):
+            means = {c: statistics.mean(x[c][0] for x in own.values()) for c in experiment.columns}
+            ours[model, "mean"] = {column: (mean, None) for column, mean in means.items()}
+
+    data = [figures["data"] for runs in done.values() for figures in runs]
+    is_imitation = any(x["name"] == "pgm" and x["origin"] == "generated" for x in data)
+    published = {} if is_imitation else experiment.published
+    variants = {"mean", *(variant for _, variant in done)}
+    others = [row for row in published if row not in ours and row[1] in variants]
+    rows, records = [], []
+    for row in (*ours, *others):
+        cells = []
+        for column in experiment.columns:
+            value, spread = ours.get(row, {}).get(column, (None, None))
+            theirs = published.get(row, {}).get(column)
+            cells.append(percent(value, spread) + ("" if theirs is None else f" ({theirs})"))
+            records.append(
+                dict(zip(("model", "variant"), row, strict=True))
+                | {"column": column, "ours": value, "std": spread, "seeds": len(done.get(row, ()))}
+                | {"published": None if theirs is None else round(theirs / 100, 4)}
+            )
+        rows.append([" ".join(filter(None, row)), *cells])
+
+    picked = "the best-validated seed" if experiment.pick == "best" else "the mean over seeds"
+    notes = [
+        f"Accuracy in %, of {picked}. Published figures are in brackets, at their own budgets.",
+        plan.conditions,
+        f"Runs done: {len(data)} of {len(plan.jobs)}.",
+        f"Data: {'; '.join(dict.fromkeys(x['source'] for x in data)) or 'none yet'}.",
+        "Generated problems are not PGM, so no published figure is shown."
+        if is_imitation
+        else experiment.note,
+    ]
+    title = "PGM-style problems" if is_imitation else experiment.title
+    header = ["model", *experiment.columns]
+    return Table(f"{plan.name}: {title}", header, rows, records, list(filter(None, notes)))

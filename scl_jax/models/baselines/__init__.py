@@ -1,0 +1,43 @@
+"""The paper's baselines and PredRNet, each with its authors' recipe. See docs/baselines.md."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import jax
+import optax
+from jaxtyping import Array, Float
+
+from scl_jax.models.baselines.cnn_mlp import CNNMLP
+from scl_jax.models.baselines.copinet import CoPINet
+from scl_jax.models.baselines.logic_embedding import LEN
+from scl_jax.models.baselines.lstm import LSTM
+from scl_jax.models.baselines.predrnet import PredRNet
+from scl_jax.models.baselines.resnet import ResNet18
+from scl_jax.models.baselines.sran import SRAN
+from scl_jax.models.baselines.wild_resnet import WildResNet
+from scl_jax.models.baselines.wren import WReN
+from scl_jax.models.outputs import Outputs
+from scl_jax.models.registry import Recipe, register
+
+__all__ = ["CNNMLP", "LEN", "LSTM", "SRAN", "CoPINet", "PredRNet", "ResNet18", "WReN", "WildResNet"]
+
+
+def binary_cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
+    """One sigmoid for each candidate, averaged over all of them."""
+    truth = jax.nn.one_hot(batch["target"], 8)
+    return optax.sigmoid_binary_cross_entropy(outputs.scores, truth).mean()
+
+
+_ADAM = Recipe(epochs=200.0, batch_size=32, optimizer="adam", learning_rate=1e-4, weight_decay=0.0)
+_LEN = replace(_ADAM, image_size=160, epochs=50.0, optimizer="len_sgd", learning_rate=0.01)
+_PREDRNET = replace(_ADAM, epochs=100.0, batch_size=128, learning_rate=1e-3, augment=("mirror",))
+
+register("lstm", LSTM, _ADAM)
+register("cnn_mlp", CNNMLP, _ADAM)
+register("resnet18", ResNet18, replace(_ADAM, image_size=224))
+register("wild_resnet", WildResNet, _ADAM)
+register("wren", WReN, _ADAM)
+register("len", LEN, replace(_LEN, weight_decay=5e-4))
+register("copinet", CoPINet, replace(_ADAM, learning_rate=1e-3), binary_cross_entropy)
+register("sran", SRAN, replace(_ADAM, image_size=224))
+register("predrnet", PredRNet, replace(_PREDRNET, weight_decay=1e-5), binary_cross_entropy)

@@ -1,0 +1,123 @@
+"""The layers that the baselines share, with PyTorch's initial values and padding."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Real
+
+from data_builders.errors import UserError
+from scl_jax.models.layers import EPSILON, fan_in_uniform
+
+MATRICES = np.array([[*range(8), 8 + k] for k in range(8)])  # The nine panels of each candidate.
+TAGS = np.eye(9, dtype=np.float32)[np.minimum(np.arange(16), 8)]  # Candidates share the ninth.
+
+HE_NORMAL = nn.initializers.variance_scaling(2, "fan_out", "normal")
+_SMALLEST_SIDE = 31
+
+
+class Baseline(nn.Module):
+    """A base class whose methods each add new layers, and so share no weights between calls.
+
+    Images are (..., height, width, channel). Leading axes, such as the panel, share weights.
+
+    Attributes:
+      dtype: The type of the products. Weights, statistics and scores are float32.
+      axis_name: The axis of `pmap`, if any.
+    """
+
+    dtype: DTypeLike = jnp.float32
+    axis_name: str | None = None
+
+    @nn.nowrap
+    def dense(self, x: Array, width: int, use_bias: bool = True) -> Array:
+        """A dense layer."""
+        init = fan_in_uniform(x.shape[-1])
+        return nn.Dense(width, use_bias, self.dtype, kernel_init=init, bias_init=init)(x)
+
+    @nn.nowrap
+    def layers(self, x: Array, widths: Sequence[int]) -> Array:
+        """Dense layers, each followed by ReLU."""
+        for width in widths:
+            x = nn.relu(self.dense(x, width))
+        return x
+
+    @nn.nowrap
+    def score(self, x: Array, train: bool, outputs: int = 1, dropout: float = 0.5) -> Array:
+        """Dropout and a last dense layer, which gives (batch, 8) in float32."""
+        scores = self.dense(nn.Dropout(dropout, deterministic=not train)(x), outputs)
+        return scores.reshape(len(x), 8).astype(jnp.float32)
+
+    @nn.nowrap
+    def norm(self, x: Array, train: bool, epsilon: float = EPSILON) -> Array:
+        """BatchNorm over all axes but the last."""
+        options = {"epsilon": epsilon, "dtype": self.dtype, "axis_name": self.axis_name}
+        return nn.BatchNorm(not train, momentum=0.9, **options)(x)  # type: ignore[arg-type]
+
+    @nn.nowrap
+    def conv(self, x: Array, width: int, size: int = 3, stride: int = 1, he: bool = True) -> Array:
+        """A padded convolution without bias."""
+        init = HE_NORMAL if he else fan_in_uniform(size * size * x.shape[-1])
+        return nn.Conv(
+            width,
+            (size, size),
+            stride,
+            size // 2,
+            use_bias=False,
+            dtype=self.dtype,
+            kernel_init=init,
+        )(x)
+
+    @nn.nowrap
+    def stem(
+        self, x: Real[Array, "*batch side side channel"], width: int, train: bool
+    ) -> Float[Array, "*batch features"]:
+        """Four unpadded 3x3 convolutions of stride 2, each with BatchNorm and ReLU."""
+        if x.shape[-2] < _SMALLEST_SIDE:
+            raise UserError(f"This model needs a data.image_size of {_SMALLEST_SIDE} or more.")
+        for _ in range(4):
+            init = fan_in_uniform(9 * x.shape[-1])
+            conv = nn.Conv(
+                width, (3, 3), 2, "VALID", dtype=self.dtype, kernel_init=init, bias_init=init
+            )
+            x = nn.relu(self.norm(conv(x), train))
+        return x.reshape(*x.shape[:-3], -1)
+
+    @nn.nowrap
+    def entry(self, x: Array, train: bool) -> Array:
+        """ResNet's first layers, which divide the side by four."""
+        x = nn.relu(self.norm(self.conv(x, 64, 7, 2), train))
+        y = nn.max_pool(x.reshape(-1, *x.shape[-3:]), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        return y.reshape(*x.shape[:-3], *y.shape[1:])
+
+    @nn.nowrap
+    def block(self, x: Array, width: int, stride: int, train: bool) -> Array:
+        """ResNet's basic block."""
+        y = nn.relu(self.norm(self.conv(x, width, 3, stride), train))
+        y = self.norm(self.conv(y, width), train)
+        return nn.relu(y + (x if stride == 1 else self.norm(self.conv(x, width, 1, stride), train)))
+
+    @nn.nowrap
+    def trunk(
+        self, x: Real[Array, "*batch side side channel"], train: bool
+    ) -> Float[Array, "*batch 512"]:
+        """ResNet-18 (He et al. 2016) without its classifier."""
+        x = self.entry(x, train)
+        for width in (64, 128, 256, 512):
+            x = self.block(self.block(x, width, 1 if width == 64 else 2, train), width, 1, train)
+        return x.mean((-3, -2))
+
+
+def as_channels(
+    panels: Real[Array, "*batch panel side side"],
+) -> Real[Array, "*batch side side panel"]:
+    """Stacks panels as the channels of one image."""
+    return jnp.moveaxis(panels, -3, -1)
+
+
+def joined(*parts: Array | np.ndarray) -> Array:
+    """Concatenates along the last axis, and broadcasts the others."""
+    leading = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return jnp.concatenate([jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in parts], axis=-1)
