@@ -1,7 +1,9 @@
 """Errors that the user can put right, as opposed to bugs."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(ValueError):
@@ -22,6 +24,16 @@ def bad_file(name: str, source: object, fault: str) -> UserError:
         f"Bad file {name} in {source}: {fault}.\n"
         "Replace it, or leave such files out with --config.data.skip_bad_files=True."
     )
+
+
+def optional(module: str, extra: str) -> Any:
+    """Imports a module that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f'This needs {error.name}. Install the extra: pip install ".[{extra}]"'
+        ) from None
 
 
 def check_format_version(found: object, supported: int, what: object) -> None:

@@ -7,10 +7,11 @@ and a build that was interrupted passes over the files of the spans that have on
 
 import collections
 import dataclasses
+import functools
 import itertools
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -79,17 +80,16 @@ class Stream:
             logger.warning("%d problems were enlarged to side %d.", enlarged, self.side)
         return spans
 
-    def _chosen(self) -> Iterator[tuple[str, sources.Reader]]:
+    def _chosen(self) -> Iterator[tuple[str, Callable[[], Member]]]:
         """Yields the split and reader of each wanted file. Only names decide."""
         room = collections.Counter(map(split_of, range(self.limit or 0)))
         seen: dict[str, set[int]] = collections.defaultdict(set)
-        for name, read in sources.entries(self.source):
-            if sources.suffix(name) != ".npz":
-                continue
+        for entry in sources.entries(self.source, (".npz",)):
+            name = entry.name
             try:
                 regime, split, number = pgm_npz.parse_name(name)
             except UserError as error:
-                yield "", lambda name=name, fault=str(error): Member(name, fault=fault)  # type: ignore[misc]
+                yield "", functools.partial(Member, name, fault=str(error))
                 continue
             self.regime = self.regime or regime
             if regime != self.regime:
@@ -99,7 +99,7 @@ class Stream:
             seen[split].add(number)
             if self.limit is None or room[split] > 0:
                 room[split] -= 1
-                yield split, read
+                yield split, entry.read
             if self.limit is not None and not room.total():
                 return
 

@@ -64,9 +64,9 @@ class Record(NamedTuple):
     digest: int
 
     @classmethod
-    def of(cls, example: Example, features: Any) -> "Record":
-        """Serialises an example."""
-        digest = hashlib.sha256(example["panels"].tobytes() + bytes([example["target"]]))
+    def of(cls, example: Example, features: Any, content: bytes = b"") -> "Record":
+        """Serialises an example. The digest is of `content`, or else of the panels and target."""
+        digest = hashlib.sha256(content or example["panels"].tobytes() + bytes([example["target"]]))
         return cls(features.serialize_example(example), int.from_bytes(digest.digest()[:8]))
 
 

@@ -20,6 +20,7 @@ from data_builders.errors import UserError
 
 # The largest real files are PGM's, at 3.3 MB, and RAVEN's XML, at 0.2 MB.
 MAX_BYTES = {".npz": 64 << 20, ".xml": 8 << 20}
+_PUZZLES = tuple(MAX_BYTES)
 
 READ_ERRORS = (
     OSError,
@@ -53,7 +54,39 @@ class Member:
     link: str = ""
 
 
-Reader = Callable[[], Member]
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A file of a source that has not been read yet. In a tar, that must be before the next.
+
+    Attributes:
+      opener: Opens it. None if it is a link in a tar, or no plain file.
+    """
+
+    name: str
+    size: int = 0
+    opener: Callable[[], Any] | None = None
+    link: str = ""
+
+    def open(self) -> IO[bytes]:
+        """Opens it, whatever its size."""
+        if self.opener is None:
+            raise UserError(f"{self.name} is a link, or not a plain file.")
+        return self.opener()
+
+    def read(self) -> Member:
+        """Reads it whole, unless it is absurdly large."""
+        if self.opener is None:
+            fault = "" if self.link else "it does not exist, or is not a plain file"
+            return Member(self.name, fault=fault, link=self.link)
+        if self.size > MAX_BYTES.get(suffix(self.name), MAX_BYTES[".npz"]):
+            return Member(
+                self.name, fault=f"at {self.size:,} bytes it is too large to be a problem"
+            )
+        try:
+            with self.opener() as file:
+                return Member(self.name, file.read(self.size))
+        except READ_ERRORS as error:
+            return Member(self.name, fault=f"it cannot be read ({error})")
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -63,12 +96,12 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def signature(source: Path) -> tuple[str, int]:
+def signature(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> tuple[str, int]:
     """Returns a digest that changes whenever a file of the source does, and their bytes."""
     if not source.exists():
         raise UserError(f"The source {source} does not exist.")
     digest, size = hashlib.sha256(os.fsencode(source)), 0
-    for name, path in _walk(source) if source.is_dir() else [("", source)]:
+    for name, path in _walk(source, suffixes) if source.is_dir() else [("", source)]:
         status = path.stat() if path.exists() else path.lstat()
         # The change time catches edits that put the modification time back.
         digest.update(repr((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
@@ -78,20 +111,21 @@ def signature(source: Path) -> tuple[str, int]:
 
 def members(source: Path) -> Iterator[Member]:
     """Yields a source's `.npz` and `.xml` files, less the litter of macOS and Jupyter."""
-    return (read() for _, read in entries(source))
+    return (entry.read() for entry in entries(source))
 
 
-def entries(source: Path) -> Iterator[tuple[str, Reader]]:
-    """Yields the name of each of `members`, and a function that reads it until the next."""
+def entries(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> Iterator[Entry]:
+    """Yields the files with these endings, without reading them."""
     try:
         if source.is_dir():
-            yield from ((name, partial(read_file, path, name)) for name, path in _walk(source))
-        elif source.suffix.lower() == ".npz":
-            yield source.name, partial(read_file, source, source.name)
+            yield from (_on_disk(path, name) for name, path in _walk(source, suffixes))
+        elif source.name.lower().endswith(suffixes):
+            yield _on_disk(source, source.name)
         else:
             with source.open("rb") as file:
                 magic = file.read(8)
-            yield from _zip_entries(source) if magic[:2] == b"PK" else _tar_entries(source, magic)
+            found = _zip_entries(source) if magic[:2] == b"PK" else _tar_entries(source, magic)
+            yield from (entry for entry in found if _is_wanted(entry.name, suffixes))
     except READ_ERRORS as error:
         raise UserError(
             f"Cannot read {source} as a folder, a zip or a tar ({error}). Is it cut off?"
@@ -100,9 +134,7 @@ def entries(source: Path) -> Iterator[tuple[str, Reader]]:
 
 def read_file(path: Path, name: str) -> Member:
     """Reads one file on disk, unless it is absurdly large."""
-    if not path.is_file():
-        return Member(name, fault="it does not exist, or is not a plain file")
-    return _read(name, path.stat().st_size, path.open, "rb")
+    return _on_disk(path, name).read()
 
 
 def suffix(name: str) -> str:
@@ -110,14 +142,9 @@ def suffix(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
-def _read(name: str, size: int, opener: Callable[..., IO[bytes]], *arguments: Any) -> Member:
-    if size > MAX_BYTES.get(suffix(name), MAX_BYTES[".npz"]):
-        return Member(name, fault=f"at {size:,} bytes it is too large to be a problem")
-    try:
-        with opener(*arguments) as file:
-            return Member(name, file.read(size))
-    except READ_ERRORS as error:
-        return Member(name, fault=f"it cannot be read ({error})")
+def _on_disk(path: Path, name: str) -> Entry:
+    is_file = path.is_file()
+    return Entry(name, path.stat().st_size, partial(path.open, "rb")) if is_file else Entry(name)
 
 
 def _tidy(name: str) -> str:
@@ -125,15 +152,15 @@ def _tidy(name: str) -> str:
     return unicodedata.normalize("NFC", posixpath.normpath(printable))
 
 
-def _is_wanted(name: str) -> bool:
+def _is_wanted(name: str, suffixes: tuple[str, ...]) -> bool:
     is_litter = any(
         part in ("__MACOSX", ".ipynb_checkpoints") or part.startswith("._")
         for part in name.split("/")
     )
-    return suffix(name) in MAX_BYTES and not is_litter
+    return name.lower().endswith(suffixes) and not is_litter
 
 
-def _walk(root: Path) -> Iterator[tuple[str, Path]]:
+def _walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
     def fail(error: OSError) -> None:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
 
@@ -147,18 +174,18 @@ def _walk(root: Path) -> Iterator[tuple[str, Path]]:
         prefix = os.path.relpath(folder, root)
         for file in sorted(files):
             path = Path(folder, file)
-            if _is_wanted(name := _tidy(f"{prefix}/{file}")):
+            if _is_wanted(name := _tidy(f"{prefix}/{file}"), suffixes):
                 yield name, path
             elif not suffix(name) and not path.exists():
                 raise UserError(f"{path} is a link to a folder that does not exist.")
 
 
-def _zip_entries(source: Path) -> Iterator[tuple[str, Reader]]:
+def _zip_entries(source: Path) -> Iterator[Entry]:
     with zipfile.ZipFile(source) as archive:
         for entry in archive.infolist():
             name = _tidy(entry.filename.replace("\\", "/"))
-            if _is_wanted(name) and not entry.is_dir():
-                yield name, partial(_read, name, entry.file_size, archive.open, entry)
+            if not entry.is_dir():
+                yield Entry(name, entry.file_size, partial(archive.open, entry))
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -174,7 +201,7 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from error
 
 
-def _tar_entries(source: Path, magic: bytes) -> Iterator[tuple[str, Reader]]:
+def _tar_entries(source: Path, magic: bytes) -> Iterator[Entry]:
     opener = next((f for start, f in _DECOMPRESSORS.items() if magic.startswith(start)), open)
     with (
         opener(source, "rb") as stream,
@@ -183,13 +210,12 @@ def _tar_entries(source: Path, magic: bytes) -> Iterator[tuple[str, Reader]]:
         extract: Callable[..., Any] = archive.extractfile
         while entry := archive.next():
             vars(archive)["members"].clear()  # It would keep every header.
-            if not _is_wanted(name := _tidy(entry.name)):
-                continue
+            name = _tidy(entry.name)
             if entry.isfile():
-                yield name, partial(_read, name, entry.size, extract, entry)
+                yield Entry(name, entry.size, partial(extract, entry))
             elif entry.issym() or entry.islnk():
                 folder = posixpath.dirname(name) if entry.issym() else ""
                 link = _tidy(posixpath.join(folder, entry.linkname))
-                yield name, partial(Member, name, link=link)
+                yield Entry(name, link=link)
         while stream.read(1 << 20):  # The checksum comes last.
             pass

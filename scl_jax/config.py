@@ -15,7 +15,7 @@ from ml_collections.config_dict import placeholder
 
 from data_builders.errors import UserError, unknown
 from scl_jax.models import MODELS
-from scl_jax.models.registry import build, find_model
+from scl_jax.models.registry import PUZZLES, build, find_model
 
 # A type stands for a setting that is unset until the user or the model's recipe fills it in.
 _DEFAULTS: dict[str, Any] = {
@@ -33,6 +33,11 @@ _DEFAULTS: dict[str, Any] = {
     "data.held_out": (),
     "data.relations": 0,
     "data.mask_context": False,
+    "data.subset": "",
+    "data.labels": (),
+    "data.max_input": int,
+    "data.max_output": int,
+    "data.vocabulary": 8000,
     "data.workers": 0,
     "data.placement": "auto",
     "model.name": "scl_plus",
@@ -60,8 +65,9 @@ _DEFAULTS: dict[str, Any] = {
     "machine.processes": 1,
     "machine.process_id": 0,
 }
+_TEXTS = ("scan", "code", "summaries", "molecules")
 _CHOICES = {
-    "data.name": ("raven", "pgm"),
+    "data.name": (*PUZZLES, *_TEXTS),
     "data.placement": ("auto", "device", "stream"),
     "train.optimizer": ("adamw", "adam", "soap", "len_sgd"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
@@ -70,12 +76,21 @@ _CHOICES = {
 }
 _POSITIVE = (
     *("data.problems_per_layout", "data.image_size", "machine.processes"),
+    *("data.max_input", "data.max_output", "data.vocabulary"),
     *("train.steps", "train.epochs", "train.batch_size", "train.learning_rate"),
     *("train.eval_every", "train.checkpoint_every", "train.log_every"),
 )
 _MAXIMA = {"seed": 2**31 - 1, "data.image_size": 1024, "train.cooldown": 1}
 GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations")
-_ONLY_FOR = dict.fromkeys(("layouts", "answers", "held_out", "relations"), ("raven",))
+_ONLY_FOR = {
+    **dict.fromkeys(("layouts", "answers", "held_out", "relations"), ("raven",)),
+    **dict.fromkeys(("problems_per_layout", "mask_context"), PUZZLES),
+    "subset": ("scan", "molecules"),
+    "labels": ("molecules",),
+    "max_input": _TEXTS,
+    "max_output": _TEXTS[:3],
+    "vocabulary": _TEXTS[1:3],
+}
 
 _PACKAGE = Path(__file__).parent
 _PACKAGED_CONFIGS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # A wheel; a checkout.
@@ -222,5 +237,8 @@ def _check(config: ConfigDict) -> None:
         if config.data.source and config.data[name] != _DEFAULTS[f"data.{name}"]:
             raise UserError(f"data.{name} is for generated data, but data.source is set.")
     for name, datasets in _ONLY_FOR.items():
-        if config.data.name not in datasets and config.data[name] != _DEFAULTS[f"data.{name}"]:
+        if config.data.name not in datasets and config.data[name] not in (
+            None,
+            _DEFAULTS[f"data.{name}"],
+        ):
             raise UserError(f"data.{name} is for {' or '.join(datasets)}, not {config.data.name}.")

@@ -28,7 +28,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "--model": _MODEL | {"required": False, "default": "iraven"},
         "--plot": {"help": "an image file to draw the puzzles and answers in"},
         "--explain": {"action": "store_true", "help": "say what favoured each answer"},
-        "files": {"nargs": "+"},
+        "files": {"nargs": "+", "help": "puzzles, or for a model of texts the texts themselves"},
     },
     "export": {"--model": _MODEL, "--out": _OUT},
     "analyze": _DATA | {"--out": _OUT},

@@ -58,16 +58,21 @@ def evaluate(flags: argparse.Namespace) -> Result:
     solver = _solver(flags)
     report = scl_jax.evaluate(solver, _dataset(flags, solver), flags.split, predictions)
     title = f"{flags.model} on {report['data']['source']}, split {flags.split}"
-    return report, tables.accuracy_table(report, title, with_rules=True)
+    return report, tables.accuracy_table(report, title, True, report["criterion"])
 
 
 def solve(flags: argparse.Namespace) -> Result:
-    """Answer puzzles: .npz files, or folders of 16 images."""
+    """Answer puzzles: .npz files, or folders of 16 images. A model of texts takes texts."""
     from scl_jax.puzzle_files import read_puzzle
 
     plot = _new_file(flags.plot) if flags.plot else None
+    solver = _solver(flags, brief=len(flags.files) <= _FEW_PUZZLES)
+    if solver.weights.assets:
+        if plot or flags.explain:
+            raise UserError("--plot and --explain are for puzzles, not texts.")
+        replies: list[Any] = [solver(text) for text in flags.files]
+        return replies, "\n".join(map(tables.reply_line, replies))
     puzzles = [read_puzzle(name) for name in flags.files]
-    solver = _solver(flags, brief=len(puzzles) <= _FEW_PUZZLES)
     odds = [solver(panels) for panels in puzzles]
     answers = [
         {"file": name, "answer": int(p.argmax()), "probabilities": p.tolist()}
@@ -194,7 +199,7 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
         config = scl_jax.load_config(flags.config)
     elif source or trained_on:
         config = default_config()
-        kept = {"name"} if source else set(config.data) - {"dir", "workers"}
+        kept = {"name", "subset", "labels"} if source else set(config.data) - {"dir", "workers"}
         config.data.update({k: v for k, v in (trained_on or {}).items() if k in kept})
     else:
         raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")

@@ -1,21 +1,25 @@
 """A trained model as a function from panels to probabilities."""
 
+import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Float, UInt8
 
 from data_builders.errors import UserError
 from data_builders.panels import resize
 from data_builders.sources import local_path
 from scl_jax import machine
 from scl_jax.models.outputs import Outputs, as_outputs
-from scl_jax.models.registry import build
+from scl_jax.models.registry import build, find_model
 from scl_jax.weights import Weights, read_weights
+
+if TYPE_CHECKING:
+    from scl_jax.training.task import Task
 
 SHIPPED = Path(__file__).parent / "pretrained"
 _BATCH_SIZE = 32
@@ -38,12 +42,20 @@ class Solver:
     def __init__(self, weights: Weights, brief: bool = False) -> None:
         self.weights = weights
         self.run: Path | None = None
-        self.model = build(weights.model, encoder=machine.choose_encoder("auto", jax.devices()[0]))
+        self._encoder = machine.choose_encoder("auto", jax.devices()[0])
+        self.model = build(weights.model, encoder=self._encoder)
         self.variables = jax.device_put(dict(weights.variables))
         self._apply = machine.jit(
             lambda variables, panels: as_outputs(self.model.apply(variables, panels, train=False)),
             brief,
         )
+
+    @functools.cached_property
+    def task(self) -> "Task":
+        """The model with its loss and its measures."""
+        from scl_jax.training.task_choice import task_for
+
+        return task_for(self.weights.model, self.weights.assets, encoder=self._encoder)
 
     def __call__(self, panels: Any) -> Float[np.ndarray, "*batch 8"]:
         """Returns each candidate's probability.
@@ -69,6 +81,11 @@ class Solver:
             lambda *x: np.concatenate(x)[: len(flat)].reshape(*panels.shape[:-3], *x[0].shape[1:]),
             *parts,
         )
+
+    def example(self) -> dict[str, Any]:
+        """Returns a blank batch, of the shapes that the model takes."""
+        side = self.weights.image_size
+        return {"panels": np.zeros((1, 16, side, side), np.uint8), "target": np.zeros(1, np.int32)}
 
     def _outputs(self, panels: UInt8[np.ndarray, "batch 16 height width"]) -> Outputs:
         size = 1 if len(panels) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
@@ -97,21 +114,24 @@ def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
         weights = read_checkpoint(path)
     else:
         weights = read_weights(path)
-    solver = Solver(weights, brief)
+    kind = Solver
+    if weights.assets:
+        from scl_jax.can.solver import TextSolver
+
+        kind = TextSolver
+    solver = kind(weights, brief)
     solver.run = path if path.is_dir() else None
     _check_shapes(solver, path)
     return solver
 
 
 def _check_shapes(solver: Solver, path: Path) -> None:
-    def init(panels: Array) -> Any:
-        return solver.model.init(jax.random.key(0), panels, train=False)
-
-    side = solver.weights.image_size
-    trees = (
-        jax.eval_shape(init, jax.ShapeDtypeStruct((1, 16, side, side), np.uint8)),
-        solver.variables,
-    )
+    if find_model(solver.weights.model["name"]).task:
+        fresh = jax.eval_shape(solver.task.init, jax.random.key(0), solver.example())
+    else:  # The same, without importing the trainer.
+        init = functools.partial(solver.model.init, train=False)
+        fresh = jax.eval_shape(init, jax.random.key(0), solver.example()["panels"])
+    trees = fresh, solver.variables
     wanted, found = ({k: x.shape for k, x in flatten_dict(tree, sep="/").items()} for tree in trees)
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):

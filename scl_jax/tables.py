@@ -4,39 +4,49 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _REASONS = 5
+_COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens")
 
 
-def accuracy_table(report: Mapping[str, Any], title: str, with_rules: bool = False) -> str:
-    """Returns a report's accuracy overall and in each of its groups."""
+def accuracy_table(
+    report: Mapping[str, Any], title: str, with_rules: bool = False, measure: str = "accuracy"
+) -> str:
+    """Returns a report's measure overall and in each of its groups, and anything cut."""
     tables = [key for key in report if key.startswith("by_") and (with_rules or key != "by_rule")]
     blocks = [[(name, row) for name, row in report[key].items()] for key in tables if report[key]]
     blocks.append([("All", report)])
     width = max(len(name) for block in blocks for name, _ in block)
-    text = [
-        "\n".join(
-            f"{name:{width}}  {row['accuracy']:8.2%}  {row['count']:8,}" for name, row in block
-        )
-        for block in blocks
-    ]
-    return f"{title}\n{'':{width}}  accuracy  problems\n" + "\n\n".join(text)
+
+    def line(name: str, row: Mapping[str, Any]) -> str:
+        score = "-" if row[measure] is None else f"{row[measure]:.2%}"
+        return f"{name:{width}}  {score:>8}  {row['count']:8,}"
+
+    text = ["\n".join(line(*entry) for entry in block) for block in blocks]
+    text += [f"{key.replace('_', ' ')}: {report[key]:,}" for key in _COUNTED if report.get(key)]
+    return f"{title}\n{'':{width}}  {measure:>8}  problems\n" + "\n\n".join(text)
 
 
 def training_summary(results: Mapping[str, Any]) -> str:
     """Returns the test table of a run, and for several seeds each one's score too."""
-    source = results["data"]["source"]
+    source, measure = results["data"]["source"], results.get("criterion", "accuracy")
     if "seeds" not in results:
         title = f"Test of the best-validated weights (step {results['best_step']:,}) on {source}"
-        return accuracy_table(results["test"], title)
+        return accuracy_table(results["test"], title, measure=measure)
     lines = [
-        f"seed {seed}: validation {run['val']['accuracy']:.2%}, test {run['test']['accuracy']:.2%}"
+        f"seed {seed}: validation {run['val'][measure]:.2%}, test {run['test'][measure]:.2%}"
         for seed, run in results["seeds"].items()
     ]
     spread = (
         "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
     )
     title = f"Test of the best-validated seed ({results['best_seed']}) on {source}"
-    table = accuracy_table(results["test"], title)
-    return "\n".join([*lines, f"mean test accuracy {results['test_mean']:.2%}{spread}", "", table])
+    table = accuracy_table(results["test"], title, measure=measure)
+    return "\n".join([*lines, f"mean test {measure} {results['test_mean']:.2%}{spread}", "", table])
+
+
+def reply_line(reply: Mapping[str, Any]) -> str:
+    """Returns the answer of `solve` to a typed text."""
+    odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())
+    return f"{reply['input']} -> {reply.get('answer', odds)}"
 
 
 def answer_lines(answer: Mapping[str, Any]) -> str:

@@ -26,12 +26,14 @@ class Weights:
       image_size: The side of the panels that it was trained on.
       variables: Flax's collections.
       card: Where the weights came from: settings, data, device and scores.
+      assets: What a model of texts takes from its data, such as the vocabulary.
     """
 
     model: Mapping[str, Any]
     image_size: int
     variables: Mapping[str, Any]
     card: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    assets: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def write_weights(weights: Weights, path: Path) -> None:
@@ -41,6 +43,7 @@ def write_weights(weights: Weights, path: Path) -> None:
         "model": weights.model,
         "image_size": weights.image_size,
         "card": weights.card,
+        "assets": weights.assets,
     }
     flat = flatten_dict(dict(weights.variables), sep="/")
     arrays = {name: np.array(array, order="C") for name, array in flat.items()}
@@ -57,6 +60,7 @@ def read_weights(path: Path) -> Weights:
             check_format_version(about.get("format_version"), FORMAT_VERSION, path)
             names = file.keys()
             variables = unflatten_dict({name: file.get_tensor(name) for name in names}, sep="/")
-        return Weights(about["model"], about["image_size"], variables, about["card"])
+        assets = about.get("assets", {})
+        return Weights(about["model"], about["image_size"], variables, about["card"], assets)
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
         raise UserError(f"{path} is cut off, or not a file of weights ({error}).") from error

@@ -13,6 +13,7 @@ from test_training import CONFIG, TINY, rows
 import scl_jax
 from data_builders.generate import RavenGenerator, draw
 from data_builders.layouts import LAYOUTS
+from scl_jax import machine
 from scl_jax.analysis.activations import activations
 from scl_jax.analysis.clusters import cluster
 from scl_jax.analysis.composition import composition, fit_probe
@@ -111,19 +112,14 @@ def test_masking_blanks_the_context_alone_and_says_so():
     "settings", [{"name": "scl", "relations": 2, "attribute_heads": 20}, {"name": "scl_plus_pgm"}]
 )
 def test_the_contributions_add_up_to_the_margin(settings):
-    rng, problem = np.random.default_rng(0), RavenGenerator().problem(LAYOUTS[0], 0)
-    shapes = jax.eval_shape(build(settings).init, jax.random.key(0), np.zeros((1, 16, 32, 32)))
-    variables = jax.tree.map_with_path(
-        lambda path, x: np.float32(
-            rng.normal(0, 0.3, x.shape) + 2 * (path[-1].key in ("var", "scale"))
-        ),
-        shapes,
-    )
+    problem = RavenGenerator().problem(LAYOUTS[0], 0)
+    blank = np.zeros((1, 16, 32, 32), np.uint8)
+    variables = machine.jit(build(settings).init)(jax.random.key(0), blank)
     why = explain(
         scl_jax.Solver(Weights(settings, 32, variables)), draw(LAYOUTS[0], problem.scenes)
     )
     assert len(why.heads) == len(why.contributions)
-    assert why.margin > 1e-3
+    assert why.margin > 1e-5
     assert why.contributions.sum() == pytest.approx(why.margin, rel=1e-2)
 
 

@@ -107,10 +107,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(finished, copy, run):
 def test_a_nan_loss_stops_the_run_and_keeps_the_best_checkpoint(tmp_path, monkeypatch):
     loss = PuzzleTask.loss
 
-    def turning_nan(task, variables, batch, key):
-        value, extra = loss(task, variables, batch, key)
-        settled = variables["batch_stats"]["BatchNorm_0"]["var"].max() < 0.55  # After step 6.
-        return jax.numpy.where(settled, np.nan, value), extra
+    def turning_nan(task, variables, batch, key, progress):
+        value, extra = loss(task, variables, batch, key, progress)
+        return jax.numpy.where(progress > 0.5, np.nan, value), extra
 
     monkeypatch.setattr(PuzzleTask, "loss", turning_nan)
     with pytest.raises(scl_jax.UserError, match=r"NaN.*of step 4, is intact"):

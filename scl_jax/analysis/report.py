@@ -47,6 +47,8 @@ def analyze(
     folder = local_path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+    if solver.weights.assets:
+        raise UserError("analyze is for models of puzzles. For texts and molecules, use eval.")
     study = _Study(solver, dataset, split)
     numbers = {"model": solver.weights.model, "split": split, "data": dataset.describe()}
     for part in (
@@ -91,7 +93,7 @@ class _Study:
         self.predictions = run_on_split(self.solver, self.problems, self.task.predict)
 
     def accuracy(self) -> dict[str, Any]:
-        report = self.task.report(self.predictions)
+        report = self.task.report(self.predictions, self.problems)
         self.figures["accuracy"] = plots.plot_accuracy(report)
         return with_intervals(report)
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,10 @@ class Split:
     name: str
     count: int
     read: Callable[[Rows], Batch]
+
+    def batches(self, size: int = 64) -> Iterator[Batch]:
+        """Yields every example once, in order."""
+        return map(self.read, np.split(np.arange(self.count), range(size, self.count, size)))
 
     def thinned(self, most: int) -> "Split":
         """Returns at most so many of the examples, evenly spaced."""
@@ -67,9 +71,9 @@ class Dataset:
         return self._info.name
 
     @property
-    def image_size(self) -> int:
-        """The side of the stored panels."""
-        return self._info.features["panels"].shape[-1]
+    def assets(self) -> dict[str, Any]:
+        """What a model of this data must keep beside its weights, such as a vocabulary."""
+        return self.metadata.get("assets", {})
 
     def masked(self) -> "Dataset":
         """Returns the same problems with their context panels blank."""
@@ -88,7 +92,7 @@ class Dataset:
             "fingerprint": f"{total % 2**64:016x}",
             "splits": self.counts,
             "skipped_files": len(about["skipped"]),
-        }
+        } | ({"too_long": about["too_long"]} if "too_long" in about else {})
 
     def split(self, name: str, image_size: int | None = None) -> Split:
         """Returns `train`, `val`, `test` or `all`, with panels of the given side."""
@@ -101,14 +105,16 @@ class Dataset:
         splits = [self._info.splits[name] for name in names]
         paths = [Path(path) for split in splits for path in split.filepaths]
         lengths = [length for split in splits for length in split.shard_lengths]
-        reader = _Reader(paths, lengths, self._info.features, image_size or self.image_size)
+        reader = _Reader(paths, lengths, self._info.features, image_size)
         return Split(name, sum(lengths), reader.read_masked if self._is_masked else reader.read)
 
 
 class _Reader:
     """Reads rows across shards, and names the shard when one is damaged."""
 
-    def __init__(self, paths: list[Path], lengths: Sequence[int], features: Any, side: int) -> None:
+    def __init__(
+        self, paths: list[Path], lengths: Sequence[int], features: Any, side: int | None
+    ) -> None:
         self.paths, self.features, self.side = paths, features, side
         self.starts = np.cumsum([0, *lengths])
         self.open = functools.lru_cache(_OPEN_FILES)(_open_shard)
@@ -117,7 +123,9 @@ class _Reader:
         examples = [self._example(row) for row in rows.tolist()]
         batch = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
         narrowed = {key: x.astype(np.int32) for key, x in batch.items() if x.dtype == np.int64}
-        return batch | narrowed | {"panels": resize(batch["panels"], self.side)}
+        if self.side and "panels" in batch:
+            batch["panels"] = resize(batch["panels"], self.side)
+        return batch | narrowed
 
     def read_masked(self, rows: Rows) -> Batch:
         batch = self.read(rows)

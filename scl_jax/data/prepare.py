@@ -1,10 +1,12 @@
 """From the `data` settings to a prepared dataset."""
 
 import logging
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from data_builders import folders
+from data_builders.can import Code, Molecules, Scan, Summaries
 from data_builders.errors import UserError
 from data_builders.generate import RavenGenerator
 from data_builders.generate.pgm_problems import PgmGenerator
@@ -14,6 +16,13 @@ from data_builders.shards import ParallelBuilder
 from data_builders.sources import local_path
 from scl_jax.config import GENERATOR_SETTINGS, resolve
 from scl_jax.data.dataset import Dataset
+
+_TEXT_BUILDERS: dict[str, Any] = {
+    "scan": Scan,
+    "code": Code,
+    "summaries": Summaries,
+    "molecules": Molecules,
+}
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +37,8 @@ def prepare(config: ConfigDict) -> Dataset:
                 "data.problems_per_layout cannot select from it."
             )
         dataset = Dataset(local_path(data.source))
+        if dataset.name != data.name:
+            raise UserError(f"{data.source} holds {dataset.name}, but data.name is {data.name}.")
     else:
         builder = _builder(data)
         if not builder.data_path.exists():
@@ -38,7 +49,10 @@ def prepare(config: ConfigDict) -> Dataset:
     logger.info("Data: %s (%s)", dataset.metadata["source"], counts)
     if skipped := dataset.metadata["skipped"]:
         listing = dataset.path / "metadata.json"
-        logger.warning("Skipped %d bad files, listed in %s", len(skipped), listing)
+        logger.warning("Skipped %d bad files or rows, listed in %s", len(skipped), listing)
+    if too_long := dataset.metadata.get("too_long"):
+        counts = ", ".join(f"{count:,} {what}" for what, count in too_long.items())
+        logger.warning("Cut to data.max_input or data.max_output tokens: %s.", counts)
     return dataset.masked() if data.mask_context else dataset
 
 
@@ -47,6 +61,8 @@ def generate(config: ConfigDict, out: str) -> dict[str, object]:
     data = resolve(config).data
     if data.source:
         raise UserError("generate makes new problems, so it takes no data.source.")
+    if data.name in _TEXT_BUILDERS:
+        raise UserError(f"generate writes raven or pgm problems, not {data.name}.")
     if data.mask_context:
         raise UserError("generate writes whole problems, so it takes no data.mask_context.")
     generator, limit = _generator(data), data.problems_per_layout
@@ -58,6 +74,17 @@ def generate(config: ConfigDict, out: str) -> dict[str, object]:
 
 
 def _builder(data: ConfigDict) -> ParallelBuilder:
+    if text_builder := _TEXT_BUILDERS.get(data.name):
+        names = (
+            "subset",
+            "labels",
+            "max_input",
+            "max_output",
+            "vocabulary",
+            "seed",
+            "skip_bad_files",
+        )
+        return text_builder(data.source, data_dir=data.dir, **{name: data[name] for name in names})
     source, limit = data.source or _generator(data), data.problems_per_layout
     common = {name: data[name] for name in ("image_size", "skip_bad_files", "workers")}
     common["data_dir"] = data.dir

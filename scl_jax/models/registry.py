@@ -13,6 +13,8 @@ from scl_jax.models.outputs import Outputs
 
 Loss = Callable[[Outputs, Mapping[str, Array]], Float[Array, ""]]
 
+PUZZLES = ("raven", "pgm")
+
 # Fields that say how a module runs on the machine at hand, and not what it computes.
 _MACHINE_FIELDS = ("dtype", "encoder", "axis_name")
 
@@ -40,6 +42,21 @@ class Recipe:
     precision: str = "auto"
 
 
+# What this project's own models start from.
+FAST = Recipe(
+    batch_size=32,
+    optimizer="soap",
+    learning_rate=0.004,
+    weight_decay=0.1,
+    decay_all=False,
+    warmup_steps=50,
+    cooldown=1.0,
+    clip_norm=1.0,
+    eval_every=1000,
+    precision="float32",
+)
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     """An entry of the table. `register` explains the fields."""
@@ -47,6 +64,8 @@ class Model:
     module: type[nn.Module]
     recipe: Recipe
     loss: Loss | None
+    task: Callable[..., Any] | None
+    datasets: tuple[str, ...]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -63,7 +82,13 @@ MODELS: dict[str, Model] = {}
 
 
 def register(
-    name: str, module: type[nn.Module], recipe: Recipe | None = None, loss: Loss | None = None
+    name: str,
+    module: type[nn.Module],
+    recipe: Recipe | None = None,
+    loss: Loss | None = None,
+    *,
+    task: Callable[..., Any] | None = None,
+    datasets: tuple[str, ...] = PUZZLES,
 ) -> None:
     """Makes a module available as `model.name`.
 
@@ -73,8 +98,11 @@ def register(
         `Outputs`, or just the scores. Its fields become settings under `model`.
       recipe: Its training defaults.
       loss: Takes the outputs and the batch with all its labels. None is cross-entropy.
+      task: For another kind of task. It takes the module, the dataset's assets and the
+        augmentations, and returns a `Task`.
+      datasets: The values of `data.name` that the model can learn from.
     """
-    MODELS[name] = Model(module, recipe or Recipe(), loss)
+    MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets)
 
 
 def find_model(name: str) -> Model:

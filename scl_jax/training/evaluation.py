@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from data_builders.errors import UserError
 from scl_jax import machine
 from scl_jax.data.dataset import Batch, Dataset, Split
 from scl_jax.data.devices import Devices
 from scl_jax.data.feeds import Feed
+from scl_jax.models.registry import find_model
 from scl_jax.solver import Solver
 from scl_jax.training.prediction import Predictor, write_predictions
-from scl_jax.training.puzzles import PuzzleTask
 from scl_jax.training.task import Variables
 
 
@@ -35,11 +36,21 @@ def evaluate(
     Returns:
       `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split` and `data`.
     """
-    task, examples = PuzzleTask(solver.model), dataset.split(split, solver.weights.image_size)
+    name, own = solver.weights.model["name"], solver.weights.assets
+    if dataset.name not in ([own["data"]] if own else find_model(name).datasets):
+        raise UserError(f"This {name} model cannot be scored on {dataset.name} data.")
+    if (labels := dataset.assets.get("labels")) and labels != own["labels"]:
+        raise UserError(f"The model predicts {own['labels']}, but the data has {labels}.")
+    task = solver.task
+    examples = task.examples(dataset.split(split, solver.weights.image_size))
     outputs = run_on_split(solver, examples, task.predict, batch_size)
     if predictions:
         write_predictions(predictions, task, examples, outputs)
-    return task.report(outputs) | {"split": split, "data": dataset.describe()}
+    return task.report(outputs, examples) | {
+        "criterion": task.criterion,
+        "split": split,
+        "data": dataset.describe(),
+    }
 
 
 def run_on_split(
@@ -50,5 +61,5 @@ def run_on_split(
 ) -> dict[str, np.ndarray]:
     """Returns `function(variables, batch)` for every example of a split, on one device."""
     devices = Devices(1)
-    feed = Feed(split, machine.jit(PuzzleTask(solver.model).preprocess), devices)
+    feed = Feed(split, machine.jit(solver.task.preprocess), devices)
     return Predictor(function, devices, min(batch_size, split.count))(solver.variables, feed)

@@ -14,8 +14,6 @@ from scl_jax.data.devices import Devices
 from scl_jax.data.feeds import Feed
 from scl_jax.training.task import Task, Variables
 
-_ROWS = 64
-
 
 class Predictor:
     """Gathers `function(variables, batch)` for every example, in order, on every host."""
@@ -53,12 +51,13 @@ def write_predictions(
     """Writes a CSV row for each example. The split is read again, for the text that it has."""
     with open(path, mode, newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        for start in range(0, split.count, _ROWS):
-            rows = np.arange(start, min(start + _ROWS, split.count))
-            examples = split.read(rows)
-            for index, row in enumerate(rows):
-                example = {key: x[index] for key, x in examples.items()}
-                cells = task.describe(example, {key: x[row] for key, x in predictions.items()})
-                if row == 0:
-                    writer.writerow(["id", *cells])
-                writer.writerow([example["id"].decode(), *cells.values()])
+        examples = (
+            dict(zip(x, row, strict=True))
+            for x in split.batches()
+            for row in zip(*x.values(), strict=True)
+        )
+        for row, example in enumerate(examples):
+            cells = task.describe(example, {key: x[row] for key, x in predictions.items()})
+            if row == 0:
+                writer.writerow(["id", *cells])
+            writer.writerow([example["id"].decode(), *cells.values()])

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -16,7 +16,7 @@ from data_builders import pgm_problem as pgm
 from data_builders.layouts import LAYOUTS
 from data_builders.problem import ABSENT, ATTRIBUTES, RULES
 from scl_jax.data import augment
-from scl_jax.data.dataset import Batch
+from scl_jax.data.dataset import Batch, Split
 from scl_jax.models.outputs import Outputs, as_outputs
 from scl_jax.models.registry import Loss
 from scl_jax.training.task import Metrics, Variables
@@ -39,6 +39,14 @@ class PuzzleTask:
     augmentations: tuple[str, ...] = ()
     criterion: str = "accuracy"
 
+    def examples(self, split: Split) -> Split:
+        return split
+
+    def optimizer(
+        self, make: Callable[[float], optax.GradientTransformation]
+    ) -> optax.GradientTransformation:
+        return make(1.0)
+
     def preprocess(self, batch: Batch) -> Batch:
         front_end = getattr(self.model, "front_end", None)
         if front_end is None or set(self.augmentations) & set(augment.PIXEL_AUGMENTATIONS):
@@ -59,7 +67,7 @@ class PuzzleTask:
         return as_outputs(self.model.apply(variables, inputs, train=False, method=method))
 
     def loss(
-        self, variables: Variables, batch: Batch, key: Key[Array, ""]
+        self, variables: Variables, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], tuple[Metrics, Variables]]:
         inputs, method = _entry(batch)
         mutable = [name for name in variables if name != "params"]
@@ -74,7 +82,7 @@ class PuzzleTask:
         labels = {key: x for key, x in batch.items() if key not in _INPUTS}
         return labels | {"log_probabilities": jax.nn.log_softmax(self.outputs(variables, batch)[0])}
 
-    def report(self, predictions: Mapping[str, np.ndarray]) -> Metrics:
+    def report(self, predictions: Mapping[str, np.ndarray], split: Split) -> Metrics:
         scores, target = predictions["log_probabilities"], predictions["target"]
         correct = scores.argmax(-1) == target
         report: dict[str, Any] = _tally(correct)

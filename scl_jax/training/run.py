@@ -23,15 +23,15 @@ from scl_jax.data.augment import check_augmentations
 from scl_jax.data.devices import AXIS, Devices
 from scl_jax.data.feeds import Feed
 from scl_jax.data.prepare import prepare
-from scl_jax.models.registry import build, find_model
+from scl_jax.models.registry import find_model
 from scl_jax.training import checkpoints, run_folder
 from scl_jax.training.loop import Callback, Loop, Run, Schedule
 from scl_jax.training.metrics import MetricsLog
 from scl_jax.training.optimizer import make_optimizer
 from scl_jax.training.prediction import Predictor, write_predictions
-from scl_jax.training.puzzles import PuzzleTask
 from scl_jax.training.steps import Stepper
 from scl_jax.training.task import Metrics, Variables
+from scl_jax.training.task_choice import task_for
 
 # The shares of a device's memory that the training and validation splits may take.
 _TRAIN_SHARE, _VAL_SHARE = 0.4, 0.14
@@ -44,6 +44,9 @@ def train_and_test(
 ) -> dict[str, Any]:
     """Does the work of `scl_jax.train`, given a resolved config and connected hosts."""
     started, root = time.monotonic(), local_path(workdir)
+    if config.data.name not in (datasets := find_model(config.model.name).datasets):
+        kinds = " or ".join(datasets)
+        raise UserError(f"The model {config.model.name} is for {kinds}, not {config.data.name}.")
     check_augmentations(config.train.augment, config.data.name)
     machine.keep_freed_memory()
     machine.use_compilation_cache()
@@ -65,7 +68,11 @@ def train_and_test(
 
 
 def make_stepper(
-    config: ConfigDict, devices: Devices, steps: int, steps_per_epoch: float = 1.0
+    config: ConfigDict,
+    devices: Devices,
+    steps: int,
+    steps_per_epoch: float = 1.0,
+    assets: Mapping[str, Any] | None = None,
 ) -> Stepper:
     """Returns the compiled steps of a resolved config, tuned for the devices."""
     use_pmap = config.machine.parallel == "pmap"
@@ -75,23 +82,30 @@ def make_stepper(
         raise UserError("machine.parallel=pmap is for one host. Several hosts use jit.")
     device = devices.all[0]
     precision = machine.choose_precision(config.train.precision, device)
-    model = build(
+    task = task_for(
         config.model.to_dict(),
+        assets,
+        config.train.augment,
         dtype=jnp.dtype(precision),
         encoder=machine.choose_encoder(config.machine.encoder, device, devices.count > 1),
         axis_name=AXIS if use_pmap else None,
     )
-    task = PuzzleTask(model, find_model(config.model.name).loss, tuple(config.train.augment))
-    optimizer = make_optimizer(config.train, steps, steps_per_epoch)
-    return Stepper(task, optimizer, devices, use_pmap, scale_loss=precision == "float16")
+    optimizer = task.optimizer(
+        lambda share: make_optimizer(
+            config.train, math.ceil(share * steps), share * steps_per_epoch
+        )
+    )
+    return Stepper(task, optimizer, devices, steps, use_pmap, scale_loss=precision == "float16")
 
 
 def summarise(results: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
     """Returns each seed's results, their mean and spread, and the paper's best-validated pick."""
-    scores = [result["test"]["accuracy"] for result in results.values()]
-    best = max(results, key=lambda seed: results[seed]["val"]["accuracy"])
+    criterion = next(iter(results.values())).get("criterion", "accuracy")
+    scores = [result["test"][criterion] for result in results.values()]
+    best = max(results, key=lambda seed: results[seed]["val"][criterion])
     return {
         **{key: results[best][key] for key in ("val", "test", "data")},
+        "criterion": criterion,
         "best_seed": best,
         "test_mean": statistics.mean(scores),
         "test_std": statistics.stdev(scores) if len(scores) > 1 else None,
@@ -119,10 +133,10 @@ class _Session:
         self.config, self.stack, self.callbacks, self.started = config, stack, callbacks, started
         self.devices = Devices(config.machine.devices)
         dataset = prepare(config)
-        self.data = dataset.describe()
-        self.splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
+        self.data, self.assets = dataset.describe(), dataset.assets
+        splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
         train = config.train
-        epoch = self.splits["train"].count / train.batch_size
+        epoch = splits["train"].count / train.batch_size
         eval_every = train.eval_every or math.ceil(epoch)
         self.schedule = Schedule(
             steps=train.steps or math.ceil(train.epochs * epoch),
@@ -131,7 +145,8 @@ class _Session:
             eval_every=eval_every,
             checkpoint_every=train.checkpoint_every or eval_every,
         )
-        self.stepper = make_stepper(config, self.devices, self.schedule.steps, epoch)
+        self.stepper = make_stepper(config, self.devices, self.schedule.steps, epoch, self.assets)
+        self.splits = {name: self.stepper.task.examples(split) for name, split in splits.items()}
         self.preprocess = machine.jit(self.stepper.task.preprocess)
         self.predict = Predictor(self.stepper.task.predict, self.devices, train.batch_size)
 
@@ -139,7 +154,9 @@ class _Session:
         steps, results = self.schedule.steps, {}
         for seed, folder in folders.items():
             if jax.process_index() == 0:
-                run_folder.begin(folder, _settings(self.config, seed), self.data, steps)
+                run_folder.begin(
+                    folder, _settings(self.config, seed), self.data, steps, self.assets
+                )
             if (done := run_folder.read_results(folder)) and done["steps"] == steps:
                 logger.info("%s is already trained.", folder)
                 results[seed] = done
@@ -170,7 +187,7 @@ class _Session:
         return Feed(self.splits[name], self.preprocess, self.devices, placement, share)
 
     def _report(self, feed: Feed, variables: Variables) -> Metrics:
-        return self.stepper.task.report(self.predict(variables, feed))
+        return self.stepper.task.report(self.predict(variables, feed), feed.split)
 
     def _open(self, seed: int, folder: Path) -> Run:
         is_first_host = jax.process_index() == 0
@@ -202,9 +219,10 @@ class _Session:
     def _finish(self, run: Run, val: Metrics) -> dict[str, Any]:
         started, progress = time.monotonic(), run.progress
         predictions = self.predict(run.best, self._test)
-        test = self.stepper.task.report(predictions)
+        test = self.stepper.task.report(predictions, self._test.split)
         views = progress.timed_steps * self.schedule.batch_size
         results = {
+            "criterion": self.stepper.task.criterion,
             "val": val,
             "test": test,
             "steps": progress.step,

@@ -66,7 +66,13 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
     return record
 
 
-def begin(folder: Path, settings: Mapping[str, Any], data: Mapping[str, Any], steps: int) -> None:
+def begin(
+    folder: Path,
+    settings: Mapping[str, Any],
+    data: Mapping[str, Any],
+    steps: int,
+    assets: Mapping[str, Any],
+) -> None:
     """Records a new run, or checks that an old one has the same data and is no longer."""
     if record := check_settings(folder, settings):
         if record["data"]["fingerprint"] != data["fingerprint"]:
@@ -74,6 +80,8 @@ def begin(folder: Path, settings: Mapping[str, Any], data: Mapping[str, Any], st
                 f"{folder} was trained on other problems than those of data.source now "
                 f"(then: {record['data']['source']}). Use another --workdir."
             )
+        if record.get("assets", {}) != assets:
+            raise UserError(f"{folder} was trained with another vocabulary. Use another --workdir.")
         if steps < record["steps"]:
             raise UserError(
                 f"{folder} was made for {record['steps']} steps, and train.steps or train.epochs "
@@ -82,7 +90,7 @@ def begin(folder: Path, settings: Mapping[str, Any], data: Mapping[str, Any], st
         if steps > record["steps"]:
             logger.info("Lengthening the run from %d to %d steps.", record["steps"], steps)
     record = {"format_version": FORMAT_VERSION, "config": settings, "data": data, "steps": steps}
-    write_json(folder / "config.json", record)
+    write_json(folder / "config.json", record | ({"assets": assets} if assets else {}))
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -117,7 +125,8 @@ def best_weights(folder: Path) -> Weights:
     results = read_results(folder)
     if results and results["steps"] == checkpoint.progress.step:
         card["results"] = results
-    return Weights(config["model"], config["data"]["image_size"], checkpoint.best(), card)
+    side, assets = config["data"]["image_size"], record.get("assets", {})
+    return Weights(config["model"], side, checkpoint.best(), card, assets)
 
 
 def write_json(path: Path, value: Any) -> None:

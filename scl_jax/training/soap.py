@@ -8,6 +8,7 @@ import optax
 from jaxtyping import Array, Float
 
 _HIGHEST = jax.lax.Precision.HIGHEST
+_LONGEST_SIDE = 1024
 
 
 class _Moments(NamedTuple):
@@ -32,8 +33,9 @@ def scale_by_soap(
     """Adam in the eigenbasis of Shampoo's factors.
 
     For a matrix with gradient G, let L and R hold the eigenvectors of the running means of
-    G Gᵀ and Gᵀ G. The update is L Adam(Lᵀ G R) Rᵀ. A kernel counts as a matrix whose
-    columns are its last axis.
+    G Gᵀ and Gᵀ G. The update is L Adam(Lᵀ G R) Rᵀ. A convolution's kernel counts as a matrix
+    whose columns are its last axis, and an array of three axes as a stack of separate matrices.
+    A matrix with a side above 1,024 gets plain Adam.
 
     Reference: Vyas et al. 2024, "SOAP: Improving and Stabilizing Shampoo using Adam".
 
@@ -47,9 +49,10 @@ def scale_by_soap(
     def init(params: optax.Params) -> SoapState:
         def start(x: Array) -> _Moments:
             x = _as_matrix(x)
-            sides = x.shape if x.ndim == 2 else ()
-            factors = tuple(jnp.zeros((side, side)) for side in sides)
-            return _Moments(jnp.zeros_like(x), jnp.zeros_like(x), factors, (*map(jnp.eye, sides),))
+            sides = x.shape[-2:] if x.ndim > 1 and max(x.shape[-2:]) <= _LONGEST_SIDE else ()
+            bases = tuple(jnp.broadcast_to(jnp.eye(n), (*x.shape[:-2], n, n)) for n in sides)
+            zeros = jnp.zeros_like(x)
+            return _Moments(zeros, zeros, tuple(map(jnp.zeros_like, bases)), bases)
 
         return SoapState(jnp.zeros((), jnp.int32), [start(x) for x in jax.tree.leaves(params)])
 
@@ -63,10 +66,10 @@ def scale_by_soap(
             square = b2 * old.square + (1 - b2) * _rotate(g, old.bases) ** 2
             rotated = _rotate(mean, old.bases) / (1 - b1**step)
             rotated /= jnp.sqrt(square / (1 - b2**step)) + eps
-            directions.append(_rotate(rotated, [q.T for q in old.bases]).reshape(gradient.shape))
+            directions.append(_rotate(rotated, [q.mT for q in old.bases]).reshape(gradient.shape))
             factors = tuple(
-                b2 * factor + (1 - b2) * side @ side.T
-                for factor, side in zip(old.factors, (g, g.T), strict=False)
+                b2 * factor + (1 - b2) * side @ side.mT
+                for factor, side in zip(old.factors, (g, g.mT) if old.factors else (), strict=True)
             )
             moments.append(_Moments(mean, square, factors, old.bases))
         is_due = (step == 1) | (step % refresh_every == 0)
@@ -80,17 +83,19 @@ def scale_by_soap(
 
 
 def _as_matrix(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1]) if x.ndim > 2 else x
+    return x.reshape(-1, x.shape[-1]) if x.ndim > 3 else x
 
 
 def _rotate(x: Float[Array, "*shape"], bases: Any) -> Float[Array, "*shape"]:
     if not bases:
         return x
+    if x.ndim == 3:
+        return jax.vmap(_rotate)(x, bases)
     return jnp.linalg.multi_dot([bases[0].T, x, bases[1]], precision=_HIGHEST)
 
 
 def _refresh(moments: _Moments) -> _Moments:
     """Takes new eigenvectors, and carries the second moments over as variances."""
     bases = tuple(jnp.linalg.eigh(factor)[1] for factor in moments.factors)
-    overlaps = [(old.T @ new) ** 2 for old, new in zip(moments.bases, bases, strict=True)]
+    overlaps = [(old.mT @ new) ** 2 for old, new in zip(moments.bases, bases, strict=True)]
     return moments._replace(square=_rotate(moments.square, overlaps), bases=bases)

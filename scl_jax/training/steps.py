@@ -40,6 +40,7 @@ class Stepper:
       task: Under `pmap`, its model must average any batch statistics over `AXIS`.
       optimizer: Updates the `params` collection.
       devices: Where to run.
+      steps: The length of the run.
       use_pmap: Split each batch with `pmap`, and not by sharding under `jit`.
       scale_loss: Guard float16 gradients with a dynamic loss scale.
     """
@@ -49,10 +50,11 @@ class Stepper:
         task: Task,
         optimizer: optax.GradientTransformation,
         devices: Devices,
+        steps: int,
         use_pmap: bool = False,
         scale_loss: bool = False,
     ) -> None:
-        self.task, self.optimizer, self.devices = task, optimizer, devices
+        self.task, self.optimizer, self.devices, self.steps = task, optimizer, devices, steps
         self.axis, self.scale_loss = AXIS if use_pmap else None, scale_loss
         self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
         self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
@@ -85,7 +87,8 @@ class Stepper:
             model_key = jax.random.fold_in(model_key, jax.lax.axis_index(self.axis))
 
         def loss(params: optax.Params) -> Any:
-            return self.task.loss({**state.variables, "params": params}, batch, model_key)
+            variables = {**state.variables, "params": params}
+            return self.task.loss(variables, batch, model_key, state.step / self.steps)
 
         params, loss_scale = state.variables["params"], state.loss_scale
         if self.scale_loss:

@@ -1,0 +1,45 @@
+"""CodeSearchNet (Husain et al. 2019): from a function's description to its code."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from data_builders.can.texts import Row, TextBuilder
+from data_builders.tables import read_lines
+
+# A string that stands alone as the first statement after a colon, and any comments.
+_DOCSTRING = re.compile(
+    r"""(:[ \t]*(?:\#.*)?\r?\n(?:\s*\#.*\n)*?)\s*[rRuU]?"""
+    r"""(?:("{3}|'{3})(?:\\[\s\S]|[^\\])*?\2|(["'])(?:\\.|[^\\\n])*?\3)[ \t]*(?:\r?\n|\Z)"""
+)
+
+
+def without_docstring(code: str, docstring: str) -> str:
+    """Returns a function without the docstring, which would give the input away."""
+    start = docstring.strip()[:20].partition("\\")[0].partition("\n")[0]
+    for match in _DOCSTRING.finditer(code):
+        if start in match[0].replace("\\", ""):
+            return code[: match.end(1)] + code[match.end() :]
+    return code
+
+
+class Code(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """CodeSearchNet: the first paragraph of a docstring, and its function. Husain et al. 2019."""
+
+    SUFFIXES = (".jsonl", ".jsonl.gz")
+    LENGTHS = (64, 192)
+
+    def _rows(self) -> Iterator[Row]:
+        for name, file in self._files():
+            split = self._split_of(name)
+            for number, line in read_lines(file, name):
+                try:
+                    entry = json.loads(line)
+                    docstring, code = (
+                        entry[key].encode().decode() for key in ("docstring", "code")
+                    )
+                except (ValueError, KeyError, TypeError, AttributeError):
+                    self._reject(f"{name}:{number}", "it is not JSON with a docstring and code")
+                    continue
+                summary = " ".join(re.split(r"\n\s*\n", docstring.strip())[0].split())
+                yield Row(split, f"{name}:{number}", summary, without_docstring(code, docstring))

@@ -1,0 +1,95 @@
+"""SCAN (Lake and Baroni 2018): its files, its grammar, and its builder."""
+
+import itertools
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator
+from random import Random
+
+from data_builders.can.texts import Row, TextBuilder
+from data_builders.errors import UserError, unknown
+from data_builders.tables import read_lines
+
+_NAME = re.compile(r"tasks_(train|test)_(.+)\.txt")
+_LINE = re.compile(r"IN:(.*)\bOUT:(.*)")
+_PRIMITIVES = {"addprim_jump": "jump", "addprim_turn_left": "turn left"}
+_SUBSETS = ("simple", "length", *_PRIMITIVES)
+_LONGEST_IN_TRAINING = 22
+_VALIDATION = 25  # One training command in so many.
+
+
+def commands() -> dict[str, str]:
+    """Returns all 20,910 commands of the grammar, each with its actions."""
+    verbs = {verb: [f"I_{verb.upper()}"] for verb in ("walk", "look", "run", "jump")}
+    phrases = dict(verbs)
+    for (verb, act), side in itertools.product([*verbs.items(), ("turn", [])], ("left", "right")):
+        turn = [f"I_TURN_{side.upper()}"]
+        phrases[f"{verb} {side}"] = turn + act
+        phrases[f"{verb} opposite {side}"] = 2 * turn + act
+        phrases[f"{verb} around {side}"] = 4 * (turn + act)
+    counts = {"": 1, " twice": 2, " thrice": 3}
+    clauses = {
+        phrase + word: n * acts for phrase, acts in phrases.items() for word, n in counts.items()
+    }
+    sentences = dict(clauses)
+    for (a, first), (b, second) in itertools.product(clauses.items(), repeat=2):
+        sentences[f"{a} and {b}"], sentences[f"{a} after {b}"] = first + second, second + first
+    return {command: " ".join(acts) for command, acts in sentences.items()}
+
+
+class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """SCAN: commands and their actions. Lake and Baroni 2018.
+
+    SCAN has no validation split, so 4% of the training commands make one. The bare primitive
+    of an `addprim` split is repeated on purpose, and always stays in training.
+    """
+
+    SUFFIXES = (".txt",)
+    TOKENS = "words"
+    LENGTHS = (9, 48)
+
+    def _describe(self) -> str:
+        seed = f", drawn with seed {self.seed}" * (self.subset == "simple")
+        return super()._describe() if self.source else f"generated SCAN, {self.subset}{seed}"
+
+    def _rows(self) -> Iterator[Row]:
+        self.subset = self.subset or "simple"
+        for row in self._read() if self.source else self._generate():
+            is_aside = zlib.crc32(row.input.encode()) % _VALIDATION == 0
+            is_val = row.split == "train" and is_aside and row.input not in _PRIMITIVES.values()
+            yield row._replace(split="val") if is_val else row
+
+    def _read(self) -> Iterator[Row]:
+        seen: set[tuple[str, str]] = set()
+        for name, file in self._files():
+            if not (match := _NAME.fullmatch(posixpath.basename(name).lower())):
+                continue
+            split, subset = match.groups()
+            if subset == self.subset and (split, subset) in seen:
+                raise UserError(f"{self.source} has two files called {match[0]}.")
+            seen.add((split, subset))
+            for number, line in read_lines(file, name) if subset == self.subset else ():
+                if parts := _LINE.fullmatch(line):
+                    texts = (" ".join(part.split()) for part in parts.groups())
+                    yield Row(split, f"{match[0]}:{number}", *texts)
+                else:
+                    self._reject(f"{name}:{number}", "the line is not IN: ... OUT: ...")
+        if not seen:
+            raise UserError(f"{self.source} has no file like tasks_train_simple.txt.")
+        if self.subset not in (subsets := sorted({subset for _, subset in seen})):
+            raise unknown("data.subset", self.subset, subsets)
+
+    def _generate(self) -> Iterator[Row]:
+        if self.subset not in _SUBSETS:
+            raise unknown("data.subset of generated SCAN:", self.subset, _SUBSETS)
+        pairs, primitive = commands(), _PRIMITIVES.get(self.subset)
+        if primitive:
+            test = {command for command in pairs if primitive in command} - {primitive}
+        elif self.subset == "length":
+            test = {c for c, acts in pairs.items() if len(acts.split()) > _LONGEST_IN_TRAINING}
+        else:
+            test = set(Random(self.seed).sample(list(pairs), len(pairs) // 5))
+        repeats = [primitive] * ((len(pairs) - len(test) - 1) // 9 - 1) if primitive else []
+        for number, command in enumerate([*pairs, *repeats]):
+            yield Row("test" if command in test else "train", str(number), command, pairs[command])

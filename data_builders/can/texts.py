@@ -1,0 +1,168 @@
+"""What the builders of pairs of texts share."""
+
+import abc
+import collections
+import dataclasses
+import gzip
+import itertools
+import os
+import posixpath
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO, Any, ClassVar, NamedTuple
+
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
+from tqdm.auto import tqdm
+
+from data_builders import sources
+from data_builders.can.vocabulary import Vocabulary
+from data_builders.errors import UserError, bad_file
+from data_builders.problem import Example
+from data_builders.shards import ParallelBuilder, Record, ShardWriter, Written
+
+_SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(
+    ("val", "valid", "validation", "dev"), "val"
+)
+_FITTING_EXAMPLES = 50_000  # For subwords. Other vocabularies see every training example.
+
+
+class Row(NamedTuple):
+    """One example. Its `id` is its file and line."""
+
+    split: str
+    id: str
+    input: str
+    output: str
+
+
+class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Stores `id`, `input` and `output` as whole texts, and a vocabulary in the metadata.
+
+    Args:
+      source: A file, a folder or an archive. Empty, for a builder that can generate.
+      subset: Which of several sets in the source.
+      labels: The columns to predict, for molecules.
+      max_input: Longer inputs, in tokens, are counted, and later cut. `max_output` likewise.
+      vocabulary: The number of subwords.
+      seed: For generated data.
+      skip_bad_files: Leave bad rows out, and list them in the metadata.
+      data_dir: As in TFDS.
+    """
+
+    SUFFIXES: ClassVar[tuple[str, ...]]
+    TOKENS: ClassVar[str] = "subwords"
+    LENGTHS: ClassVar[tuple[int, int]]  # The defaults. An output of 0 is labels, and not text.
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] = "",
+        *,
+        subset: str = "",
+        labels: Sequence[str] = (),
+        max_input: int | None = None,
+        max_output: int | None = None,
+        vocabulary: int = 8000,
+        seed: int = 0,
+        skip_bad_files: bool = False,
+        data_dir: str | Path | None = None,
+    ) -> None:
+        self.source = sources.local_path(source) if source else None
+        self.subset, self.labels, self.seed = subset.lower(), [str(x) for x in labels], seed
+        self.lengths = max_input or self.LENGTHS[0], max_output or self.LENGTHS[1]
+        self.vocabulary, self.skip_bad_files = vocabulary, skip_bad_files
+        identity = {key: x for key, x in vars(self).items() if key != "source"}
+        identity["files"] = self.source and sources.signature(self.source, self.SUFFIXES)[0]
+        self.skipped: dict[str, str] = {}
+        super().__init__("files" if source else "generated", identity, data_dir, workers=1)
+
+    @abc.abstractmethod
+    def _rows(self) -> Iterator[Row]:
+        """Yields the examples."""
+
+    def _describe(self) -> str:
+        return f"{self.subset} in {self.source}" if self.subset else str(self.source)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {key: tfds.features.Text() for key in Row._fields[1:]}
+        return self._described(str(self.__doc__).partition("\n")[0], features, ("input", "output"))
+
+    def _files(self) -> Iterator[tuple[str, IO[bytes]]]:
+        """Yields the source's files, with any gzip undone. Each is open until the next."""
+        if self.source is None:
+            raise UserError(f"The {self.name} data cannot be generated. Set data.source.")
+        for entry in sources.entries(self.source, self.SUFFIXES):
+            unpack: Any = gzip.open if entry.name.lower().endswith(".gz") else nullcontext
+            with entry.open() as packed, unpack(packed) as file:
+                yield entry.name, file
+
+    def _split_of(self, name: str) -> str:
+        words = re.split(r"[\W_]+", posixpath.basename(name).lower())
+        if len(splits := {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}) != 1:
+            raise UserError(f"The name of {name} must say one of train, valid and test.")
+        return splits.pop()
+
+    def _reject(self, where: str, fault: str) -> None:
+        if not self.skip_bad_files:
+            raise bad_file(where, self.source, fault)
+        self.skipped[where] = fault
+
+    def _write(self, scratch: Path) -> list[Written]:
+        writers = {}
+        try:
+            for row in tqdm(self._rows(), desc="Reading", unit=" rows", disable=None):
+                if not (row.input.strip() and row.output.strip()):
+                    self._reject(row.id, "one of its texts is empty")
+                    continue
+                if row.split not in writers:
+                    writers[row.split] = ShardWriter(scratch / f"{row.split}.shard", row.split)
+                example = {"id": row.id, "input": row.input, "output": row.output}
+                content = f"{row.input}\0{row.output}".encode()
+                writers[row.split].write(Record.of(example, self.info.features, content))
+        except (
+            EOFError,
+            gzip.BadGzipFile,
+            zlib.error,
+            zipfile.BadZipFile,
+            tarfile.TarError,
+        ) as error:
+            raise UserError(f"{self.source} is cut off or damaged ({error}).") from error
+        if not writers:
+            raise UserError(
+                f"{self.source} holds no examples in {' or '.join(self.SUFFIXES)} files."
+            )
+        shards = [writer.close() for writer in writers.values()]
+        origin = "files" if self.source else "generated"
+        self.info.metadata.update(origin=origin, source=self._describe(), skipped=self.skipped)
+        self.info.metadata.update(self._measure({s.split: scratch / s.file for s in shards}))
+        return shards
+
+    def _measure(self, shards: dict[str, Path]) -> dict[str, Any]:
+        """Fits the vocabulary to the training split, and counts the texts that are too long."""
+        if "train" not in shards:
+            return {}
+        limits = {key: n for key, n in zip(("input", "output"), self.lengths, strict=True) if n}
+        most = _FITTING_EXAMPLES if self.TOKENS == "subwords" else None
+        sample = itertools.islice(self._stored(shards["train"]), most)
+        texts = (example[key].decode() for example in sample for key in limits)
+        vocabulary = Vocabulary.fit(self.TOKENS, texts, self.vocabulary)
+        too_long = collections.Counter(
+            f"{split} {key}s"
+            for split, path in shards.items()
+            for example in self._stored(path)
+            for key, limit in limits.items()
+            if len(vocabulary.encode(example[key].decode())) > limit
+        )
+        assets = {"vocabulary": dataclasses.asdict(vocabulary), "lengths": self.lengths}
+        return {"assets": assets | {"data": self.name, "labels": self.labels}, "too_long": too_long}
+
+    def _stored(self, path: Path) -> Iterator[Example]:
+        reader = ArrayRecordReader(str(path))
+        for start in range(0, count := reader.num_records(), 1024):
+            records = reader.read(start, min(start + 1024, count))
+            yield from map(self.info.features.deserialize_example_np, records)
