@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 from scl_jax import machine
+from scl_jax.config import load_config, resolve
+from scl_jax.data.devices import Devices
 from scl_jax.models import MODELS, Outputs
 from scl_jax.models.baselines import binary_cross_entropy, predrnet
 from scl_jax.models.registry import build
 from scl_jax.training.optimizer import make_optimizer
+from scl_jax.training.run import make_stepper
 
 SIZES = {
     "lstm": 92_912,
@@ -102,3 +105,17 @@ def test_adam_adds_the_decay_to_the_gradient_and_adamw_does_not():
 def test_lens_sgd_changes_its_constants_at_the_second_cut():
     expected = [-2, -0.2 * (0.8 * 2 + 2), -0.04 * (0.9 * 3.6 + 1 + 0.2 * 0.04 * 2)]
     assert list(updates("len_sgd", 3, 1)) == pytest.approx(expected)
+
+
+def test_a_baseline_trains_and_on_a_cpu_its_convolutions_stay_out_of_loops(brief):
+    config = resolve(load_config("configs/raven.py", {"model.name": "cnn_mlp"}))
+    stepper, rng = make_stepper(config, Devices(1), 20), np.random.default_rng(0)
+    data = {
+        "panels": rng.integers(0, 256, (4, 16, 32, 32), np.uint8),
+        "target": np.int32([0, 3, 5, 6]),
+    }
+    stepper._many = None
+    _, metrics = stepper.on_resident(
+        [stepper.init(0, data)], data, np.tile(np.arange(4), (1, 20, 1))
+    )
+    assert metrics["loss"][-5:].mean() < metrics["loss"][:5].mean() - 0.2

@@ -30,7 +30,7 @@ def test_a_list_reads_the_same_however_it_is_typed(text):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/settings.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "can"))
     assert [
         name for name, _ in flatten(default_config().to_dict()) if f"`{name}`" not in page
     ] == []

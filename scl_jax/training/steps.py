@@ -58,6 +58,9 @@ class Stepper:
         self.axis, self.scale_loss = AXIS if use_pmap else None, scale_loss
         self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
         self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
+        self._on_rows = jax.jit(self._step_on_rows)  # Traced once, for all its uses.
+        self._single = self._compile(self._on_rows)
+        self._can_loop: bool | None = None
 
     def init(self, seed: int, example: Batch) -> State:
         """Returns the state at step 0, given the shapes of a batch."""
@@ -68,8 +71,20 @@ class Stepper:
     def on_resident(
         self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]
     ) -> tuple[list[State], Metrics]:
-        """Runs many steps in one call. Each metric is (`MAX_STEPS_PER_CALL`, seed), zero-padded."""
+        """Runs many steps, in one call where that is fast. Each metric is (steps or more, seed)."""
         steps = rows.shape[1]
+        if self._can_loop is None:
+            # Inside a loop, XLA's convolutions for the CPU run twenty times slower.
+            is_cpu = self.devices.all[0].platform == "cpu" and not self.axis
+            self._can_loop = not (
+                is_cpu and _convolves(self._on_rows.trace(states, data, rows[:, 0]).jaxpr)
+            )
+        if not self._can_loop:
+            parts = []
+            for index in range(steps):
+                states, metrics = self._single(states, data, rows[:, index])
+                parts.append(jax.device_get(metrics))
+            return states, {key: np.concatenate([part[key] for part in parts]) for key in metrics}
         padded = np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - steps), (0, 0)))
         return self._many(states, data, padded, np.int32(steps))
 
@@ -121,19 +136,19 @@ class Stepper:
         states = [jax.tree.map(lambda x, k=k: x[k], stacked) for k in range(len(states))]
         return states, jax.tree.map(lambda x: x[None], metrics)
 
+    def _step_on_rows(
+        self, states: list[State], data: Batch, rows: Integer[Array, "seed batch"]
+    ) -> tuple[list[State], Metrics]:
+        return self._one_step(states, [{key: x[own] for key, x in data.items()} for own in rows])
+
     def _many_steps(
         self, states: list[State], data: Batch, rows: Array, steps: Array
     ) -> tuple[list[State], Metrics]:
-        @jax.jit  # Traced once, for the shapes and for the loop.
-        def one(states: list[State], data: Batch, rows: Array) -> tuple[list[State], Metrics]:
-            batches = [{key: x[own] for key, x in data.items()} for own in rows]
-            return self._one_step(states, batches)
-
         def body(index: Array, carry: tuple[list[State], Metrics]) -> tuple[list[State], Metrics]:
-            states, metrics = one(carry[0], data, rows[:, index])
+            states, metrics = self._on_rows(carry[0], data, rows[:, index])
             return states, {key: x.at[index].set(metrics[key][0]) for key, x in carry[1].items()}
 
-        shapes = jax.eval_shape(one, states, data, rows[:, 0])[1]
+        shapes = jax.eval_shape(self._on_rows, states, data, rows[:, 0])[1]
         history = {key: jnp.zeros((rows.shape[1], len(states))) for key in shapes}
         # The count is not a constant, so one compiled program serves every interval.
         return jax.lax.fori_loop(0, steps, body, (states, history))
@@ -164,3 +179,11 @@ class Stepper:
 
 def _stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
+def _convolves(jaxpr: Any) -> bool:
+    return any(
+        equation.primitive.name == "conv_general_dilated"
+        or any(_convolves(x) for x in equation.params.values() if hasattr(x, "eqns"))
+        for equation in jaxpr.eqns
+    )
