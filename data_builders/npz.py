@@ -1,43 +1,49 @@
 """Reads arrays from an `.npz` file that may be damaged, huge or pickled."""
 
+import copy
+import functools
 import io
 import math
 import zipfile
 from collections.abc import Collection, Mapping
-from typing import IO
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
 from numpy.lib import format as npy
+from zlib_ng import zlib_ng
 
 from data_builders.errors import UserError
 from data_builders.sources import MAX_BYTES, READ_ERRORS
 
+_PIECE = 1 << 18  # PGM's 3 MB of int64 become bytes piece by piece, within the CPU's cache.
+
 
 def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
-    """Returns those of the named arrays that the file has. Nothing is ever unpickled."""
+    """Returns those of the named arrays that the file has. Nothing is ever unpickled.
+
+    An `image` of integers comes back as bytes, if its values allow.
+    """
     arrays = {}
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             for entry in archive.infolist():
                 if (key := entry.filename.removesuffix(".npy")) in keys:
-                    with archive.open(entry) as file:
+                    is_deflated = entry.compress_type == zipfile.ZIP_DEFLATED
+                    with _Inflater(archive, entry) if is_deflated else archive.open(entry) as file:
                         arrays[key] = _read_array(file, key)
     except UserError:
         raise
-    except (*READ_ERRORS, ValueError) as error:
+    except (*READ_ERRORS, ValueError, zlib_ng.error) as error:
         raise UserError(f"it is cut off, or not an .npz file ({error})") from error
     return arrays
 
 
 def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
     """Returns an `image` of any numeric type as bytes, if its values are from 0 to 255."""
-    if image.dtype == np.uint8:
+    if image.dtype == np.uint8 and image.max() != 1:  # Zeros and ones are no grey values.
         return image
-    if image.dtype.kind in "iu":
-        if 1 < np.bitwise_or.reduce(image, axis=None) <= 255:  # Both bounds in one pass.
-            return image.astype(np.uint8)
-    elif image.dtype.kind == "f" and image.min() >= 0 and 1 < image.max() <= 255:
+    if image.dtype.kind in "iuf" and image.min() >= 0 and 1 < image.max() <= 255:
         return np.rint(image).astype(np.uint8)
     raise UserError("its 'image' does not hold grey values from 0 to 255")
 
@@ -52,13 +58,51 @@ def target_of(arrays: Mapping[str, np.ndarray]) -> int:
     return int(target.item())
 
 
-def _read_array(file: IO[bytes], key: str) -> np.ndarray:
-    is_first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(file)
+class _Inflater(io.RawIOBase):
+    """A deflated member of a zip. zlib-ng inflates and checks it three times faster than zlib."""
+
+    def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        packed = copy.copy(entry)
+        packed.compress_type, packed.file_size = zipfile.ZIP_STORED, entry.compress_size
+        del packed.CRC  # It is that of the inflated bytes.
+        self._entry, self._unread, self._crc = entry, archive.read(packed), 0
+        self._stream = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
+
+    def read(self, size: int = -1) -> bytes:
+        data = b"" if self._stream.eof or not size else self._stream.decompress(self._unread, size)
+        self._unread, self._crc = self._stream.unconsumed_tail, zlib_ng.crc32(data, self._crc)
+        if len(data) < size and self._crc != self._entry.CRC:
+            raise zipfile.BadZipFile(f"wrong checksum of {self._entry.filename}")
+        return data
+
+
+def _read_array(file: Any, key: str) -> np.ndarray:
+    header = file.read(8)
+    header += file.read(2 if header[6:7] == b"\1" else 4)  # Its length, by the format's version.
+    header += file.read(min(int.from_bytes(header[8:], "little"), _PIECE))
+    shape, is_fortran, dtype = _parse_header(header)
     if dtype.hasobject:
         raise UserError(f"its {key!r} is a pickled array, and pickles can run code")
     size = math.prod(shape) * dtype.itemsize
     if not 0 <= size <= MAX_BYTES[".npz"]:
         raise UserError(f"its {key!r} has the absurd shape {shape}")
-    return np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if is_fortran else "C")
+    if key == "image" and dtype.kind in "iu" and size and dtype.itemsize > 1:
+        pieces = (file.read(min(_PIECE, size - start)) for start in range(0, size, _PIECE))
+        values = np.concatenate([_narrowed(np.frombuffer(piece, dtype)) for piece in pieces])
+    else:
+        values = np.frombuffer(file.read(size), dtype)
+    if file.read(1):  # Meeting the end also checks the checksum.
+        raise UserError(f"its {key!r} is longer than its shape {shape}")
+    return values.reshape(shape, order="F" if is_fortran else "C")
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Returns integers as bytes if they fit. One pass checks both bounds."""
+    return values.astype(np.uint8) if 0 <= np.bitwise_or.reduce(values) <= 255 else values
+
+
+@functools.lru_cache(maxsize=64)  # A dataset has only a few, and parsing one is slow.
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    file = io.BytesIO(header)
+    is_first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)

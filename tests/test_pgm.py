@@ -14,6 +14,7 @@ import tensorflow_datasets as tfds
 from reference_data import ROOT
 
 from data_builders import pgm_npz, pgm_problem, pgm_stream, shards
+from data_builders.errors import UserError
 from data_builders.generate.pgm_problems import PgmGenerator
 from data_builders.pgm import Pgm
 from data_builders.pgm_problem import REGIMES
@@ -100,6 +101,13 @@ def test_the_real_labels_decode_from_bits_and_from_words(number, dropped):
     kinds = pgm_problem.OBJECTS, pgm_problem.ATTRIBUTES, pgm_problem.RELATIONS
     words = [tuple(map(tuple.__getitem__, kinds, row)) for row in found if row[0] >= 0]
     assert words == REAL[number][0]
+
+
+def test_a_flipped_bit_in_a_compressed_file_is_noticed():
+    file = real_file(0, np.savez_compressed)
+    for place in range(1000, len(file) - 1000, len(file) // 10):
+        with pytest.raises(UserError):
+            pgm_npz.read_problem(file[:place] + bytes([file[place] ^ 4]) + file[place + 1 :])
 
 
 def test_a_copy_that_is_already_reshaped_and_has_no_labels_is_read():

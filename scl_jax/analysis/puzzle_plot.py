@@ -66,17 +66,16 @@ def _plot_puzzle(
 
 
 def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation) -> None:
-    """Writes the weightiest features' values over the panels, and outlines where they look."""
+    """Writes the weightiest features' values over the panels, and outlines the first's view."""
     for axes, number in drawn:
         if number < 8 or number - 8 in (why.answer, why.runner_up):
             for rank, (head, color) in enumerate(zip(why.ranked(), _MARKED, strict=False)):
                 if np.isfinite(value := why.values[number, head]):
                     place = {"x": (rank + 0.5) / 3, "y": -0.04, "ha": "center"}
                     axes.text(s=f"{value:.2f}", color=color, fontsize=7, **place)  # type: ignore[arg-type]
-                for row, column, side in why.heads[head].windows:
-                    side -= 0.04 * rank
-                    corner = column - side / 2, row - side / 2
-                    axes.add_patch(Rectangle(corner, side, side, fill=False, color=color, lw=0.8))
+            for row, column, side in why.heads[why.ranked()[0]].windows:
+                corner = column - side / 2, row - side / 2
+                axes.add_patch(Rectangle(corner, side, side, fill=False, color=_MARKED[0], lw=0.8))
 
 
 def _plot_margin(axes: Axes, why: Explanation) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from jaxtyping import Integer
+from tensorflow_datasets.proto import tf_example_pb2
 
 from data_builders.errors import UserError, check_format_version
 from data_builders.panels import resize
@@ -115,17 +116,17 @@ class _Reader:
     def __init__(
         self, paths: list[Path], lengths: Sequence[int], features: Any, side: int | None
     ) -> None:
-        self.paths, self.features, self.side = paths, features, side
+        self.paths, self.side = paths, side
+        self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
         self.open = functools.lru_cache(_OPEN_FILES)(_open_shard)
 
     def read(self, rows: Rows) -> Batch:
         examples = [self._example(row) for row in rows.tolist()]
-        batch = {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-        narrowed = {key: x.astype(np.int32) for key, x in batch.items() if x.dtype == np.int64}
+        batch = {key: np.array([example[key] for example in examples]) for key in examples[0]}
         if self.side and "panels" in batch:
             batch["panels"] = resize(batch["panels"], self.side)
-        return batch | narrowed
+        return batch
 
     def read_masked(self, rows: Rows) -> Batch:
         batch = self.read(rows)
@@ -141,7 +142,18 @@ class _Reader:
             raise UserError(
                 f"The shard {path} is damaged or missing.\nDelete {path.parent} to build it again."
             ) from error
-        return self.features.deserialize_example_np(record)
+        return self._parse(record)
+
+    def _parse(self, record: bytes) -> dict[str, Any]:
+        """Reads our three kinds of feature. TFDS's general parser would limit streaming."""
+        stored, example = tf_example_pb2.Example.FromString(record).features.feature, {}
+        for key, (dtype, shape) in self.types.items():
+            if dtype == np.int64:
+                example[key] = np.int32(stored[key].int64_list.value[0])
+            else:
+                data = stored[key].bytes_list.value[0]
+                example[key] = np.frombuffer(data, dtype).reshape(shape) if shape else data
+        return example
 
 
 def _open_shard(path: Path) -> Any:
