@@ -52,7 +52,16 @@ def test_every_experiment_runs_end_to_end(name, stand_in, run):
         assert len(list(csv.DictReader(table))) == len(result["rows"])
         assert r"stand\_in" in latex.read()
     has_published = any(row["published"] for row in result["rows"])
-    assert has_published == (bool(experiment.published) and name != "table2")
+    assert has_published == (name in ("table1", "table3", "table6", "table7", "table11"))
+
+
+def test_a_runs_folder_has_a_lasting_name_that_experiments_share():
+    settings = {"seed": 0, "data.layouts": "Center"}
+    (a,), (b,) = (
+        plan("table8", "small", settings, only=["shared"]).jobs,
+        plan("table9", "small", only=["80"]).jobs,
+    )
+    assert a.folder == b.folder == "scl-56b087dcff"
 
 
 def test_a_dry_run_trains_nothing_and_an_index_trains_one(stand_in, tmp_path, run, refused):

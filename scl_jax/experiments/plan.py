@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from data_builders.errors import UserError, unknown
 from scl_jax.config import GENERATOR_SETTINGS, default_config, override, resolve
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, ON_PGM, Experiment
+from scl_jax.models.registry import find_model
 from scl_jax.training.run_folder import binding_settings
 
 
@@ -27,9 +28,13 @@ class Job:
     @property
     def folder(self) -> str:
         """Its name in the work folder. Experiments that need the same run share it."""
-        settings = json.dumps(binding_settings(self.config.to_dict()), sort_keys=True)
-        extra = f"{self.config.data.source}/{self.config.train.steps}/{self.config.train.epochs}"
-        return f"{self.model}-{hashlib.sha256((settings + extra).encode()).hexdigest()[:10]}"
+        usual = default_config().to_dict() | {"model": find_model(self.model).settings}
+        own, defaults = binding_settings(self.config.to_dict()), binding_settings(usual)
+        # Defaults are left out, so that a release with more settings finds the same folders.
+        changed = {name: x for name, x in own.items() if x != defaults.get(name)}
+        size = self.config.data.source, self.config.train.steps, self.config.train.epochs
+        digest = hashlib.sha256(json.dumps([changed, size], sort_keys=True).encode())
+        return f"{self.model}-{digest.hexdigest()[:10]}"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -131,7 +131,8 @@ def _table(plan: Plan, workdir: Path) -> Table:
     data = [figures["data"] for runs in done.values() for figures in runs]
     is_imitation = any(x["name"] == "pgm" and x["origin"] == "generated" for x in data)
     published = {} if is_imitation else experiment.published
-    variants = {"mean", *(variant for _, variant in done)}
+    variants = {variant for _, variant in done}
+    variants |= {"mean"} if len(variants) == len(experiment.variants) else set()
     others = [row for row in published if row not in ours and row[1] in variants]
     rows, records = [], []
     for row in (*ours, *others):

@@ -30,7 +30,7 @@ class PredRNet(Baseline):
             y = self._unit(
                 self._unit(self._unit(x, width, train, stride=2), width, train), width, train
             )
-            pooled = nn.avg_pool(x, (2, 2), (2, 2), "SAME", count_include_pad=False)
+            pooled = nn.avg_pool(x, (2, 2), (2, 2), "SAME")
             x = nn.Dropout(0.1, deterministic=not train)(y) + self._mix(pooled, width, train)
         x = rearrange(self._mix(x, 32, train), "batch panel h w c -> batch panel (h w) c")
 
