@@ -17,7 +17,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
 COMMANDS = {
     "quick": ["-m", "scl_jax.main", "--config=configs/raven.py:quick"],
-    "test": ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"],
+    "test": ["-m", "pytest", "--numprocesses=2", "--dist=worksteal"],
     "setup": ["-c", ""],
 }
 

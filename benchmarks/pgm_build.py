@@ -57,19 +57,24 @@ def build(archive: Path, side: int = 80) -> tuple[Measurement, Path]:
 
 
 def inflating_rate(archive: Path) -> float:
-    """Returns the problems a second that zlib gets through, with nothing parsed or checked."""
+    """Returns the problems a second that zlib inflates on all cores, with nothing else done.
 
-    def inflate(job: tuple[sources.Member, ...]) -> int:
-        for member in job:
-            image = zipfile.ZipFile(io.BytesIO(member.data)).getinfo("image.npy")
-            header = image.header_offset
-            start = header + 30 + int(np.frombuffer(member.data, "<u2", 2, header + 26).sum())
-            zlib.decompress(member.data[start:], -15, image.file_size + 1)
-        return len(job)
+    Each core has a process that reads the archive by itself, in pieces that fit its cache.
+    """
+    cores = worker_count(0, 1024)
+    return sum(parallel_map(_inflate, [archive] * cores, cores))
 
-    start, members = time.perf_counter(), sources.members(archive)
-    jobs = iter(lambda: tuple(itertools.islice(members, 8)), ())
-    count = sum(parallel_map(inflate, jobs, worker_count(0, 1024), use_threads=True))
+
+def _inflate(archive: Path) -> float:
+    start, count = time.perf_counter(), 0
+    for member in sources.members(archive):
+        header = zipfile.ZipFile(io.BytesIO(member.data)).getinfo("image.npy").header_offset
+        skip = header + 30 + int(np.frombuffer(member.data, "<u2", 2, header + 26).sum())
+        stream, packed = zlib.decompressobj(-zlib.MAX_WBITS), member.data[skip:]
+        while not stream.eof:
+            stream.decompress(packed, 1 << 16)
+            packed = stream.unconsumed_tail
+        count += 1
     return count / (time.perf_counter() - start)
 
 

@@ -34,7 +34,7 @@ def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
                         arrays[key] = _read_array(file, key)
     except UserError:
         raise
-    except (*READ_ERRORS, ValueError, zlib_ng.error) as error:
+    except (*READ_ERRORS, ValueError) as error:
         raise UserError(f"it is cut off, or not an .npz file ({error})") from error
     return arrays
 

@@ -19,7 +19,7 @@ from data_builders.problem import SPLITS, Example
 from data_builders.shards import ParallelBuilder, Shard, Written, puzzle_features
 from data_builders.workers import worker_count
 
-_MOST_THREADS = 8  # More would only queue for the interpreter.
+_MOST_READERS = 8  # More would wait for the one process that reads the source.
 
 
 class Pgm(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -61,8 +61,10 @@ class Pgm(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
             label, worthwhile = "generated", self.limit // 1000
         else:
             self.source = sources.local_path(source)
-            origin = {"files": sources.signature(self.source)[0], "skip_bad_files": skip_bad_files}
-            label, worthwhile = "limited" if problems else "files", _MOST_THREADS
+            digest, size = sources.signature(self.source)
+            origin = {"files": digest, "skip_bad_files": skip_bad_files}
+            label = "limited" if problems else "files"
+            worthwhile = min(size >> 24, _MOST_READERS, (problems or size) // 500)
         identity = origin | {"limit": self.limit}
         super().__init__(
             f"{label}_{image_size}", identity, data_dir, worker_count(workers, worthwhile)

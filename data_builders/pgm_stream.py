@@ -11,10 +11,11 @@ import functools
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
 from data_builders import pgm_npz, sources
@@ -26,7 +27,6 @@ from data_builders.sources import Member
 from data_builders.workers import parallel_map
 
 SPAN = 10_000  # A whole regime then has 142 shards a split, which can all stay open.
-_JOB_SIZE = 4
 
 logger = logging.getLogger("scl_jax.data")
 
@@ -61,35 +61,31 @@ class Stream:
         """Writes the shards that `scratch` does not have yet, and returns all spans."""
         spans, files = [], self._chosen()
         with tqdm(desc="Reading", total=self.limit, unit=" problems", disable=None) as bar:
-            for index in itertools.count():
-                receipt, part = scratch / f"span-{index}.json", itertools.islice(files, SPAN)
-                if receipt.exists():
-                    span = Span(**json.loads(receipt.read_text()))
-                    span.shards = [Written(*shard) for shard in span.shards]
-                    bar.update(sum(1 for _ in part))
-                else:
-                    members = ((split, read()) for split, read in part)
-                    jobs = iter(lambda m=members: list(itertools.islice(m, _JOB_SIZE)), [])  # type: ignore[misc]
-                    # Threads, since inflating frees the interpreter, and spares copying megabytes.
-                    done = parallel_map(self._decode_job, jobs, workers, use_threads=True)
-                    span = self._write_span(itertools.chain.from_iterable(done), receipt, bar)
-                if not (span.shards or span.skipped):
-                    break
+            while (receipt := scratch / f"span-{len(spans)}.json").exists():
+                span = Span(**json.loads(receipt.read_text()))
+                span.shards = [Written(*shard) for shard in span.shards]
                 spans.append(span)
+                bar.update(sum(1 for _ in itertools.islice(files, SPAN)))
+            jobs = sources.in_jobs(entry.read() for entry in files)
+            decode = functools.partial(_decode_job, self.features.to_json(), self.side)
+            decoded = itertools.chain.from_iterable(parallel_map(decode, jobs, workers))
+            for first in decoded:
+                part = itertools.chain([first], itertools.islice(decoded, SPAN - 1))
+                spans.append(self._write_span(part, scratch / f"span-{len(spans)}.json", bar))
         if enlarged := sum(span.enlarged for span in spans):
             logger.warning("%d problems were enlarged to side %d.", enlarged, self.side)
         return spans
 
-    def _chosen(self) -> Iterator[tuple[str, Callable[[], Member]]]:
-        """Yields the split and reader of each wanted file. Only names decide."""
+    def _chosen(self) -> Iterator[sources.Entry]:
+        """Yields the wanted files. Only names decide, so a resumed build chooses the same."""
         room = collections.Counter(map(split_of, range(self.limit or 0)))
         seen: dict[str, set[int]] = collections.defaultdict(set)
         for entry in sources.entries(self.source, (".npz",)):
             name = entry.name
             try:
                 regime, split, number = pgm_npz.parse_name(name)
-            except UserError as error:
-                yield "", functools.partial(Member, name, fault=str(error))
+            except UserError:
+                yield entry  # It is rejected with the other bad files.
                 continue
             self.regime = self.regime or regime
             if regime != self.regime:
@@ -99,26 +95,9 @@ class Stream:
             seen[split].add(number)
             if self.limit is None or room[split] > 0:
                 room[split] -= 1
-                yield split, entry.read
+                yield entry
             if self.limit is not None and not room.total():
                 return
-
-    def _decode_job(self, job: list[tuple[str, Member]]) -> list["_Decoded"]:
-        return [self._decode(split, member) for split, member in job]
-
-    def _decode(self, split: str, member: Member) -> "_Decoded":
-        fault = member.fault or (member.link and f"it is only a link, to {member.link}")
-        try:
-            if fault:
-                raise UserError(fault)
-            example = pgm_npz.read_problem(member.data)
-        except UserError as error:
-            return _Decoded(member.name, split, fault=str(error))
-        is_enlarged = example["panels"].shape[-1] < self.side
-        example |= {"id": member.name, "panels": resize(example["panels"], self.side)}
-        record = Record.of(example, self.features)
-        is_generated = member.data.endswith(pgm_npz.GENERATED)
-        return _Decoded(member.name, split, record, "", is_generated, is_enlarged)
 
     def _write_span(self, files: Iterable["_Decoded"], receipt: Path, bar: tqdm) -> Span:
         span, writers = Span(), {}
@@ -148,3 +127,22 @@ class _Decoded:
     fault: str = ""
     is_generated: bool = False
     is_enlarged: bool = False
+
+
+def _decode_job(features_json: Any, side: int, members: list[Member]) -> list[_Decoded]:
+    features = tfds.features.FeatureConnector.from_json(features_json)
+    return [_decode(features, side, member) for member in members]
+
+
+def _decode(features: Any, side: int, member: Member) -> _Decoded:
+    try:
+        _, split, _ = pgm_npz.parse_name(member.name)
+        if fault := member.fault or (member.link and f"it is only a link, to {member.link}"):
+            raise UserError(fault)
+        example = pgm_npz.read_problem(member.data)
+    except UserError as error:
+        return _Decoded(member.name, "", fault=str(error))
+    is_enlarged = example["panels"].shape[-1] < side
+    example |= {"id": member.name, "panels": resize(example["panels"], side)}
+    is_generated = member.data.endswith(pgm_npz.GENERATED)
+    return _Decoded(member.name, split, Record.of(example, features), "", is_generated, is_enlarged)

@@ -12,7 +12,7 @@ import logging
 import posixpath
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,6 @@ from data_builders.problem import ABSENT, Example, unlabelled
 from data_builders.sources import Member
 from data_builders.workers import parallel_map
 
-_JOB_BYTES = 4 << 20
 _SPLIT_WORDS = {"train": "train", "val": "val", "validation": "val", "test": "test"}
 _FOLDERS = {layout.folder: index for index, layout in enumerate(LAYOUTS)}
 
@@ -86,7 +85,7 @@ class Spool:
     def _decode_all(self, workers: int) -> dict[str, _Decoded]:
         files: dict[str, _Decoded] = {}
         decode = functools.partial(_decode_job, self.side)
-        jobs = _jobs(sources.members(self.source))
+        jobs = sources.in_jobs(sources.members(self.source))
         with self.path.open("wb") as out, tqdm(desc="Reading", unit=" files", disable=None) as bar:
             for results in parallel_map(decode, jobs, workers):
                 for file in results:
@@ -145,17 +144,6 @@ def read_entries(path: Path, entries: Sequence[Entry]) -> Iterator[Example]:
 
 def _stem(name: str) -> str:
     return posixpath.splitext(name)[0]
-
-
-def _jobs(members: Iterable[Member]) -> Iterator[list[Member]]:
-    job, size = [], 0
-    for member in members:
-        job.append(member)
-        size += max(len(member.data), _JOB_BYTES // 64)
-        if size >= _JOB_BYTES:
-            yield job
-            job, size = [], 0
-    yield job
 
 
 def _decode_job(side: int, members: list[Member]) -> list[_Decoded]:

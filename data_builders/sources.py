@@ -2,7 +2,6 @@
 
 import bz2
 import dataclasses
-import gzip
 import hashlib
 import lzma
 import os
@@ -11,28 +10,32 @@ import tarfile
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from data_builders.errors import UserError
 
 # The largest real files are PGM's, at 3.3 MB, and RAVEN's XML, at 0.2 MB.
 MAX_BYTES = {".npz": 64 << 20, ".xml": 8 << 20}
 _PUZZLES = tuple(MAX_BYTES)
+_JOB_BYTES = 4 << 20
 
 READ_ERRORS = (
     OSError,
     EOFError,
     RuntimeError,  # An encrypted zip, or an unknown method of compression.
     zlib.error,
+    zlib_ng.error,
     lzma.LZMAError,
     zipfile.BadZipFile,
     tarfile.TarError,
 )
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
+    b"\x1f\x8b": gzip_ng.open,
     b"\xfd7zXZ": lzma.open,
     b"BZh": bz2.open,
 }
@@ -130,6 +133,19 @@ def entries(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> Iterator[Entr
         raise UserError(
             f"Cannot read {source} as a folder, a zip or a tar ({error}). Is it cut off?"
         ) from error
+
+
+def in_jobs(files: Iterable[Member]) -> Iterator[list[Member]]:
+    """Groups files into jobs that are worth sending to a worker, and small enough to queue."""
+    job, size = [], 0
+    for member in files:
+        job.append(member)
+        size += max(len(member.data), _JOB_BYTES // 64)
+        if size >= _JOB_BYTES:
+            yield job
+            job, size = [], 0
+    if job:
+        yield job
 
 
 def read_file(path: Path, name: str) -> Member:

@@ -13,7 +13,7 @@ import pytest
 import tensorflow_datasets as tfds
 from reference_data import ROOT
 
-from data_builders import pgm_npz, pgm_problem, pgm_stream, shards
+from data_builders import pgm_npz, pgm_problem, pgm_stream, shards, sources
 from data_builders.errors import UserError
 from data_builders.generate.pgm_problems import PgmGenerator
 from data_builders.pgm import Pgm
@@ -175,6 +175,7 @@ def test_an_interrupted_build_goes_on_and_leaves_no_litter(moment, tmp_path, mon
         raise KeyboardInterrupt
 
     monkeypatch.setattr(pgm_stream, "SPAN", 4)
+    monkeypatch.setattr(sources, "_JOB_BYTES", 1)
     monkeypatch.setattr(pgm_npz, "read_problem", counting)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shards.ParallelBuilder, "_place", placing_one)

@@ -47,12 +47,12 @@ class ConvBlock(nn.Module):
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
         ).astype(jnp.float32)
         if train:
-            mean = self.average(y.mean((0, 1, 2), keepdims=True))
+            mean = self.average(_mean(y))
             if self.inputs == 1:  # Raw pixels have a mean far above their spread.
-                var = self.average(((y - mean) ** 2).mean((0, 1, 2)))
+                var = self.average(_mean((y - mean[None, None, None]) ** 2))
             else:  # One pass over the activations is accurate enough.
-                var = self.average((y**2).mean((0, 1, 2))) - mean.ravel() ** 2
-            gain, shift = self.batch_affine(mean.ravel(), var, y.size // self.channels)
+                var = self.average(_mean(y**2)) - mean**2
+            gain, shift = self.batch_affine(mean, var, y.size // self.channels)
         else:
             gain, shift = self.running_affine()
         return nn.relu(y * gain[None, None, None] + shift[None, None, None]).astype(x.dtype)
@@ -138,3 +138,8 @@ class PlainEncoder(Encoder):
             axis_name="panel",
         )
         return shared(self, panels)
+
+
+def _mean(x: Float[Array, "panel rows columns channel"]) -> Float[Array, " channel"]:
+    """Averages an axis at a time. On a CPU, one long sum would lose the scores' fifth decimal."""
+    return x.mean(2).mean(1).mean(0)

@@ -32,14 +32,17 @@ class FoldedEncoder(Encoder):
         taps = [ink[:, i : i + side : 2, j : j + side : 2] for i, j in TAPS]
         patches = jnp.stack([*taps, jnp.ones_like(taps[0])], axis=-1).astype(self.dtype) / UNIT
         moments = None
-        if train:  # A product for each panel keeps the sums short, and the GPU full.
+        if train:
+            # A product for each panel keeps the GPU full. float32's accuracy needs one a row.
+            parts = "nr" if patches.dtype == jnp.float32 else "n"
             moments = jnp.einsum(
-                "nrci,nrcj->nij",
+                f"nrci,nrcj->{parts}ij",
                 patches,
                 patches,
                 precision=_HIGHEST,
                 preferred_element_type=jnp.float32,
-            ).sum(0)
+            )
+            moments = len(moments) * moments.reshape(len(moments), -1, 10, 10).sum(1).mean(0)
         weights = fold_first_block(self.blocks[0], moments, patches.size // 10)
         x = nn.relu(patches @ weights.astype(self.dtype))
         for block in self.blocks[1:]:
