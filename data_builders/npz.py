@@ -16,6 +16,7 @@ from zlib_ng import zlib_ng
 from data_builders.errors import UserError
 from data_builders.sources import MAX_BYTES, READ_ERRORS
 
+_FAULTS: tuple[type[Exception], ...] = (*READ_ERRORS, ValueError)
 _PIECE = 1 << 18  # PGM's 3 MB of int64 become bytes piece by piece, within the CPU's cache.
 
 
@@ -34,7 +35,7 @@ def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
                         arrays[key] = _read_array(file, key)
     except UserError:
         raise
-    except (*READ_ERRORS, ValueError) as error:
+    except _FAULTS as error:
         raise UserError(f"it is cut off, or not an .npz file ({error})") from error
     return arrays
 

@@ -59,7 +59,8 @@ class Stream:
 
     def write(self, scratch: Path, workers: int) -> list[Span]:
         """Writes the shards that `scratch` does not have yet, and returns all spans."""
-        spans, files = [], self._chosen()
+        spans: list[Span] = []
+        files = self._chosen()
         with tqdm(desc="Reading", total=self.limit, unit=" problems", disable=None) as bar:
             while (receipt := scratch / f"span-{len(spans)}.json").exists():
                 span = Span(**json.loads(receipt.read_text()))

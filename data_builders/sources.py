@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from zlib_ng import gzip_ng, zlib_ng
 
@@ -24,12 +24,12 @@ MAX_BYTES = {".npz": 64 << 20, ".xml": 8 << 20}
 _PUZZLES = tuple(MAX_BYTES)
 _JOB_BYTES = 4 << 20
 
-READ_ERRORS = (
+READ_ERRORS: tuple[type[Exception], ...] = (
     OSError,
     EOFError,
     RuntimeError,  # An encrypted zip, or an unknown method of compression.
     zlib.error,
-    zlib_ng.error,
+    cast(type[Exception], zlib_ng.error),
     lzma.LZMAError,
     zipfile.BadZipFile,
     tarfile.TarError,

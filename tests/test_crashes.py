@@ -8,6 +8,7 @@ import resource
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_a_save_that_the_system_refuses_keeps_the_last_checkpoint(tmp_path):
     assert train(folder, **wide)["resumed_from_step"] == 4
 
 
-@pytest.mark.parametrize("where", ["metrics", "checkpoint"])
+@pytest.mark.parametrize("where", ["metrics", "checkpoint", "foreseen"])
 def test_a_full_disk_is_called_that(where, tmp_path, monkeypatch, refused):
     def full(*arguments, **options):
         if where == "metrics":
@@ -86,6 +87,8 @@ def test_a_full_disk_is_called_that(where, tmp_path, monkeypatch, refused):
     train(tmp_path, train__steps=4)
     if where == "metrics":
         monkeypatch.setattr("scl_jax.training.metrics.MetricsLog.write", full)
+    elif where == "foreseen":
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=10**9, free=999))
     else:
         monkeypatch.setattr(checkpoints.ocp.Checkpointer, "save", full)
     assert "the disk is full" in refused(CONFIG, f"--workdir={tmp_path}")

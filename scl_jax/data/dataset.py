@@ -146,7 +146,8 @@ class _Reader:
 
     def _parse(self, record: bytes) -> dict[str, Any]:
         """Reads our three kinds of feature. TFDS's general parser would limit streaming."""
-        stored, example = tf_example_pb2.Example.FromString(record).features.feature, {}
+        stored = tf_example_pb2.Example.FromString(record).features.feature
+        example: dict[str, Any] = {}
         for key, (dtype, shape) in self.types.items():
             if dtype == np.int64:
                 example[key] = np.int32(stored[key].int64_list.value[0])

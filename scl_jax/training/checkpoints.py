@@ -4,6 +4,7 @@ Keeping both in one checkpoint means that no crash can leave them out of step.
 """
 
 import dataclasses
+import errno
 import hashlib
 import logging
 import shutil
@@ -19,6 +20,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from data_builders.errors import UserError
 
 _KEEP = 2  # The second is for when the first turns out damaged.
+_SPARE = 1 << 18  # Bytes for a checkpoint's metadata.
 
 logger = logging.getLogger(__name__)
 
@@ -91,6 +93,10 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     try:
         folder.mkdir(exist_ok=True)
         _remove_unfinished(folder)
+        disk = shutil.disk_usage(folder)
+        # Orbax's threads would print pages of tracebacks. Some mounts report no size at all.
+        if disk.total and disk.free < sum(x.nbytes for x in checkpoint.arrays.values()) + _SPARE:
+            raise OSError(errno.ENOSPC, "No space left on device")
         with _checkpointer() as checkpointer:
             checkpointer.save(folder / str(step), args=items)
     except (OSError, ValueError) as error:
