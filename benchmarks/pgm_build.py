@@ -129,7 +129,9 @@ def main() -> int:
     archives = [write_archive(folder / f"{n}.tgz", files, n) for n in (2_000, 20_000)]
     before, (few, _) = inflating_rate(archives[0]), build(archives[0])
     (many, path), after = build(archives[1]), inflating_rate(archives[0])
-    rate, limit = 20_000 / many.seconds, (before + after) / 2
+    # The difference leaves out starting the processes, as the rate of inflating does.
+    rate, limit = 18_000 / (many.seconds - few.seconds), (before + after) / 2
+    print(f"{few.seconds:.1f} s for 2,000 and {many.seconds:.1f} s for 20,000, from a cold start")
     print(f"inflating {before:,.0f} and {after:,.0f} problems/s; building {rate:,.0f}")
     print(f"{archives[1].stat().st_size / 20_000e3:.0f} kB a problem in the archive")
     print(f"peak memory {few.gigabytes:.2f} GB at 2,000 and {many.gigabytes:.2f} GB at 20,000")
