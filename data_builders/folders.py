@@ -10,11 +10,10 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from data_builders import pgm_npz, raven_npz, raven_xml
-from data_builders.errors import UserError
 from data_builders.generate import RavenGenerator, draw, pgm_drawing, pgm_problems, problems
 from data_builders.generate.pgm_problems import PgmGenerator
 from data_builders.layouts import Layout
-from data_builders.sources import local_path
+from data_builders.sources import check_unused, local_path
 from data_builders.workers import parallel_map, worker_count
 
 NOTICE = "generated.json"
@@ -49,8 +48,7 @@ def write_pgm(
 def _fill(
     folder: Path, notice: dict[str, Any], writers: Mapping[str, Writer], count: int, workers: int
 ) -> int:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+    check_unused(folder)
     for name in writers:
         (folder / name).mkdir(parents=True)
     (folder / NOTICE).write_text(json.dumps(notice | {"generator": "scl-jax"}, indent=2) + "\n")

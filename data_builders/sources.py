@@ -99,6 +99,12 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
+def check_unused(folder: Path) -> None:
+    """Refuses an output folder that holds anything."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
 def signature(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> tuple[str, int]:
     """Returns a digest that changes whenever a file of the source does, and their bytes."""
     if not source.exists():

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from data_builders.errors import UserError
-from data_builders.sources import local_path
+from data_builders.sources import check_unused, local_path
 from scl_jax.analysis import plots
 from scl_jax.analysis.activations import activations
 from scl_jax.analysis.clusters import relation_clusters
@@ -45,8 +45,7 @@ def analyze(
       What `analysis.json` holds. A part that cannot be made is `{"unavailable": why}`.
     """
     folder = local_path(out)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+    check_unused(folder)
     if solver.weights.assets:
         raise UserError("analyze is for models of puzzles. For texts and molecules, use eval.")
     study = _Study(solver, dataset, split)

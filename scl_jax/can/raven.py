@@ -2,20 +2,18 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 import optax
 from einops import rearrange, repeat
 from jaxtyping import Array, Float, Integer, UInt8
 
 from scl_jax.can.network import Network, Terms
 from scl_jax.models import windows
-from scl_jax.models.outputs import Outputs, Panels
+from scl_jax.models.outputs import MATRICES, Outputs, Panels
 from scl_jax.models.settings import check_positive
 
 Descriptors = UInt8[Array, "batch 16 window descriptor"]
 Features = Float[Array, "batch 16 feature"]
 
-_MATRICES = np.array([[*range(8), 8 + k] for k in range(8)])
 _GROUP_SIZE = 2
 
 
@@ -79,7 +77,7 @@ class CANRaven(Network):
     def _read(self, features: Features, train: bool) -> Float[Array, "batch 8 group 9 width"]:
         centred = features - features[:, :8].mean(1, keepdims=True)
         z = centred / jnp.sqrt((centred[:, :8] ** 2).mean(1, keepdims=True) + 0.1)
-        x = rearrange(z[:, _MATRICES], "b k panel (group d) -> (b k group) panel d", d=_GROUP_SIZE)
+        x = rearrange(z[:, MATRICES], "b k panel (group d) -> (b k group) panel d", d=_GROUP_SIZE)
         # Each place scales the values its own way, so that attention can add and subtract them.
         places = (self.places[0, :, None] + self.places[1, None]).reshape(1, 9, -1) / 2**0.5
         h = self.encode(self.embed(x) * places, jnp.ones(x.shape[:2], bool), train)

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Real
 
 Panels = Real[Array | np.ndarray, "batch 16 side side"]
 
+MATRICES = np.array([[*range(8), 8 + k] for k in range(8)])  # The nine panels of each candidate.
 TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]  # The panels, with rows and columns exchanged.
 
 

@@ -5,12 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import Baseline, joined
+from scl_jax.models.baselines.parts import ROWS, Baseline, joined
 from scl_jax.models.outputs import TRANSPOSED, Panels
 
 _EPSILON = 64.0  # The authors' code gives BatchNorm its width in the place of epsilon.
-# The two given rows or columns, and then the third with each candidate.
-_ROWS = np.array([(0, 1, 2), (3, 4, 5), *((6, 7, 8 + k) for k in range(8))])
 
 
 class CoPINet(Baseline):
@@ -19,11 +17,11 @@ class CoPINet(Baseline):
     @nn.compact
     def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch 8"]:
         images = jnp.asarray(panels)[..., None]
-        context = self._codes(images[:, :8], _ROWS[:2], train).sum(1).mean((1, 2))
+        context = self._codes(images[:, :8], ROWS[:2], train).sum(1).mean((1, 2))
         beliefs = nn.softmax(self.dense(context, 60).reshape(-1, 10, 6))
         rules = self.dense(beliefs, 64, use_bias=False).sum(1)
 
-        codes = self._codes(images, _ROWS, train)
+        codes = self._codes(images, ROWS, train)
         x = codes[:, :2].sum(1, keepdims=True) + codes[:, 2:]
         for width in (64, 128):
             bias = self.dense(self.layers(rules, [64]), 64)

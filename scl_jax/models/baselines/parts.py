@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Real
 from data_builders.errors import UserError
 from scl_jax.models.layers import EPSILON, fan_in_uniform
 
-MATRICES = np.array([[*range(8), 8 + k] for k in range(8)])  # The nine panels of each candidate.
+# The two given rows or columns, and then the third with each candidate.
+ROWS = np.array([(0, 1, 2), (3, 4, 5), *((6, 7, 8 + k) for k in range(8))])
 TAGS = np.eye(9, dtype=np.float32)[np.minimum(np.arange(16), 8)]  # Candidates share the ninth.
 
 HE_NORMAL = nn.initializers.variance_scaling(2, "fan_out", "normal")

@@ -6,8 +6,8 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import MATRICES, Baseline
-from scl_jax.models.outputs import TRANSPOSED, Panels
+from scl_jax.models.baselines.parts import Baseline
+from scl_jax.models.outputs import MATRICES, TRANSPOSED, Panels
 
 _BINS = 1024
 

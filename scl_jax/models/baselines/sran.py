@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import Baseline, as_channels, joined
+from scl_jax.models.baselines.parts import ROWS, Baseline, as_channels, joined
 from scl_jax.models.outputs import TRANSPOSED, Panels
 
-_ROWS = np.array([(0, 1, 2), (3, 4, 5), *((6, 7, 8 + k) for k in range(8))])
 _PAIRS = np.array([(0, 1), *((given, 2 + k) for given in (0, 1) for k in range(8))])
 _BOTH_ORDERS = np.stack([_PAIRS, _PAIRS[:, ::-1]])
 
@@ -29,7 +28,7 @@ class SRAN(Baseline):
     @nn.compact
     def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch 8"]:
         images = jnp.asarray(panels)
-        rows = np.stack([_ROWS, TRANSPOSED[_ROWS]][: 1 + self.columns])
+        rows = np.stack([ROWS, TRANSPOSED[ROWS]][: 1 + self.columns])
 
         def merged(x: Any) -> Any:
             return x.reshape(*x.shape[:-2], -1)

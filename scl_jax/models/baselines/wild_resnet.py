@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import MATRICES, Baseline, as_channels
-from scl_jax.models.outputs import Panels
+from scl_jax.models.baselines.parts import Baseline, as_channels
+from scl_jax.models.outputs import MATRICES, Panels
 
 
 class WildResNet(Baseline):
