@@ -21,8 +21,9 @@ from tqdm.auto import tqdm
 from data_builders import pgm_npz, sources
 from data_builders.errors import UserError, bad_file
 from data_builders.generate.pgm_problems import split_of
+from data_builders.json_files import write_json
 from data_builders.panels import resize
-from data_builders.shards import Record, ShardWriter, Written, write_receipt
+from data_builders.shards import Record, ShardWriter, Written
 from data_builders.sources import Member
 from data_builders.workers import parallel_map
 
@@ -116,7 +117,7 @@ class Stream:
             span.enlarged += file.is_enlarged
             bar.update()
         span.shards = [writer.close() for writer in writers.values()]
-        write_receipt(receipt, vars(span))
+        write_json(receipt, vars(span))
         return span
 
 

@@ -24,6 +24,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm.auto import tqdm
 
 from data_builders.errors import UserError
+from data_builders.json_files import write_json
 from data_builders.problem import SPLITS, Example
 from data_builders.sources import local_path
 from data_builders.workers import parallel_map
@@ -178,7 +179,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         scratch = staging / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
         if not (receipt := scratch / "all.json").exists():
-            write_receipt(receipt, [self._write(scratch), self.info.metadata])
+            write_json(receipt, [self._write(scratch), self.info.metadata])
         rows, metadata = json.loads(receipt.read_text())
         shards, splits, fingerprints = [Written(*row) for row in rows], [], {}
         for split in SPLITS:
@@ -211,16 +212,6 @@ def puzzle_features(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     } | {"id": tfds.features.Text(), "target": tfds.features.ClassLabel(num_classes=8)}
 
 
-def write_receipt(path: Path, value: Any) -> None:
-    """Writes JSON whole or not at all."""
-    draft = path.with_suffix(".draft")
-    with draft.open("w") as file:
-        json.dump(value, file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
 def _waiting_for(path: Path) -> filelock.AcquireReturnProxy:
     lock = filelock.FileLock(path)
     try:
@@ -237,5 +228,5 @@ def _write_shard(features_json: Any, job: tuple[Shard, Path]) -> Written:
         writer = ShardWriter(path, shard.split)
         for example in shard.examples():
             writer.write(Record.of(example, features))
-        write_receipt(receipt, writer.close())
+        write_json(receipt, writer.close())
     return Written(*json.loads(receipt.read_text()))

@@ -15,9 +15,9 @@ from data_builders import sources
 from data_builders.can import Scan, scan
 from data_builders.can.code import without_docstring
 from data_builders.can.molecules import canonical, scaffold_split
-from data_builders.can.vocabulary import Vocabulary
 from data_builders.errors import UserError
 from data_builders.tables import read_table
+from data_builders.vocabulary import Vocabulary
 from scl_jax.data.dataset import Dataset
 
 SMALL = [f"--config.model.{x}" for x in ("width=16", "levels=1", "primitives=4", "latent=2")]

@@ -21,10 +21,10 @@ from array_record.python.array_record_module import ArrayRecordReader
 from tqdm.auto import tqdm
 
 from data_builders import sources
-from data_builders.can.vocabulary import Vocabulary
 from data_builders.errors import UserError, bad_file
 from data_builders.problem import Example
 from data_builders.shards import ParallelBuilder, Record, ShardWriter, Written
+from data_builders.vocabulary import Vocabulary
 
 _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(
     ("val", "valid", "validation", "dev"), "val"

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from data_builders.errors import UserError
+from data_builders.json_files import write_json
 from data_builders.sources import check_unused, local_path
 from scl_jax.analysis import plots
 from scl_jax.analysis.activations import activations
@@ -20,7 +21,7 @@ from scl_jax.analysis.composition import Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.data.dataset import Dataset
 from scl_jax.solver import Solver
-from scl_jax.training import metrics, run_folder
+from scl_jax.training import metrics
 from scl_jax.training.evaluation import evaluate, run_on_split
 from scl_jax.training.puzzles import PuzzleTask
 
@@ -61,7 +62,7 @@ def analyze(
         figure.savefig(folder / f"{name}.pdf")
         figure.savefig(png := folder / f"{name}.png", dpi=110)
         images[name] = base64.b64encode(png.read_bytes()).decode()
-    run_folder.write_json(folder / "analysis.json", numbers)
+    write_json(folder / "analysis.json", numbers)
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters["percent"] = "{:.1%}".format
     page = pages.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Integer
 
+from data_builders.vocabulary import PAD
 from scl_jax.can.levels import States
 from scl_jax.can.network import Mask, Network, Terms, pooled
-from scl_jax.can.sequences import PAD, Inputs
+from scl_jax.can.sequences import Inputs
 
 Labels = Integer[Array, "batch label"]  # 0 or 1, or -1 where it is missing.
 

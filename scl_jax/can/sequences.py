@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Integer
 
+from data_builders.vocabulary import END, PAD, START
 from scl_jax.can.levels import Memory
 from scl_jax.can.network import Network, Terms, pooled
-
-PAD, START, END = range(3)  # As in `data_builders.can.vocabulary`.
 
 Inputs = Integer[Array, "batch input"]
 Targets = Integer[Array, "batch output"]

@@ -9,8 +9,8 @@ import scipy.special
 from jaxtyping import Array, Key
 
 from data_builders.can.molecules import canonical
-from data_builders.can.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from data_builders.errors import UserError
+from data_builders.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from scl_jax.can import measures
 from scl_jax.can.classifier import CANClassifier
 from scl_jax.can.objective import Objective

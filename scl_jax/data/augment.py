@@ -9,10 +9,11 @@ from jaxtyping import Array, Key
 
 from data_builders.errors import UserError, unknown
 from scl_jax.data.dataset import Batch
+from scl_jax.models.outputs import TRANSPOSED
 
 _ORDERS = {
     "swap_rows": np.r_[3:6, :3, 6:16],  # In RAVEN, rules hold along rows only.
-    "transpose": np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16],  # In PGM, along rows or columns.
+    "transpose": TRANSPOSED,  # In PGM, along rows or columns.
 }
 _AUGMENTATIONS = (*_ORDERS, "mirror")
 _WRONG = {"raven": "transpose", "pgm": "swap_rows"}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.errors import UserError
+from data_builders.json_files import write_json
 from scl_jax.config import override
 from scl_jax.data.prepare import prepare
 from scl_jax.experiments.plan import Job, Plan
@@ -88,7 +89,7 @@ def _train(plan: Plan, job: Job, folder: Path) -> None:
         for name, settings in plan.experiment.other_tests.items():
             dataset = prepare(override(copy.deepcopy(job.config), settings))
             reports[name] = evaluate(solver, dataset, "test")
-        run_folder.write_json(path, reports)
+        write_json(path, reports)
 
 
 def _figures(folder: Path) -> dict[str, Any] | None:

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from data_builders.errors import UserError
+from data_builders.json_files import write_json
 from data_builders.problem import SPLITS
 from data_builders.sources import local_path
 from scl_jax import machine
@@ -63,7 +64,7 @@ def train_and_test(
             return results[config.seed]
         summary = summarise(results)
         if jax.process_index() == 0:
-            run_folder.write_json(root / "results.json", summary)
+            write_json(root / "results.json", summary)
         return summary
 
 
@@ -118,6 +119,10 @@ def _settings(config: ConfigDict, seed: int) -> dict[str, Any]:
     if config.data.source:
         settings["data"]["source"] = str(local_path(config.data.source))
     return settings
+
+
+def _parameters(run: Run) -> int:
+    return sum(x.size for x in jax.tree.leaves(run.state.variables["params"]))
 
 
 class _Session:
@@ -205,7 +210,7 @@ class _Session:
         return Run(seed, folder, state, best, progress, log)
 
     def _announce(self, run: Run) -> None:
-        size = sum(x.size for x in jax.tree.leaves(run.state.variables["params"]))
+        size = _parameters(run)
         recipe = self.config.train.to_dict() | {"steps": self.schedule.steps}
         recipe["precision"] = self._precision
         where = f"{self.devices.count} x {machine.describe()['device']}"
@@ -225,6 +230,7 @@ class _Session:
             "criterion": self.stepper.task.criterion,
             "val": val,
             "test": test,
+            "parameters": _parameters(run),
             "steps": progress.step,
             "best_step": progress.best_step,
             "resumed_from_step": progress.resumed_from_step,
@@ -240,5 +246,5 @@ class _Session:
         if run.log:
             path = run.folder / "predictions.csv"
             write_predictions(path, self.stepper.task, self._test.split, predictions, "w")
-            run_folder.write_json(run.folder / "results.json", results)
+            write_json(run.folder / "results.json", results)
         return results

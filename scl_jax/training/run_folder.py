@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import filelock
 
 from data_builders.errors import UserError, check_format_version
+from data_builders.json_files import write_json
 from scl_jax.config import flatten
 from scl_jax.training import checkpoints
 from scl_jax.weights import Weights
@@ -127,13 +127,3 @@ def best_weights(folder: Path) -> Weights:
         card["results"] = results
     side, assets = config["data"]["image_size"], record.get("assets", {})
     return Weights(config["model"], side, checkpoint.best(), card, assets)
-
-
-def write_json(path: Path, value: Any) -> None:
-    """Replaces a file whole or not at all."""
-    draft = path.with_name(f"{path.name}.tmp")
-    with draft.open("w") as file:
-        file.write(json.dumps(value, indent=2) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
