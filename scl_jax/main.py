@@ -192,6 +192,7 @@ def _solver(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":
 def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
     """Takes the data settings from the flags, else the config, else the model's training."""
     from scl_jax.config import default_config, override
+    from scl_jax.data.prepare import is_prepared
 
     source = flags.source or flags.overrides.get("data.source")
     trained_on = solver.weights.card.get("config", {}).get("data")
@@ -199,7 +200,9 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
         config = scl_jax.load_config(flags.config)
     elif source or trained_on:
         config = default_config()
-        kept = {"name", "subset", "labels"} if source else set(config.data) - {"dir", "workers"}
+        kept = set(config.data) - {"dir", "workers"}
+        if source:
+            kept = {"name"} if is_prepared(source) else {"name", "subset", "labels"}
         config.data.update({k: v for k, v in (trained_on or {}).items() if k in kept})
     else:
         raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")

@@ -14,7 +14,7 @@ from data_builders.pgm import Pgm
 from data_builders.raven import Raven
 from data_builders.shards import ParallelBuilder
 from data_builders.sources import local_path
-from scl_jax.config import GENERATOR_SETTINGS, resolve
+from scl_jax.config import GENERATOR_SETTINGS, default_config, resolve
 from scl_jax.data.dataset import Dataset
 
 _TEXT_BUILDERS: dict[str, Any] = {
@@ -23,6 +23,8 @@ _TEXT_BUILDERS: dict[str, Any] = {
     "summaries": Summaries,
     "molecules": Molecules,
 }
+_TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
+_BUILD_SETTINGS = ("layouts", "problems_per_layout", *_TEXT_SETTINGS)
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +32,13 @@ logger = logging.getLogger(__name__)
 def prepare(config: ConfigDict) -> Dataset:
     """Builds the dataset that a config describes, unless it exists, and opens it."""
     data = resolve(config).data
-    if data.source and (local_path(data.source) / "dataset_info.json").exists():
-        if data.layouts or data.problems_per_layout:
-            raise UserError(
-                f"{data.source} is already prepared, so data.layouts and "
-                "data.problems_per_layout cannot select from it."
-            )
+    if is_prepared(data.source):
+        defaults = default_config().data
+        for name in _BUILD_SETTINGS:
+            if data[name] and data[name] != defaults[name]:
+                raise UserError(
+                    f"{data.source} is already prepared, so data.{name} cannot change it."
+                )
         dataset = Dataset(local_path(data.source))
         if dataset.name != data.name:
             raise UserError(f"{data.source} holds {dataset.name}, but data.name is {data.name}.")
@@ -54,6 +57,11 @@ def prepare(config: ConfigDict) -> Dataset:
         counts = ", ".join(f"{count:,} {what}" for what, count in too_long.items())
         logger.warning("Cut to data.max_input or data.max_output tokens: %s.", counts)
     return dataset.masked() if data.mask_context else dataset
+
+
+def is_prepared(source: str) -> bool:
+    """Returns whether a source is a dataset that `prepare` built."""
+    return bool(source) and (local_path(source) / "dataset_info.json").exists()
 
 
 def generate(config: ConfigDict, out: str) -> dict[str, object]:
@@ -75,15 +83,7 @@ def generate(config: ConfigDict, out: str) -> dict[str, object]:
 
 def _builder(data: ConfigDict) -> ParallelBuilder:
     if text_builder := _TEXT_BUILDERS.get(data.name):
-        names = (
-            "subset",
-            "labels",
-            "max_input",
-            "max_output",
-            "vocabulary",
-            "seed",
-            "skip_bad_files",
-        )
+        names = (*_TEXT_SETTINGS, "seed", "skip_bad_files")
         return text_builder(data.source, data_dir=data.dir, **{name: data[name] for name in names})
     source, limit = data.source or _generator(data), data.problems_per_layout
     common = {name: data[name] for name in ("image_size", "skip_bad_files", "workers")}
