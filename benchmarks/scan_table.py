@@ -5,12 +5,14 @@
 SCAN is the folder or archive of the published files. Rerunning resumes.
 """
 
+import statistics
 import sys
 from pathlib import Path
 from typing import Any
 
 import scl_jax
 
+SEEDS = (0, 1, 2)
 STEPS = 1500  # About three epochs. The splits differ in size, so epochs would not be equal.
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -30,12 +32,21 @@ def main(source: str, folder: str, *chosen: str) -> None:
     for number, (split, model) in enumerate(ROWS):
         if chosen and str(number) not in chosen:
             continue
-        settings = {"data.source": source, "data.subset": split, "train.steps": STEPS}
-        config = scl_jax.load_config("configs/can.py:scan", settings | MODELS[model])
+        settings: dict[str, Any] = {
+            "data.source": source,
+            "data.subset": split,
+            "train.steps": STEPS,
+        }
+        settings |= MODELS[model] | {"seeds": SEEDS}
+        config = scl_jax.load_config("configs/can.py:scan", settings)
         results = scl_jax.train(config, Path(folder, str(number)))
-        scores = (f"{100 * results[name]['accuracy']:.1f}" for name in ("val", "test"))
-        size, minutes = f"{results['parameters']:,}", f"{results['seconds'] / 60:.1f}"
-        print("|", " | ".join([split, model, size, *scores, minutes]), "|", flush=True)
+        runs = list(results["seeds"].values())
+        cells = (
+            f"{runs[0]['parameters']:,}",
+            f"{100 * results['test_mean']:.1f} ± {100 * results['test_std']:.1f}",
+            f"{statistics.mean(run['seconds'] for run in runs) / 60:.1f}",
+        )
+        print("|", " | ".join([split, model, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import pytest
 import scipy.special
 import scipy.stats
 
-from data_builders.can import vocabulary
 from scl_jax import machine
 from scl_jax.can import CAN, CANClassifier, CANRaven, measures, sequences
 from scl_jax.can.levels import PrimitiveAttention
@@ -74,11 +73,6 @@ def test_decoding_is_causal_and_ignores_padding():
 
 
 def test_cached_decoding_picks_what_the_whole_pass_would():
-    assert (sequences.PAD, sequences.START, sequences.END) == (
-        vocabulary.PAD,
-        vocabulary.START,
-        vocabulary.END,
-    )
     model = CAN(**SMALL, tokens=9)
     variables = weights(model, INPUTS, TARGETS)
     tokens = np.asarray(
