@@ -32,11 +32,7 @@ def main(source: str, folder: str, *chosen: str) -> None:
     for number, (split, model) in enumerate(ROWS):
         if chosen and str(number) not in chosen:
             continue
-        settings: dict[str, Any] = {
-            "data.source": source,
-            "data.subset": split,
-            "train.steps": STEPS,
-        }
+        settings = {"data.source": source, "data.subset": split, "train.steps": STEPS}
         settings |= MODELS[model] | {"seeds": SEEDS}
         config = scl_jax.load_config("configs/can.py:scan", settings)
         results = scl_jax.train(config, Path(folder, str(number)))

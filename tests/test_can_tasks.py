@@ -63,18 +63,19 @@ def test_generated_scan_equals_the_published_lines_and_splits():
 
 
 def test_scan_trains_from_files_and_answers_a_typed_command(tmp_path, run, refused):
-    pairs = list(scan.commands().items())[:4]
-    lines = [
-        f"IN: {a} OUT: {b}\r\n" for a, b in [*pairs * 20, *list(scan.commands().items())[4:60]]
-    ]
+    line = {a: f"IN: {a} OUT: {b}\r\n" for a, b in scan.commands().items()}
+    tested = [line[command] for command in ("walk", "run", "jump", "walk left")]
+    # "look" falls in the validation split, and the last has more than eight actions.
+    lines = [*tested * 5, line["look"], line["run around left twice"]]
     (tmp_path / "tasks_train_mine.txt").write_text("\ufeff" + "".join(lines), newline="")
-    (tmp_path / "tasks_test_mine.txt").write_text("".join(lines[:4]))
+    (tmp_path / "tasks_test_mine.txt").write_text("".join(tested))
     flags = ("--config=configs/can.py", f"--config.data.source={tmp_path}", *SMALL)
     assert "Choose from: mine" in refused("prepare", *flags)
     flags += ("--config.data.subset=mine", "--config.data.max_output=8", "--config.train.steps=300")
     results = run(*flags, f"--workdir={tmp_path}/run")
     assert (results["test"]["accuracy"], results["test"]["count"]) == (1, 4)
-    assert f"{results['data']['too_long']['train outputs']} train outputs" in run.messages
+    assert results["data"]["splits"] == {"train": 21, "val": 1, "test": 4}
+    assert "1 train outputs" in run.messages
     model = "--model=" + run("export", f"--model={tmp_path}/run", f"--out={tmp_path}/w.st")["path"]
     assert run("solve", model, " Jump") == [{"input": " Jump", "answer": "I_JUMP"}]
     assert "'hop'" in refused("solve", model, "hop twice")
