@@ -97,6 +97,21 @@ def test_equal_time_turns_a_pilots_speed_into_steps(stand_in, tmp_path, run):
     assert job["steps"] == max(round(0.01 * pilot["problems_per_second"] / 2), 1)
 
 
+def test_equal_time_reports_the_time_that_a_misjudged_run_got(stand_in, tmp_path, run):
+    flags = ("table6", *stand_in[:2], "--only=Center", f"--workdir={tmp_path}")
+    run("experiment", *flags, "--seconds=0.001")
+
+    def set_rate(folder, rate):
+        results = json.loads((folder / "results.json").read_text())
+        (folder / "results.json").write_text(json.dumps(results | {"problems_per_second": rate}))
+
+    set_rate(next(tmp_path.glob("pilots/*")), 2.0)
+    (job,) = run("experiment", *flags, "--seconds=6")["runs"]
+    set_rate(tmp_path / job["folder"], 4.0)
+    run("experiment", *flags, "--seconds=6")
+    assert "Steps taken: stand_in Center, 6 in 3.0 s." in (tmp_path / "table6.md").read_text()
+
+
 def test_the_manuals_own_model_works_in_every_command(tmp_path, run):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/baselines.md").read_text(), re.S)
     assert len([line for line in code.splitlines() if line]) <= 20

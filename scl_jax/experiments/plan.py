@@ -45,6 +45,7 @@ class Plan:
     experiment: Experiment
     jobs: list[Job]
     conditions: str
+    is_equal_time: bool = False
 
 
 def plan(

@@ -54,8 +54,9 @@ def with_equal_time(plan: Plan, workdir: Path, seconds: float) -> Plan:
         rate = train(pilot.config, workdir / "pilots" / pilot.folder)["problems_per_second"]
         steps = max(round(seconds * rate / job.config.train.batch_size), 1)
         jobs.append(_with_steps(job, steps, 3, job.config.seed))
-    note = f" Instead of those steps, each run has as many as take {seconds:g} seconds."
-    return dataclasses.replace(plan, jobs=jobs, conditions=plan.conditions + note)
+    note = f" Instead of those steps, each run has as many as should take {seconds:g} seconds."
+    conditions = plan.conditions + note
+    return dataclasses.replace(plan, jobs=jobs, conditions=conditions, is_equal_time=True)
 
 
 def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
@@ -115,6 +116,18 @@ def _cells(plan: Plan, runs: list[dict[str, Any]]) -> dict[str, tuple[float, flo
     }
 
 
+def _time_taken(plan: Plan, workdir: Path) -> str:
+    """Says what each run really got, since a pilot on a busy machine misjudges it."""
+    taken = []
+    for job in plan.jobs:
+        results = run_folder.read_results(workdir / job.folder)
+        if results and (rate := results["problems_per_second"]):
+            name = " ".join(filter(None, (job.model, job.variant)))
+            steps = results["steps"]
+            taken.append(f"{name}, {steps:,} in {steps * job.config.train.batch_size / rate:.1f} s")
+    return f"Steps taken: {'; '.join(taken)}." if taken else ""
+
+
 def _table(plan: Plan, workdir: Path) -> Table:
     experiment = plan.experiment
     done: dict[Row, list[dict[str, Any]]] = {(job.model, job.variant): [] for job in plan.jobs}
@@ -153,6 +166,7 @@ def _table(plan: Plan, workdir: Path) -> Table:
     notes = [
         f"Accuracy in %, of {picked}. Published figures are in brackets, at their own budgets.",
         plan.conditions,
+        _time_taken(plan, workdir) if plan.is_equal_time else "",
         f"Runs done: {len(data)} of {len(plan.jobs)}.",
         f"Data: {'; '.join(dict.fromkeys(x['source'] for x in data)) or 'none yet'}.",
         "Generated problems are not PGM, so no published figure is shown."
