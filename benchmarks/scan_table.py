@@ -5,14 +5,12 @@
 SCAN is the folder or archive of the published files. Rerunning resumes.
 """
 
-import statistics
 import sys
 from pathlib import Path
 from typing import Any
 
 import scl_jax
 
-SEEDS = (0, 1, 2)
 STEPS = 1500  # About three epochs. The splits differ in size, so epochs would not be equal.
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -33,14 +31,14 @@ def main(source: str, folder: str, *chosen: str) -> None:
         if chosen and str(number) not in chosen:
             continue
         settings = {"data.source": source, "data.subset": split, "train.steps": STEPS}
-        settings |= MODELS[model] | {"seeds": SEEDS}
+        settings |= MODELS[model] | {"seeds": (0,)}
         config = scl_jax.load_config("configs/can.py:scan", settings)
         results = scl_jax.train(config, Path(folder, str(number)))
-        runs = list(results["seeds"].values())
+        run = next(iter(results["seeds"].values()))
         cells = (
-            f"{runs[0]['parameters']:,}",
-            f"{100 * results['test_mean']:.1f} ± {100 * results['test_std']:.1f}",
-            f"{statistics.mean(run['seconds'] for run in runs) / 60:.1f}",
+            f"{run['parameters']:,}",
+            f"{100 * results['test_mean']:.1f}",
+            f"{run['seconds'] / 60:.1f}",
         )
         print("|", " | ".join([split, model, *cells]), "|", flush=True)
 
