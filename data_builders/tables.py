@@ -36,7 +36,10 @@ def read_table(
             if not any(cell.strip() for cell in cells):
                 continue
             if len(cells) != len(header):
-                raise UserError(f"{name}, line {number}: {len(cells)} cells, not {len(header)}.")
+                raise UserError(
+                    f"{name}, line {number}: {len(cells)} cells, not {len(header)} as in the "
+                    f"header, which is line {start}: {first.strip()[:80]!r}"
+                )
             yield number, {key: cell.strip() for key, cell in zip(header, cells, strict=True)}
     except csv.Error as error:
         raise UserError(f"{name}, line {line + 1}: a quotation mark is amiss ({error}).") from None

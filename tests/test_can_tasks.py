@@ -176,6 +176,13 @@ def test_a_table_that_cannot_be_read_says_why(data, cause):
         list(read_table(io.BytesIO(data), "t.csv", ("a", "b")))
 
 
+@pytest.mark.parametrize("above", ["sep=;", "Exported on Monday"])
+def test_a_line_above_the_header_is_named_as_the_cause(above):
+    data = f"\n{above}\nname,label,smiles\nethanol,1,CCO\n".encode()
+    with pytest.raises(UserError, match=f"header, which is line 2: '{above}'"):
+        list(read_table(io.BytesIO(data), "t.csv", ()))
+
+
 def test_spelling_is_canonical_and_a_scaffold_stays_in_one_split():
     assert canonical("C1=CC=CC=C1O") == canonical("Oc1ccccc1")
     molecules = [f"{'C' * k}c1ccccc1" for k in range(8)] + ["C1CC1", "C1CCC1"]
