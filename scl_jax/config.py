@@ -44,7 +44,9 @@ _DEFAULTS: dict[str, Any] = {
     "train.steps": int,
     "train.epochs": float,
     "train.batch_size": int,
+    "train.micro_batches": 1,
     "train.optimizer": str,
+    "train.refresh_every": 20,
     "train.learning_rate": float,
     "train.weight_decay": float,
     "train.decay_all": bool,
@@ -71,7 +73,7 @@ _CHOICES = {
     "data.placement": ("auto", "device", "stream"),
     "train.optimizer": ("adamw", "adam", "soap", "len_sgd"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
-    "machine.encoder": ("auto", "plain", "folded", "native"),
+    "machine.encoder": ("auto", "plain", "folded", "banded", "fused", "native"),
     "machine.parallel": ("jit", "pmap"),
 }
 _POSITIVE = (
@@ -79,6 +81,7 @@ _POSITIVE = (
     *("data.max_input", "data.max_output", "data.vocabulary"),
     *("train.steps", "train.epochs", "train.batch_size", "train.learning_rate"),
     *("train.eval_every", "train.checkpoint_every", "train.log_every"),
+    *("train.micro_batches", "train.refresh_every"),
 )
 _MAXIMA = {"seed": 2**31 - 1, "data.image_size": 1024, "train.cooldown": 1}
 GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations")

@@ -23,6 +23,11 @@ _BRIEF_OPTIONS: dict[str, Any] = {
 }
 
 
+def is_accelerator(device: Any) -> bool:
+    """Returns whether a device runs beside the host, which then should never wait for it."""
+    return device.platform != "cpu"
+
+
 def choose_precision(setting: str, device: Any) -> str:
     """Resolves `auto`: bfloat16 from Ampere on and on TPUs, float16 on a T4 or V100."""
     if setting != "auto":
@@ -82,6 +87,8 @@ def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> An
       brief: For a program that hardly runs. On a CPU it then compiles several times faster.
       **options: Those of `jax.jit`.
     """
+    if jax.default_backend() != "cpu":
+        return jax.jit(function, **options)
     wanted = _CPU_OPTIONS | _BRIEF_OPTIONS if brief else _CPU_OPTIONS
     known = {name: value for name, value in wanted.items() if _is_known(name, value)}
     return jax.jit(function, compiler_options=known, **options)
@@ -89,9 +96,7 @@ def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> An
 
 @functools.cache
 def _is_known(name: str, value: Any) -> bool:
-    """Returns whether this is a CPU, and its XLA has an option."""
-    if jax.default_backend() != "cpu":
-        return False
+    """Returns whether this XLA has an option."""
     try:
         jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -45,7 +45,14 @@ class ConvBlock(nn.Module):
             window_strides=(2, 2),
             padding=((1, 1), (1, 1)),
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        ).astype(jnp.float32)
+        )
+        return self.activate(y, train)
+
+    def activate(
+        self, y: Float[Array, "panel rows columns channel"], train: bool
+    ) -> Float[Array, "panel rows columns channel"]:
+        """Applies BatchNorm and ReLU to the convolution's output, in float32."""
+        dtype, y = y.dtype, y.astype(jnp.float32)
         if train:
             mean = self.average(_mean(y))
             if self.inputs == 1:  # Raw pixels have a mean far above their spread.
@@ -55,7 +62,7 @@ class ConvBlock(nn.Module):
             gain, shift = self.batch_affine(mean, var, y.size // self.channels)
         else:
             gain, shift = self.running_affine()
-        return nn.relu(y * gain[None, None, None] + shift[None, None, None]).astype(x.dtype)
+        return nn.relu(y * gain[None, None, None] + shift[None, None, None]).astype(dtype)
 
     def average(self, x: Array) -> Array:
         """Averages a statistic over the mapped axes."""

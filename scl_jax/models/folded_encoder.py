@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from einops import rearrange
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
 from scl_jax.models.encoder import ConvBlock, Encoder
@@ -28,26 +29,39 @@ class FoldedEncoder(Encoder):
         self, panels: Real[Array, "batch panel side side"], train: bool
     ) -> Float[Array, "batch panel channel location"]:
         flat = rearrange(panels, "batch panel row column -> (batch panel) row column")
-        ink, side = WHITE - jnp.pad(flat, ((0, 0), (1, 1), (1, 1))), flat.shape[-1]
-        taps = [ink[:, i : i + side : 2, j : j + side : 2] for i, j in TAPS]
-        patches = jnp.stack([*taps, jnp.ones_like(taps[0])], axis=-1).astype(self.dtype) / UNIT
-        moments = None
-        if train:
-            # A product for each panel keeps the GPU full. float32's accuracy needs one a row.
-            parts = "nr" if patches.dtype == jnp.float32 else "n"
-            moments = jnp.einsum(
-                f"nrci,nrcj->{parts}ij",
-                patches,
-                patches,
-                precision=_HIGHEST,
-                preferred_element_type=jnp.float32,
-            )
-            moments = len(moments) * moments.reshape(len(moments), -1, 10, 10).sum(1).mean(0)
+        patches = _patches(flat, self.dtype)
+        moments = patch_moments(flat, self.dtype) if train else None
         weights = fold_first_block(self.blocks[0], moments, patches.size // 10)
-        x = nn.relu(patches @ weights.astype(self.dtype))
-        for block in self.blocks[1:]:
+        return self.remaining_blocks(nn.relu(patches @ weights.astype(self.dtype)), 1, train)
+
+    def remaining_blocks(
+        self, x: Float[Array, "panels rows columns inputs"], start: int, train: bool
+    ) -> Float[Array, "batch panel channel location"]:
+        """Applies the blocks from `start` on, to the panels of all problems in a row."""
+        for block in self.blocks[start:]:
             x = block(x, train)
         return rearrange(x, "(batch panel) r c channel -> batch panel channel (r c)", panel=16)
+
+
+def _patches(panels: Real[Array, "panel side side"], dtype: DTypeLike) -> Array:
+    ink, side = WHITE - jnp.pad(panels, ((0, 0), (1, 1), (1, 1))), panels.shape[-1]
+    taps = [ink[:, i : i + side : 2, j : j + side : 2] for i, j in TAPS]
+    return jnp.stack([*taps, jnp.ones_like(taps[0])], axis=-1).astype(dtype) / UNIT
+
+
+def patch_moments(panels: Real[Array, "panel side side"], dtype: DTypeLike) -> Float[Array, "10 10"]:
+    """Returns the sum of p pᵀ over the first layer's patches p."""
+    patches = _patches(panels, dtype)
+    # A product for each panel keeps the GPU full. float32's accuracy needs one a row.
+    parts = "nr" if patches.dtype == jnp.float32 else "n"
+    moments = jnp.einsum(
+        f"nrci,nrcj->{parts}ij",
+        patches,
+        patches,
+        precision=_HIGHEST,
+        preferred_element_type=jnp.float32,
+    )
+    return len(moments) * moments.reshape(len(moments), -1, 10, 10).sum(1).mean(0)
 
 
 def fold_first_block(

@@ -1,14 +1,18 @@
 """The Scattering Compositional Learner, as its authors built it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from einops import rearrange, repeat
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from data_builders.errors import UserError
+from scl_jax.models.banded_encoder import BandedEncoder
 from scl_jax.models.encoder import PlainEncoder
 from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
@@ -17,7 +21,21 @@ from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scattering import Scattering
 from scl_jax.models.settings import check_choices, check_positive
 
-ENCODERS = {"plain": PlainEncoder, "folded": FoldedEncoder, "native": NativeEncoder}
+
+def _fused_encoder(*arguments: Any, **options: Any) -> nn.Module:
+    """Pallas is slow to import, and only this form needs it."""
+    from scl_jax.models.fused_encoder import FusedEncoder
+
+    return FusedEncoder(*arguments, **options)
+
+
+ENCODERS: dict[str, Callable[..., nn.Module]] = {
+    "plain": PlainEncoder,
+    "folded": FoldedEncoder,
+    "banded": BandedEncoder,
+    "native": NativeEncoder,
+    "fused": _fused_encoder,
+}
 
 
 class SCL(nn.Module):
@@ -35,7 +53,8 @@ class SCL(nn.Module):
       attribute_heads: The heads that share the relation networks.
       relations: The number of relation outputs of each head.
       shared: False gives every head its own attribute and relation networks.
-      encoder: The form of the convolutions: `plain`, `folded` (GPU) or `native` (CPU).
+      encoder: The form of the convolutions: `plain`, `folded`, `banded`, `fused` or `native`.
+        docs/models.md says which suits which machine.
       dtype: The type of the large products. Weights, statistics and scores are float32.
       axis_name: The axis of `pmap`, if any.
     """
@@ -127,7 +146,8 @@ class SCL(nn.Module):
         if self.variant == "appendix":
             network = _Head((64, 32, self.relations), False, self.dtype, parent=None)
         else:
-            network = _Experts(self.relations, self.dtype, parent=None)
+            together = self.encoder in ("folded", "banded", "fused")
+            network = _Experts(self.relations, self.dtype, together, parent=None)
         outputs = Scattering(network, self.attribute_heads, self.shared, name="relations")(
             rearrange(matrices, "batch candidate f panel -> batch candidate (f panel)")
         )
@@ -148,14 +168,25 @@ class _Head(nn.Module):
 
 
 class _Experts(nn.Module):
-    """Separate relation networks, each with one output."""
+    """Separate relation networks, each with one output.
+
+    Attributes:
+      together: Run them under `vmap`, which on a GPU takes a fifth of the kernels.
+    """
 
     count: int
     dtype: DTypeLike
+    together: bool
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch relation"]:
-        experts = [
-            _Head((64, 32, 1), True, self.dtype, name=f"expert_{k}") for k in range(self.count)
-        ]
-        return jnp.concatenate([expert(x) for expert in experts], axis=-1)
+        expert = functools.partial(_Head, (64, 32, 1), True, self.dtype)
+        names = [f"expert_{k}" for k in range(self.count)]
+        if self.is_initializing() or not self.together:
+            return jnp.concatenate([expert(name=name)(x) for name in names], axis=-1)
+        params = [self.get_variable("params", name) for name in names]
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *params)
+        # With an input for each, all products have one layout, and none needs a transpose.
+        inputs = repeat(x, "... -> relation ...", relation=self.count)
+        outputs = jax.vmap(expert(parent=None).apply)({"params": stacked}, inputs)
+        return rearrange(outputs, "relation ... 1 -> ... relation")

@@ -22,7 +22,7 @@ from scl_jax.data.feeds import Feed, batch_rows
 from scl_jax.training import checkpoints
 from scl_jax.training.checkpoints import Checkpoint, Progress
 from scl_jax.training.metrics import MetricsLog
-from scl_jax.training.steps import MAX_STEPS_PER_CALL, State, Stepper
+from scl_jax.training.steps import MAX_STEPS_PER_CALL, SKIPPED, State, Stepper
 from scl_jax.training.task import Metrics, Variables
 
 # Called at each validation with the step and the variables. Its numbers are logged.
@@ -30,6 +30,7 @@ Callback = Callable[[int, Variables], Mapping[str, float]]
 
 _SECONDS_PER_CALL = 2.0  # Long enough to hide the host, short enough to heed Ctrl-C.
 _SECONDS_PER_LINE = 60.0  # Where there is no terminal for a progress bar.
+_LEAST_LOSS_SCALE = 1.0  # Each overflow halves the scale, from 32,768.
 
 logger = logging.getLogger(__name__)
 
@@ -133,24 +134,31 @@ class Loop:
             for run in runs:
                 run.batches = run.batches or feed.stream(run.seed, step, self.schedule.steps, size)
             streams = [run.batches for run in runs if run.batches]
-            for batches in itertools.islice(zip(*streams, strict=True), count):
-                states, metrics = self.stepper.on_batches(states, list(batches))
+            for now, batches in enumerate(itertools.islice(zip(*streams, strict=True), count), step):
+                states, metrics = self.stepper.on_batches(states, list(batches), now)
                 parts.append(metrics)
                 jax.block_until_ready(parts[-2:-1])  # Never more than a step ahead.
         history = {key: np.concatenate([part[key] for part in parts])[:count] for key in parts[0]}
         for index, (run, state) in enumerate(zip(runs, states, strict=True)):
-            losses = history["loss"][:, index]
-            if not np.isfinite(losses).all():
-                raise _diverged(run, step + 1 + int(np.isfinite(losses).argmin()))
-            run.state, run.progress.step, run.progress.loss = state, step + count, float(losses[-1])
-            run.window.append({key: values[:, index] for key, values in history.items()})
+            own = {key: values[:, index] for key, values in history.items()}
+            is_finite = np.isfinite(own["loss"])
+            if not is_finite.all():
+                # In float16 such a step was skipped. Only a long run of those is the end.
+                if SKIPPED not in own or state.loss_scale.scale < _LEAST_LOSS_SCALE:
+                    raise _diverged(run, step + 1 + int(is_finite.argmin()))
+                own = {key: x if key == SKIPPED else x[is_finite] for key, x in own.items()}
+            run.state, run.progress.step = state, step + count
+            if len(own["loss"]):
+                run.progress.loss = float(own["loss"][-1])
+            run.window.append(own)
 
     def _pause(self, run: Run, is_stopping: bool, label: str) -> None:
         schedule, progress = self.schedule, run.progress
         step, is_last = progress.step, progress.step == schedule.steps
         row = {"step": step, "seconds": round(progress.seconds, 2)}
         for key in run.window[0]:
-            row[f"train/{key}"] = float(np.concatenate([part[key] for part in run.window]).mean())
+            if len(values := np.concatenate([part[key] for part in run.window])):
+                row[f"train/{key}"] = float(values.mean())
         run.window.clear()
         must_save = is_last or is_stopping or step % schedule.checkpoint_every == 0
         must_validate = is_last or step % schedule.eval_every == 0
@@ -222,7 +230,8 @@ def _progress_bar(start: int, steps: int) -> Iterator[Callable[[int, Progress], 
 
     def show(step: int, progress: Progress) -> None:
         nonlocal last_line
-        bar.set_postfix_str(f"loss {progress.loss:.3f}", refresh=False)
+        loss = "no loss yet" if progress.loss is None else f"loss {progress.loss:.3f}"
+        bar.set_postfix_str(loss, refresh=False)
         bar.update(step - bar.n)
         if (
             bar.disable
@@ -233,7 +242,7 @@ def _progress_bar(start: int, steps: int) -> Iterator[Callable[[int, Progress], 
             left = tqdm.format_interval(
                 (steps - step) * progress.timed_seconds / progress.timed_steps
             )
-            logger.info(f"step {step:,} of {steps:,}: loss {progress.loss:.3f}, {left} remaining")
+            logger.info(f"step {step:,} of {steps:,}: {loss}, {left} remaining")
 
     package = logging.getLogger("scl_jax")
     with (

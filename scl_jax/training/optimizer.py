@@ -23,9 +23,12 @@ def learning_rate(train: ConfigDict, steps: int) -> optax.Schedule:
 
 
 def make_optimizer(
-    train: ConfigDict, steps: int, steps_per_epoch: float = 1.0
+    train: ConfigDict, steps: int, steps_per_epoch: float = 1.0, for_accelerator: bool = False
 ) -> optax.GradientTransformation:
-    """Returns the optimiser. `adamw` and `soap` decouple the decay; the others add it first."""
+    """Returns the optimiser. `adamw` and `soap` decouple the decay; the others add it first.
+
+    `for_accelerator` is that of `scale_by_soap`.
+    """
 
     def decayed(params: optax.Params) -> optax.Params:
         return jax.tree.map_with_path(
@@ -36,7 +39,9 @@ def make_optimizer(
     rate = learning_rate(train, steps)
     if train.optimizer == "len_sgd":
         return optax.chain(clip, _len_sgd(rate, train.weight_decay, decayed, steps_per_epoch))
-    scale = scale_by_soap() if train.optimizer == "soap" else optax.scale_by_adam()
+    scale = optax.scale_by_adam()
+    if train.optimizer == "soap":
+        scale = scale_by_soap(refresh_every=train.refresh_every, for_accelerator=for_accelerator)
     decay = optax.add_decayed_weights(train.weight_decay, decayed)
     in_order = (decay, scale) if train.optimizer == "adam" else (scale, decay)
     return optax.chain(clip, *in_order, optax.scale_by_learning_rate(rate))

@@ -76,9 +76,14 @@ def make_stepper(
     assets: Mapping[str, Any] | None = None,
 ) -> Stepper:
     """Returns the compiled steps of a resolved config, tuned for the devices."""
-    use_pmap = config.machine.parallel == "pmap"
+    train, use_pmap = config.train, config.machine.parallel == "pmap"
     if config.train.batch_size % devices.count:
         raise UserError(f"train.batch_size must be a multiple of the {devices.count} devices.")
+    if train.batch_size // devices.count % train.micro_batches:
+        raise UserError(
+            f"train.micro_batches must divide the {train.batch_size // devices.count} "
+            f"problems that a device takes, and {train.micro_batches} does not."
+        )
     if use_pmap and jax.process_count() > 1:
         raise UserError("machine.parallel=pmap is for one host. Several hosts use jit.")
     device = devices.all[0]
@@ -91,12 +96,23 @@ def make_stepper(
         encoder=machine.choose_encoder(config.machine.encoder, device, devices.count > 1),
         axis_name=AXIS if use_pmap else None,
     )
+    # The host can refresh a SOAP only if it knows that SOAP's step, and runs between steps.
+    is_queued = machine.is_accelerator(device) and not use_pmap
     optimizer = task.optimizer(
         lambda share: make_optimizer(
-            config.train, math.ceil(share * steps), share * steps_per_epoch
+            train, math.ceil(share * steps), share * steps_per_epoch, is_queued and share == 1
         )
     )
-    return Stepper(task, optimizer, devices, steps, use_pmap, scale_loss=precision == "float16")
+    return Stepper(
+        task,
+        optimizer,
+        devices,
+        steps,
+        use_pmap,
+        scale_loss=precision == "float16",
+        micro_batches=train.micro_batches,
+        refresh_every=train.refresh_every if is_queued and train.optimizer == "soap" else None,
+    )
 
 
 def summarise(results: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
@@ -153,7 +169,8 @@ class _Session:
         self.stepper = make_stepper(config, self.devices, self.schedule.steps, epoch, self.assets)
         self.splits = {name: self.stepper.task.examples(split) for name, split in splits.items()}
         self.preprocess = machine.jit(self.stepper.task.preprocess)
-        self.predict = Predictor(self.stepper.task.predict, self.devices, train.batch_size)
+        at_once = train.batch_size // train.micro_batches
+        self.predict = Predictor(self.stepper.task.predict, self.devices, at_once)
 
     def train(self, folders: Mapping[int, Path]) -> dict[int, dict[str, Any]]:
         steps, results = self.schedule.steps, {}

@@ -1,5 +1,8 @@
 """SOAP, as an Optax transformation."""
 
+import collections
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +31,11 @@ class SoapState(NamedTuple):
 
 
 def scale_by_soap(
-    b1: float = 0.95, b2: float = 0.99, eps: float = 1e-8, refresh_every: int = 20
+    b1: float = 0.95,
+    b2: float = 0.99,
+    eps: float = 1e-8,
+    refresh_every: int = 20,
+    for_accelerator: bool = False,
 ) -> optax.GradientTransformation:
     """Adam in the eigenbasis of Shampoo's factors.
 
@@ -44,6 +51,9 @@ def scale_by_soap(
       b2: The decay of its square and of the factors.
       eps: Added to the denominator.
       refresh_every: The number of steps between refreshes of the eigenvectors.
+      for_accelerator: Update matrices of one shape together, and leave the refreshes to the
+        caller, who must apply `refresh` whenever `is_due`. Deciding that on a GPU would
+        make every step wait for the host.
     """
 
     def init(params: optax.Params) -> SoapState:
@@ -56,30 +66,66 @@ def scale_by_soap(
 
         return SoapState(jnp.zeros((), jnp.int32), [start(x) for x in jax.tree.leaves(params)])
 
+    def advance(step: Array, g: Array, old: _Moments) -> tuple[Array, _Moments]:
+        mean = b1 * old.mean + (1 - b1) * g
+        square = b2 * old.square + (1 - b2) * _rotate(g, old.bases) ** 2
+        rotated = _rotate(mean, old.bases) / (1 - b1**step)
+        rotated /= jnp.sqrt(square / (1 - b2**step)) + eps
+        factors = tuple(
+            b2 * factor + (1 - b2) * side @ side.mT
+            for factor, side in zip(old.factors, (g, g.mT) if old.factors else (), strict=True)
+        )
+        direction = _rotate(rotated, [q.mT for q in old.bases])
+        return direction, _Moments(mean, square, factors, old.bases)
+
     def update(updates: Any, state: SoapState, params: Any = None) -> tuple[Any, SoapState]:
         step = state.step + 1
         gradients, tree = jax.tree.flatten(updates)
-        directions, moments = [], []
-        for gradient, old in zip(gradients, state.moments, strict=True):
-            g = _as_matrix(gradient)
-            mean = b1 * old.mean + (1 - b1) * g
-            square = b2 * old.square + (1 - b2) * _rotate(g, old.bases) ** 2
-            rotated = _rotate(mean, old.bases) / (1 - b1**step)
-            rotated /= jnp.sqrt(square / (1 - b2**step)) + eps
-            directions.append(_rotate(rotated, [q.mT for q in old.bases]).reshape(gradient.shape))
-            factors = tuple(
-                b2 * factor + (1 - b2) * side @ side.mT
-                for factor, side in zip(old.factors, (g, g.mT) if old.factors else (), strict=True)
-            )
-            moments.append(_Moments(mean, square, factors, old.bases))
-        is_due = (step == 1) | (step % refresh_every == 0)
-        # A loop of one turn or none: under `vmap` over seeds, `cond` would always refresh.
-        moments = jax.lax.fori_loop(
-            0, is_due.astype(int), lambda _, old: [_refresh(m) for m in old], moments
-        )
+        pairs = list(zip(map(_as_matrix, gradients), state.moments, strict=True))
+        apply: Any = _map_by_shape if for_accelerator else map
+        advanced = list(apply(lambda pair: advance(step, *pair), pairs))
+        directions = [x.reshape(g.shape) for (x, _), g in zip(advanced, gradients, strict=True)]
+        moments = [new for _, new in advanced]
+        if not for_accelerator:
+            # A loop of one turn or none: under `vmap` over seeds, `cond` would always refresh.
+            turns = is_due(step, refresh_every).astype(int)
+            moments = jax.lax.fori_loop(0, turns, lambda _, old: _refreshed(old, map), moments)
         return jax.tree.unflatten(tree, directions), SoapState(step, moments)
 
     return optax.GradientTransformation(init, update)
+
+
+def is_due(step: Any, refresh_every: int) -> Any:
+    """Returns whether the eigenvectors are refreshed after this many updates."""
+    return (step == 1) | (step % refresh_every == 0)
+
+
+def refresh(tree: Any) -> Any:
+    """Returns a tree with new eigenvectors in each `SoapState` that it holds."""
+
+    def is_soap(node: Any) -> bool:
+        return isinstance(node, SoapState)
+
+    def one(node: Any) -> Any:
+        if not is_soap(node):
+            return node
+        return SoapState(node.step, _refreshed(node.moments, _map_by_shape))
+
+    return jax.tree.map(one, tree, is_leaf=is_soap)
+
+
+def _map_by_shape(function: Callable[[Any], Any], trees: Sequence[Any]) -> list[Any]:
+    """Like `map`, but trees of equal shapes go through `function` together, under `vmap`."""
+    groups = collections.defaultdict(list)
+    for index, tree in enumerate(trees):
+        groups[tuple(x.shape for x in jax.tree.leaves(tree))].append(index)
+    results = {}
+    for indices in groups.values():
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(trees[index] for index in indices))
+        outputs = jax.vmap(function)(stacked)
+        for place, index in enumerate(indices):
+            results[index] = jax.tree.map(operator.itemgetter(place), outputs)
+    return [results[index] for index in range(len(trees))]
 
 
 def _as_matrix(x: Array) -> Array:
@@ -94,8 +140,13 @@ def _rotate(x: Float[Array, "*shape"], bases: Any) -> Float[Array, "*shape"]:
     return jnp.linalg.multi_dot([bases[0].T, x, bases[1]], precision=_HIGHEST)
 
 
-def _refresh(moments: _Moments) -> _Moments:
+def _refreshed(moments: Sequence[_Moments], apply: Callable[..., Any]) -> list[_Moments]:
     """Takes new eigenvectors, and carries the second moments over as variances."""
-    bases = tuple(jnp.linalg.eigh(factor)[1] for factor in moments.factors)
-    overlaps = [(old.mT @ new) ** 2 for old, new in zip(moments.bases, bases, strict=True)]
-    return moments._replace(square=_rotate(moments.square, overlaps), bases=bases)
+    factors = [factor for leaf in moments for factor in leaf.factors]
+    eigenvectors = iter(apply(lambda factor: jnp.linalg.eigh(factor)[1], factors))
+    refreshed = []
+    for leaf in moments:
+        bases = tuple(next(eigenvectors) for _ in leaf.factors)
+        overlaps = [(old.mT @ new) ** 2 for old, new in zip(leaf.bases, bases, strict=True)]
+        refreshed.append(leaf._replace(square=_rotate(leaf.square, overlaps), bases=bases))
+    return refreshed

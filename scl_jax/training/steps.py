@@ -15,9 +15,13 @@ from jaxtyping import Array, Integer
 from scl_jax import machine
 from scl_jax.data.dataset import Batch
 from scl_jax.data.devices import AXIS, Devices
+from scl_jax.training import soap
+from scl_jax.training.gradients import all_finite, differentiate, next_scale
+from scl_jax.training.queueing import Queue
 from scl_jax.training.task import Metrics, Task, Variables
 
 MAX_STEPS_PER_CALL = 128
+SKIPPED = "skipped"  # A metric in float16: 1 for a step that overflowed.
 _INIT_STREAM, _STEP_STREAM = 0, 2  # Stream 1 shuffles.
 
 
@@ -43,6 +47,8 @@ class Stepper:
       steps: The length of the run.
       use_pmap: Split each batch with `pmap`, and not by sharding under `jit`.
       scale_loss: Guard float16 gradients with a dynamic loss scale.
+      micro_batches: Take each batch in this many parts, and add up their gradients.
+      refresh_every: For a SOAP that leaves its refreshes to the caller, their interval.
     """
 
     def __init__(
@@ -53,14 +59,19 @@ class Stepper:
         steps: int,
         use_pmap: bool = False,
         scale_loss: bool = False,
+        micro_batches: int = 1,
+        refresh_every: int | None = None,
     ) -> None:
         self.task, self.optimizer, self.devices, self.steps = task, optimizer, devices, steps
         self.axis, self.scale_loss = AXIS if use_pmap else None, scale_loss
+        self.micro_batches, self.refresh_every = micro_batches, refresh_every
         self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
         self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
         self._on_rows = jax.jit(self._step_on_rows)  # Traced once, for all its uses.
         self._single = self._compile(self._on_rows)
+        self._refresh = machine.jit(soap.refresh, out_shardings=devices.replicated)
         self._can_loop: bool | None = None
+        self._queues: dict[int, Queue] = {}
 
     def init(self, seed: int, example: Batch) -> State:
         """Returns the state at step 0, given the shapes of a batch."""
@@ -71,8 +82,14 @@ class Stepper:
     def on_resident(
         self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]
     ) -> tuple[list[State], Metrics]:
-        """Runs many steps, in one call where that is fast. Each metric is (steps or more, seed)."""
+        """Runs many steps, in the way that suits the devices. Each metric is (steps or more, seed)."""
         steps = rows.shape[1]
+        padded = np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - steps), (0, 0)))
+        if machine.is_accelerator(self.devices.all[0]) and not self.axis:
+            first = int(states[0].step) + 1
+            refreshes = [self._is_refresh_due(step) for step in range(first, first + steps)]
+            queue = self.queue(states, data, padded)
+            return queue.run(states, data, padded, refreshes)
         if self._can_loop is None:
             # Inside a loop, XLA's convolutions for the CPU run twenty times slower.
             is_cpu = self.devices.all[0].platform == "cpu" and not self.axis
@@ -85,42 +102,60 @@ class Stepper:
                 states, metrics = self._single(states, data, rows[:, index])
                 parts.append(jax.device_get(metrics))
             return states, {key: np.concatenate([part[key] for part in parts]) for key in metrics}
-        padded = np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - steps), (0, 0)))
         return self._many(states, data, padded, np.int32(steps))
 
-    def on_batches(self, states: list[State], batches: list[Batch]) -> tuple[list[State], Metrics]:
-        """Runs one step, on a batch for each seed. Each metric is (1, seed)."""
-        return self._one(states, batches)
+    def on_batches(
+        self, states: list[State], batches: list[Batch], step: int | None = None
+    ) -> tuple[list[State], Metrics]:
+        """Runs one step, on a batch for each seed. Each metric is (1, seed).
+
+        `step` is that of the states. Giving it saves waiting for the device to tell.
+        """
+        if self.refresh_every and step is None:
+            step = int(states[0].step)
+        states, metrics = self._one(states, batches)
+        if step is not None and self._is_refresh_due(step + 1):
+            states = self._refresh(states)
+        return states, metrics
+
+    def queue(self, states: list[State], data: Batch, rows: np.ndarray) -> Queue:
+        """Returns the programs with which `on_resident` runs on an accelerator."""
+        if len(states) not in self._queues:
+            history = jax.eval_shape(self._new_history, states, data, rows)
+            self._queues[len(states)] = Queue(self._recorded_step, states, history, self.devices)
+        return self._queues[len(states)]
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         """Augments a batch, and takes one step of the optimiser on it."""
         key = jax.random.fold_in(jax.random.key(state.seed), _STEP_STREAM)
         augment_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
         keys = jax.random.split(augment_key, len(jax.tree.leaves(batch)[0]))
-        batch = jax.vmap(self.task.augment)(*self._own_share((keys, batch)))
+        with jax.named_scope("batch"):
+            batch = jax.vmap(self.task.augment)(*self._own_share((keys, batch)))
         if self.axis:
             model_key = jax.random.fold_in(model_key, jax.lax.axis_index(self.axis))
 
-        def loss(params: optax.Params) -> Any:
-            variables = {**state.variables, "params": params}
-            return self.task.loss(variables, batch, model_key, state.step / self.steps)
+        loss = functools.partial(self.task.loss, progress=state.step / self.steps)
+        scale = state.loss_scale.scale if self.scale_loss else None
+        gradients, metrics, changed = self._average(
+            differentiate(loss, state.variables, batch, model_key, self.micro_batches, scale)
+        )
+        with jax.named_scope("optimizer"):
+            params = state.variables["params"]
+            updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
+            params = optax.apply_updates(params, updates)
+            new = {**state.variables, **changed, "params": params}, optimizer
+            loss_scale = state.loss_scale
+            if self.scale_loss:  # An overflow changes nothing but the scale.
+                is_finite = all_finite((gradients, changed, metrics["loss"]))
+                old = dict(state.variables), state.optimizer
+                new = jax.tree.map(functools.partial(jnp.where, is_finite), new, old)
+                loss_scale = next_scale(loss_scale, is_finite)
+                metrics |= {SKIPPED: 1.0 - is_finite}
+        return State(state.seed, state.step + 1, *new, loss_scale), metrics
 
-        params, loss_scale = state.variables["params"], state.loss_scale
-        if self.scale_loss:
-            differentiate = loss_scale.value_and_grad(loss, has_aux=True, axis_name=self.axis)
-            loss_scale, is_finite, (value, (metrics, changed)), gradients = differentiate(params)
-        else:
-            (value, (metrics, changed)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
-            gradients = self._average(gradients)
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
-        new = optax.apply_updates(params, updates), optimizer
-        if self.scale_loss:  # An overflow skips the update, and halves the scale.
-            new = jax.tree.map(
-                functools.partial(jnp.where, is_finite), new, (params, state.optimizer)
-            )
-        variables = {**state.variables, **self._average(changed), "params": new[0]}
-        state = State(state.seed, state.step + 1, variables, new[1], loss_scale)
-        return state, self._average({"loss": value, **metrics})
+    def _is_refresh_due(self, step: int) -> bool:
+        return self.refresh_every is not None and soap.is_due(step, self.refresh_every)
 
     def _new_state(self, seed: Array, batch: Batch) -> State:
         variables = self.task.init(jax.random.fold_in(jax.random.key(seed), _INIT_STREAM), batch)
@@ -139,19 +174,26 @@ class Stepper:
     def _step_on_rows(
         self, states: list[State], data: Batch, rows: Integer[Array, "seed batch"]
     ) -> tuple[list[State], Metrics]:
-        return self._one_step(states, [{key: x[own] for key, x in data.items()} for own in rows])
+        with jax.named_scope("batch"):
+            batches = [{key: x[own] for key, x in data.items()} for own in rows]
+        return self._one_step(states, batches)
+
+    def _new_history(self, states: list[State], data: Batch, rows: Array) -> Metrics:
+        shapes = jax.eval_shape(self._on_rows, states, data, rows[:, 0])[1]
+        return {key: jnp.zeros((rows.shape[1], len(states))) for key in shapes}
+
+    def _recorded_step(
+        self, index: Array, carry: tuple[list[State], Metrics], data: Batch, rows: Array
+    ) -> tuple[list[State], Metrics]:
+        states, metrics = self._on_rows(carry[0], data, rows[:, index])
+        return states, {key: x.at[index].set(metrics[key][0]) for key, x in carry[1].items()}
 
     def _many_steps(
         self, states: list[State], data: Batch, rows: Array, steps: Array
     ) -> tuple[list[State], Metrics]:
-        def body(index: Array, carry: tuple[list[State], Metrics]) -> tuple[list[State], Metrics]:
-            states, metrics = self._on_rows(carry[0], data, rows[:, index])
-            return states, {key: x.at[index].set(metrics[key][0]) for key, x in carry[1].items()}
-
-        shapes = jax.eval_shape(self._on_rows, states, data, rows[:, 0])[1]
-        history = {key: jnp.zeros((rows.shape[1], len(states))) for key in shapes}
+        body = functools.partial(self._recorded_step, data=data, rows=rows)
         # The count is not a constant, so one compiled program serves every interval.
-        return jax.lax.fori_loop(0, steps, body, (states, history))
+        return jax.lax.fori_loop(0, steps, body, (states, self._new_history(states, data, rows)))
 
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self.axis:

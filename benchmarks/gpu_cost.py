@@ -1,0 +1,113 @@
+"""What a training step costs on an H100 and a T4, as the compiler sees it. No GPU is needed.
+
+    pip install ".[cuda13]"
+    JAX_PLATFORMS=cpu python benchmarks/gpu_cost.py
+
+It compiles the program that `train` runs for each step, from the gathering of the batch to
+the optimiser. These are a compiler's estimates: nothing is autotuned, and the bytes ignore
+caches and the insides of library calls. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import collections
+import re
+import sys
+from typing import Any
+
+import jax
+import numpy as np
+from absent_gpus import CARDS, absent, shapes_on
+from hlo_costs import Program
+from ml_collections import ConfigDict
+from tabulate import tabulate
+
+from scl_jax.config import load_config, resolve
+from scl_jax.data.devices import Devices
+from scl_jax.training.run import make_stepper
+from scl_jax.training.steps import MAX_STEPS_PER_CALL
+
+MODELS = ("scl", "scl_plus")
+ENCODERS = {"H100": "fused", "T4": "banded"}
+# The most that each may be.
+TARGETS = {
+    ("scl", "H100"): {"MB a problem": 35, "kernels": 250, "waits for the host": 0},
+    ("scl", "T4"): {"MB a problem": 60, "waits for the host": 0},
+    ("scl_plus", "H100"): {"waits for the host": 0},
+    ("scl_plus", "T4"): {"waits for the host": 0},
+}
+_PROBLEMS = 8_000  # On the card. At side 160, a T4 has no room for all 42,000.
+_LAYER = re.compile(r"\(SCL[\w.]*\)+/(?:SCL[\w.]+/)*(encoder(?:.*/blocks_\d)?|\w+)|/(batch|optimizer)/")
+
+
+def compile_step(config: ConfigDict, devices: Devices, seeds: int) -> Any:
+    """Returns the compiled step of so many seeds together, on data that is on the card."""
+    side = config.data.image_size
+    stepper = make_stepper(config, devices, steps=10**6)
+    stored = {
+        "panels": jax.ShapeDtypeStruct((_PROBLEMS, 16, side, side), np.uint8),
+        "target": jax.ShapeDtypeStruct((_PROBLEMS,), np.int32),
+    }
+    data = jax.eval_shape(stepper.task.preprocess, stored)
+    example = {key: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for key, x in data.items()}
+    states = [jax.eval_shape(lambda: stepper.init(0, example))] * seeds
+    rows = np.zeros((seeds, MAX_STEPS_PER_CALL, config.train.batch_size), np.int32)
+    queue = stepper.queue(states, data, rows)
+    packed = jax.eval_shape(queue.packing.pack, queue.contents(states))
+    return queue.step.lower(*shapes_on(devices, (packed, data, rows))).compile()
+
+
+def layer(source: str) -> str:
+    """Returns the part of the step that an operation belongs to."""
+    found = _LAYER.search(source)
+    return re.sub("/.*/|/", " ", found[1] or found[2]) if found else "other"
+
+
+def report(model: str, card: str, flags: argparse.Namespace) -> bool:
+    """Prints one step's costs, and returns whether its targets are met."""
+    settings = {"model.name": model, "machine.encoder": flags.encoder or ENCODERS[card]}
+    config = resolve(load_config("configs/raven.py", settings))
+    with absent(card) as devices:
+        compiled = compile_step(config, devices, flags.seeds)
+    program = Program(compiled.as_text())
+    open(f'/opt/me/{model}{card}.hlo','w').write(compiled.as_text())  # TEMP
+    kernels, waits = program.kernels(), collections.Counter(map(layer, program.waits()))
+    by_layer = collections.defaultdict(list)
+    for kernel in kernels:
+        by_layer[layer(kernel.source)].append(kernel.bytes / 1e6)
+    rows = [(name, len(x), sum(x), waits[name]) for name, x in sorted(by_layer.items())]
+    batch = config.train.batch_size
+    print(f"\n{model}, side {config.data.image_size}, {flags.seeds} x batch {batch}, for the {card}")
+    print(tabulate(rows, ("Layer", "Kernels", "MB", "Waits"), floatfmt=",.1f"))
+    if flags.kernels:
+        listing = [(x.name, x.bytes / 1e6, x.source[-100:]) for x in kernels]
+        print(tabulate(listing, ("Kernel", "MB", "Source"), floatfmt=",.1f"))
+    totals = {
+        "kernels": len(kernels),
+        "MB a problem": sum(x.bytes for x in kernels) / 1e6 / batch / flags.seeds,
+        "MB of scratch memory": compiled.memory_analysis().temp_size_in_bytes / 1e6,
+        "waits for the host": waits.total(),
+    }
+    targets = {} if flags.encoder or flags.seeds > 1 else TARGETS[model, card]
+    missed = {name for name, most in targets.items() if totals[name] > most}
+    for name, value in totals.items():
+        verdict = "MISSED" if name in missed else "met"
+        target = f" (target {targets[name]}: {verdict})" if name in targets else ""
+        print(f"{round(value, 1):,} {name}{target}", flush=True)
+    return not missed
+
+
+def main() -> int:
+    """Reports on each model and card."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--cards", nargs="+", choices=CARDS, default=list(CARDS))
+    parser.add_argument("--encoder", help="in place of the card's best")
+    parser.add_argument("--seeds", type=int, default=1, help="train so many together")
+    parser.add_argument("--kernels", action="store_true", help="list every kernel")
+    flags = parser.parse_args()
+    verdicts = [report(model, card, flags) for model in flags.models for card in flags.cards]
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
