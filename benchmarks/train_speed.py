@@ -2,33 +2,48 @@
 
     python benchmarks/train_speed.py
 
-Each contender runs in a process of its own, on the GPU if JAX finds one, with the same
-generated problems already on the device. A step is forward, backward and AdamW. Compilation
-and warm-up are not timed. The exit status is 1 if a target is missed.
+Each contender trains in a process of its own, on the GPU if JAX finds one, on the same
+generated problems. They take turns, so that a drift in the machine's speed meets them all.
+Compilation, warm-up, validation and checkpoints are not timed. The exit status is 1 if a
+target is missed.
 """
 
 import argparse
-import json
+import contextlib
+import logging
+import math
+import multiprocessing
 import os
-import statistics
+import resource
 import sys
-import tempfile
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
 from typing import Any
+from unittest import mock
 
 import numpy as np
-from measure import measure
 
+import scl_jax
 from data_builders.generate import RavenGenerator, draw
 from data_builders.layouts import LAYOUTS
 from data_builders.panels import resize
 
 # What scl_jax.machine.keep_freed_memory sets.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62), "MALLOC_ARENA_MAX": "1"}
-CONTENDERS = ("torch-eager", "torch-tuned", "jax-plain", "scl-jax")
-Run = Callable[[int], float]  # Takes that many steps, waits, and returns the last loss.
+ENVIRONMENTS = {
+    "torch-eager": {},
+    "torch-tuned": ALLOCATOR,
+    "jax-plain": {},
+    "scl-jax-no-cc": {"CC": "false"},
+    "scl-jax": {},
+}
+CONTENDERS = tuple(ENVIRONMENTS)
+# The least that scl-jax must be, as a multiple of each.
+TARGETS = {"cpu": {"torch-eager": 7, "torch-tuned": 2}, "gpu": {"torch-eager": 5, "torch-tuned": 1.5}}
+H100_TARGET, GIGABYTES_TARGET = 40_000, 8
+_PROBLEMS_PER_LAYOUT = 250  # 1,050 to train on, which at side 160 no cache holds.
+_WARM_UP = {"cpu": 1, "gpu": 30}  # Steps.
 
 
 def problems(count: int, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,96 +53,54 @@ def problems(count: int, side: int) -> tuple[np.ndarray, np.ndarray]:
     return panels, np.array([p.target for p in made], np.int32)
 
 
-def torch_steps(flags: argparse.Namespace, tuned: bool) -> Run:
-    """Eager float32 as the authors run it, or channels_last, compiled, and autocast on a GPU."""
-    import torch
-    from torch_scl import TorchSCL
+def settings(flags: argparse.Namespace) -> Any:
+    """Returns the authors' recipe, on a small dataset."""
+    from scl_jax.config import resolve
 
-    device = "cpu" if flags.platform == "cpu" else "cuda"
-    panels, targets = (
-        torch.from_numpy(x).to(device) for x in problems(2 * flags.batch, flags.side)
-    )
-    model = TorchSCL(flags.side, channels_last=tuned).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), 0.005, weight_decay=0.01, fused=tuned or None)
-    is_mixed = tuned and device == "cuda"
-    dtype = torch.float16 if flags.precision == "float16" else torch.bfloat16
-    scaler = torch.amp.GradScaler(device, enabled=is_mixed and dtype == torch.float16)
-    torch.backends.cudnn.benchmark = tuned
-    forward = torch.compile(model) if tuned else model
-
-    def run(steps: int) -> float:
-        for _ in range(steps):
-            rows = torch.randperm(len(panels), device=device)[: flags.batch]
-            with torch.autocast(device, dtype, enabled=is_mixed):
-                loss = torch.nn.functional.cross_entropy(
-                    forward(panels[rows]), targets[rows].long()
-                )
-            optimizer.zero_grad()
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
-        return loss.item()
-
-    return run
+    values = {"data.image_size": flags.side, "train.batch_size": flags.batch}
+    values["data.problems_per_layout"] = _PROBLEMS_PER_LAYOUT
+    return resolve(scl_jax.load_config("configs/raven.py:paper", values))
 
 
-def jax_steps(flags: argparse.Namespace, tuned: bool) -> Run:
-    """The trainer's own compiled call, or the plain encoder in float32, a step to a call."""
-    import jax
+def contend(parent: Connection, name: str, flags: argparse.Namespace, hardware: Any) -> None:
+    """Warms up, and then takes a timed turn whenever the parent asks for one."""
+    from contenders import our_loop, torch_loop
 
-    from scl_jax import machine
-    from scl_jax.config import load_config, resolve
-    from scl_jax.data.devices import Devices
-    from scl_jax.data.feeds import batch_rows
-    from scl_jax.training.run import make_stepper
+    logging.getLogger("scl_jax.training.encoder_race").setLevel(logging.INFO)
+    logging.getLogger("scl_jax").addHandler(logging.StreamHandler())
+    config, platform = settings(flags), hardware["platform"]
+    split = scl_jax.prepare(config).split("train", flags.side)
+    if name.startswith("torch"):
+        device = "cpu" if platform == "cpu" else "cuda"
+        train = torch_loop(config, split, device, hardware["precision"], name == "torch-tuned")
+    else:
+        train = our_loop(config, split, tuned=name != "jax-plain")
 
-    plain = {"machine.encoder": "plain", "train.precision": "float32"}
-    config = resolve(load_config("configs/raven.py:paper", {} if tuned else plain))
-    if tuned:
-        machine.keep_freed_memory()
-    devices = Devices(1)
-    stepper = make_stepper(config, devices, steps=10**6)
-    panels, targets = problems(2 * flags.batch, flags.side)
-    data = devices.replicate({"panels": panels, "target": targets})
-    state = stepper.init(0, {key: x[:1] for key, x in data.items()})
-    plain_step = jax.jit(stepper.step)
-
-    def run(steps: int) -> float:
-        nonlocal state
-        rows = batch_rows(0, int(state.step), steps, flags.batch, len(panels))
-        if tuned:
-            (state,), metrics = stepper.on_resident([state], data, rows[None])
-            return float(np.asarray(metrics["loss"])[steps - 1, 0])
-        for chosen in rows:
-            state, metrics = plain_step(state, {key: x[chosen] for key, x in data.items()})
-        return float(metrics["loss"])
-
-    return run
-
-
-def time_steps(flags: argparse.Namespace) -> dict[str, Any]:
-    """Times one contender, in this process."""
-    make = torch_steps if flags.worker.startswith("torch") else jax_steps
-    run = make(flags, tuned=flags.worker in ("torch-tuned", "scl-jax"))
-    steps = flags.steps or (2 if flags.platform == "cpu" else 100)
-    run(steps)
-    rates = []
-    for _ in range(flags.repeats):
+    def timed(steps: int) -> float:
         start = time.perf_counter()
-        loss = run(steps)
-        rates.append(steps * flags.batch / (time.perf_counter() - start))
-    if not np.isfinite(loss):
-        raise SystemExit(f"{flags.worker} diverged.")
-    return {"rate": statistics.median(rates), "low": min(rates), "high": max(rates)}
+        if not math.isfinite(train(steps)):
+            raise SystemExit(f"{name} diverged.")
+        return time.perf_counter() - start
+
+    timed(_WARM_UP[platform])
+    parent.send("ready")
+    parent.recv()
+    steps, seconds = _WARM_UP[platform], timed(_WARM_UP[platform])
+    while True:
+        parent.send((steps, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+        turn = parent.recv()
+        steps = flags.steps or math.ceil(turn * steps / seconds)
+        seconds = timed(steps)
 
 
-def probe_hardware() -> dict[str, Any]:
-    """Measures a large matrix product, in the precision that training uses."""
+def probe_hardware(parent: Connection, flags: argparse.Namespace) -> None:
+    """Prepares the data, and measures a large matrix product in the precision of training."""
     import jax
     import jax.numpy as jnp
 
     from scl_jax import machine
 
+    scl_jax.prepare(settings(flags))
     device = jax.devices()[0]
     precision = machine.choose_precision("auto", device)
     side = 2048 if device.platform == "cpu" else 8192
@@ -138,7 +111,7 @@ def probe_hardware() -> dict[str, Any]:
         product(x, x).block_until_ready()
         seconds.append(time.perf_counter() - start)
     about = {"platform": device.platform, "precision": precision}
-    return about | machine.describe() | {"flops": 2 * side**3 / min(seconds)}
+    parent.send(about | machine.describe() | {"flops": 2 * side**3 / min(seconds)})
 
 
 def flops_per_problem(side: int) -> float:
@@ -151,48 +124,85 @@ def flops_per_problem(side: int) -> float:
     return 2.0 * (16 * (2 * first + 3 * (convolutions + dense)) + 8 * 3 * candidate)
 
 
-def in_new_process(worker: str, *extra: str) -> dict[str, Any]:
-    """Runs a worker, and adds its peak memory on the host to what it reports."""
-    env = {key: value for key, value in os.environ.items() if key not in ALLOCATOR}
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "result.json")
-        command = [sys.executable, __file__, *sys.argv[1:], f"--worker={worker}", f"--out={out}"]
-        used = measure([*command, *extra], env | ALLOCATOR if worker == "torch-tuned" else env)
-        if used.status:
-            raise SystemExit(f"{worker} failed.")
-        return json.loads(out.read_text()) | {"gigabytes": used.gigabytes}
+@contextlib.contextmanager
+def in_new_process(
+    function: Callable[..., None], environment: dict[str, str], *arguments: Any
+) -> Iterator[Connection]:
+    """Runs a function that takes a pipe first, and yields the pipe's other end."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(
+        target=function, args=(theirs, *arguments)
+    )
+    inherited = {key: value for key, value in os.environ.items() if key not in ALLOCATOR}
+    inherited["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share the card.
+    with mock.patch.dict(os.environ, inherited | environment, clear=True):
+        process.start()
+    theirs.close()
+    try:
+        yield ours
+    except EOFError:
+        raise SystemExit("A contender failed; the messages above say why.") from None
+    finally:
+        process.kill()
+        process.join()
+
+
+def race(flags: argparse.Namespace, hardware: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Returns, for each contender and turn, the steps, the seconds and the peak memory."""
+    with contextlib.ExitStack() as stack:
+        pipes = {}
+        for name in flags.only:
+            process = in_new_process(contend, ENVIRONMENTS[name], name, flags, hardware)
+            pipes[name] = stack.enter_context(process)
+        for pipe in pipes.values():
+            pipe.recv()
+
+        def turn(name: str) -> tuple[int, float, int]:
+            pipes[name].send(flags.seconds / flags.repeats)
+            return pipes[name].recv()
+
+        for name in pipes:
+            turn(name)  # It only tells each how many steps fill a turn.
+        turns: dict[str, list[tuple[int, float, int]]] = {name: [] for name in pipes}
+        while behind := [name for name in pipes if _needs_more(turns[name], flags)]:
+            for name in behind:
+                turns[name].append(turn(name))
+    return {name: np.array(own) for name, own in turns.items()}
+
+
+def _needs_more(turns: list[tuple[int, float, int]], flags: argparse.Namespace) -> bool:
+    is_short = not flags.steps and sum(seconds for _, seconds, _ in turns) < flags.seconds
+    return len(turns) < flags.repeats or is_short
 
 
 def compare(flags: argparse.Namespace) -> bool:
     """Prints the table and the targets. Returns whether all are met."""
-    hardware = in_new_process("hardware")
+    with in_new_process(probe_hardware, {}, flags) as pipe:
+        hardware = pipe.recv()
     print(f"{hardware['device']}, {hardware['precision']}, {hardware['versions']}")
-    print(f"side {flags.side}, batch {flags.batch}; median (range) of {flags.repeats} timings")
-    results = {}
-    for name in flags.only:
-        result = results[name] = in_new_process(
-            name, *(f"--{k}={hardware[k]}" for k in ("platform", "precision"))
-        )
-        share = result["rate"] * flops_per_problem(flags.side) / hardware["flops"]
+    print(f"side {flags.side}, batch {flags.batch}; overall rate (range over the turns)", flush=True)
+    rates, gigabytes = {}, {}
+    for name, turns in race(flags, hardware).items():
+        steps, seconds, memory = turns.T
+        rates[name], each = flags.batch * steps.sum() / seconds.sum(), flags.batch * steps / seconds
+        gigabytes[name] = memory.max() / (1e9 if sys.platform == "darwin" else 1e6)
+        share = rates[name] * flops_per_problem(flags.side) / hardware["flops"]
         print(
-            f"{name:12} {result['rate']:9.1f} ({result['low']:.1f} to {result['high']:.1f}) "
-            f"problems/s, {result['gigabytes']:.1f} GB on the host, "
-            f"{share:.0%} of a matrix product's {hardware['flops'] / 1e9:,.0f} GFLOP/s",
-            flush=True,
+            f"{name:13} {rates[name]:9.1f} ({each.min():.1f} to {each.max():.1f}) problems/s "
+            f"over {seconds.sum():.0f} s, {gigabytes[name]:.1f} GB on the host, "
+            f"{share:.0%} of a matrix product's {hardware['flops'] / 1e9:,.0f} GFLOP/s"
         )
-    if (ours := results.get("scl-jax")) is None:
+    if (ours := rates.get("scl-jax")) is None:
         return True
-    is_cpu = hardware["platform"] == "cpu"
-    ratios = {"torch-eager": 5, "torch-tuned": 1.2 if is_cpu else 1.5}
     targets = [
-        (f"times {name}", ours["rate"] / results[name]["rate"], least, np.inf)
-        for name, least in ratios.items()
-        if name in results
+        (f"times {name}", ours / rates[name], least, np.inf)
+        for name, least in TARGETS[hardware["platform"]].items()
+        if name in rates
     ]
-    if is_cpu:
-        targets.append(("GB", ours["gigabytes"], 0, 8))
+    if hardware["platform"] == "cpu":
+        targets.append(("GB", gigabytes["scl-jax"], 0, GIGABYTES_TARGET))
     elif "H100" in hardware["device"]:
-        targets.append(("problems/s", ours["rate"], 21_000, np.inf))
+        targets.append(("problems/s", ours, H100_TARGET, np.inf))
     for unit, value, low, high in targets:
         verdict = "met" if low <= value <= high else "MISSED"
         print(f"{value:,.2f} {unit}: target {low or high} {verdict}")
@@ -200,21 +210,16 @@ def compare(flags: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    """Compares the contenders, or as a worker times one."""
+    """Compares the contenders."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=160)
     parser.add_argument("--batch", type=int, default=128)
-    parser.add_argument("--steps", type=int, help="in one timing (default: 2, on a GPU 100)")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    for name in ("--worker", "--out", "--platform", "--precision"):
-        parser.add_argument(name, help=argparse.SUPPRESS)
-    flags = parser.parse_args()
-    if not flags.worker:
-        return 0 if compare(flags) else 1
-    result = probe_hardware() if flags.worker == "hardware" else time_steps(flags)
-    Path(flags.out).write_text(json.dumps(result))
-    return 0
+    parser.add_argument("--seconds", type=float, default=30, help="the least for a contender")
+    parser.add_argument("--repeats", type=int, default=3, help="the fewest turns")
+    parser.add_argument("--steps", type=int, help="in a turn, in place of --seconds")
+    usual = ("torch-eager", "torch-tuned", "scl-jax")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=usual)
+    return 0 if compare(parser.parse_args()) else 1
 
 
 if __name__ == "__main__":

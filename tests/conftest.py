@@ -12,7 +12,6 @@ from jaxtyping import install_import_hook
 if "SCL_JAX_TEST_CACHE" not in os.environ:
     os.environ["SCL_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="scl-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = os.environ["SCL_JAX_TEST_CACHE"]
-os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
 with install_import_hook("scl_jax.models", "beartype.beartype"):
@@ -22,6 +21,24 @@ from data_builders.folders import write_raven
 from data_builders.generate import RavenGenerator
 from scl_jax import machine
 from scl_jax.main import main
+
+
+def pytest_configure(config):
+    """`-m gpu` runs the GPU's tests on it. All others stay on the CPU, wherever they run."""
+    import jax
+
+    if config.option.markexpr == "gpu":
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers share the card.
+    else:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        jax.config.update("jax_platforms", "cpu")
+
+
+def pytest_runtest_setup(item):
+    import jax
+
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU, and pytest -m gpu")
 
 
 def pytest_unconfigure(config):

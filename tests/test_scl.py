@@ -18,7 +18,7 @@ from scl_jax.models import SCL, Scattering, native_encoder
 from scl_jax.training.optimizer import make_optimizer
 from scl_jax.training.run import make_stepper
 
-FORMS = ["plain", "folded", "native"]
+FORMS = ["plain", "folded", "banded", "native"]
 pytestmark = pytest.mark.usefixtures("brief")
 
 
@@ -69,7 +69,7 @@ def test_the_network_has_the_authors_size():
 
 
 @pytest.mark.parametrize(
-    ("form", "side"), [("plain", 32), ("folded", 21), ("native", 21), ("native", 46)]
+    ("form", "side"), [("plain", 32), ("folded", 21), ("banded", 21), ("native", 21), ("native", 46)]
 )
 def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
     variables, panels, target = random_case(side)

@@ -1,11 +1,11 @@
 """Changes to a problem that keep its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Key
+from jaxtyping import Array, Bool, Key, Real
 
 from data_builders.errors import UserError, unknown
 from scl_jax.data.dataset import Batch
@@ -15,9 +15,10 @@ _ORDERS = {
     "swap_rows": np.r_[3:6, :3, 6:16],  # In RAVEN, rules hold along rows only.
     "transpose": TRANSPOSED,  # In PGM, along rows or columns.
 }
-_AUGMENTATIONS = (*_ORDERS, "mirror")
+PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
+_AUGMENTATIONS = (*_ORDERS, *PIXEL_AUGMENTATIONS)
 _WRONG = {"raven": "transpose", "pgm": "swap_rows"}
-PIXEL_AUGMENTATIONS = ("mirror",)
+_SHIFT = 1  # The most, in pixels along each axis.
 _PER_PANEL = ("panels", "descriptors", "objects")
 
 
@@ -31,12 +32,30 @@ def check_augmentations(names: Sequence[str], dataset: str) -> None:
 
 
 def augment(names: Sequence[str], key: Key[Array, ""], problem: Batch) -> Batch:
-    """Applies each named change to one problem, with probability one half."""
+    """Applies each named change to one problem: `shift` always, the others half of the time."""
     problem = dict(problem)
-    for name, chosen in zip(names, jax.random.bernoulli(key, shape=(len(names),)), strict=True):
-        if name == "mirror":
-            problem["panels"] = jnp.where(chosen, problem["panels"][..., ::-1], problem["panels"])
-        else:
-            order = jnp.where(chosen, _ORDERS[name], np.arange(16))
-            problem |= {field: problem[field][order] for field in _PER_PANEL if field in problem}
+    chosen = dict(zip(names, jax.random.bernoulli(key, shape=(len(names),)), strict=True))
+    for name in (name for name in names if name in _ORDERS):
+        order = jnp.where(chosen[name], _ORDERS[name], np.arange(16))
+        problem |= {field: problem[field][order] for field in _PER_PANEL if field in problem}
+    if chosen.keys() & PIXEL_AUGMENTATIONS:
+        problem["panels"] = _move_pixels(problem["panels"], chosen, jax.random.fold_in(key, 1))
     return problem
+
+
+def _move_pixels(
+    panels: Real[Array, "panel side side"], chosen: Mapping[str, Bool[Array, ""]], key: Array
+) -> Real[Array, "panel side side"]:
+    """Works out where each pixel comes from, so that all changes together cost one pass."""
+    mirror, half_turn, diagonal = (chosen.get(x, False) for x in ("mirror", "half_turn", "diagonal"))
+    count, side = panels.shape[:2]
+    forward, backward = np.arange(side)[None], np.arange(side)[None, ::-1]
+    rows = jnp.where(half_turn, backward, forward)
+    columns = jnp.where(half_turn ^ mirror, backward, forward)
+    if "shift" in chosen:  # Each panel by itself. Its edge is repeated.
+        down, right = jax.random.randint(key, (2, count, 1), -_SHIFT, _SHIFT + 1)
+        rows, columns = (rows + down).clip(0, side - 1), (columns + right).clip(0, side - 1)
+    rows, columns = rows[:, :, None], columns[:, None, :]
+    within = jnp.where(diagonal, columns * side + rows, rows * side + columns)
+    sources = np.arange(count)[:, None, None] * side**2 + within
+    return panels.ravel().at[sources].get(mode="promise_in_bounds")

@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from scl_jax.training.soap import scale_by_soap
+from scl_jax.training.soap import REFRESH_EVERY, scale_by_soap
 
 
 def learning_rate(train: ConfigDict, steps: int) -> optax.Schedule:
@@ -41,7 +41,8 @@ def make_optimizer(
         return optax.chain(clip, _len_sgd(rate, train.weight_decay, decayed, steps_per_epoch))
     scale = optax.scale_by_adam()
     if train.optimizer == "soap":
-        scale = scale_by_soap(refresh_every=train.refresh_every, for_accelerator=for_accelerator)
+        every = getattr(train, "refresh_every", REFRESH_EVERY)
+        scale = scale_by_soap(refresh_every=every, for_accelerator=for_accelerator)
     decay = optax.add_decayed_weights(train.weight_decay, decayed)
     in_order = (decay, scale) if train.optimizer == "adam" else (scale, decay)
     return optax.chain(clip, *in_order, optax.scale_by_learning_rate(rate))

@@ -25,7 +25,8 @@ from scl_jax.data.devices import AXIS, Devices
 from scl_jax.data.feeds import Feed
 from scl_jax.data.prepare import prepare
 from scl_jax.models.registry import find_model
-from scl_jax.training import checkpoints, run_folder
+from scl_jax.models.scl import SCL
+from scl_jax.training import checkpoints, encoder_race, run_folder
 from scl_jax.training.loop import Callback, Loop, Run, Schedule
 from scl_jax.training.metrics import MetricsLog
 from scl_jax.training.optimizer import make_optimizer
@@ -93,7 +94,7 @@ def make_stepper(
         assets,
         config.train.augment,
         dtype=jnp.dtype(precision),
-        encoder=machine.choose_encoder(config.machine.encoder, device, devices.count > 1),
+        encoder=_choose_encoder(config, devices, precision),
         axis_name=AXIS if use_pmap else None,
     )
     # The host can refresh a SOAP only if it knows that SOAP's step, and runs between steps.
@@ -113,6 +114,18 @@ def make_stepper(
         micro_batches=train.micro_batches,
         refresh_every=train.refresh_every if is_queued and train.optimizer == "soap" else None,
     )
+
+
+def _choose_encoder(config: ConfigDict, devices: Devices, precision: str) -> str:
+    setting, device = config.machine.encoder, devices.all[0]
+    is_sharded = devices.count > 1 and config.machine.parallel == "jit"
+    if setting != "auto":
+        return machine.choose_encoder(setting, device, is_sharded)
+    has_kernel = find_model(config.model.name).module is SCL and precision != "float32"
+    if has_kernel and machine.can_run_kernel(device) and not is_sharded:
+        at_once = config.train.batch_size // devices.count // config.train.micro_batches
+        return encoder_race.winner(device, precision, at_once, config.data.image_size)
+    return machine.choose_encoder(setting, device, devices.count > 1)
 
 
 def summarise(results: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
@@ -153,6 +166,7 @@ class _Session:
     ) -> None:
         self.config, self.stack, self.callbacks, self.started = config, stack, callbacks, started
         self.devices = Devices(config.machine.devices)
+        self._announce_device()
         dataset = prepare(config)
         self.data, self.assets = dataset.describe(), dataset.assets
         splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
@@ -191,7 +205,7 @@ class _Session:
             loop = Loop(self.stepper, feed, self.schedule, validate, self.callbacks)
             together = self.config.machine.seeds_together
             if together is None:
-                together = jax.default_backend() != "cpu"
+                together = len(runs) > 1 and self._is_cheaper_together(runs[0], feed)
             setup_seconds = time.monotonic() - self.started
             for group in [runs] if together else [[run] for run in runs]:
                 for run in group:
@@ -199,6 +213,12 @@ class _Session:
                 loop.train(group)
                 results |= {run.seed: self._finish(run, validate(run.best)) for run in group}
         return {seed: results[seed] for seed in folders}
+
+    def _is_cheaper_together(self, run: Run, feed: Feed) -> bool:
+        """Seeds together share their kernels' launches, but make convolutions grouped ones."""
+        if not machine.is_accelerator(self.devices.all[0]):
+            return False
+        return not self.stepper.convolves(run.state, feed.example)
 
     @functools.cached_property
     def _test(self) -> Feed:
@@ -226,12 +246,20 @@ class _Session:
             self.stack.callback(log.close)
         return Run(seed, folder, state, best, progress, log)
 
+    def _announce_device(self) -> None:
+        name = machine.describe()["device"]
+        logger.info("Device: %d x %s, in %s", self.devices.count, name, self._precision)
+        if card := machine.unseen_card():
+            logger.warning(
+                f"This machine has a GPU ({card}), but JAX cannot see it, so the CPU trains. "
+                "Install the extra cuda12 or cuda13, whichever version nvidia-smi names."
+            )
+
     def _announce(self, run: Run) -> None:
         size = _parameters(run)
         recipe = self.config.train.to_dict() | {"steps": self.schedule.steps}
         recipe["precision"] = self._precision
-        where = f"{self.devices.count} x {machine.describe()['device']}"
-        logger.info(f"Model: {self.config.model.name}, {size:,} parameters, on {where}")
+        logger.info(f"Model: {self.config.model.name}, {size:,} parameters")
         logger.info("Recipe: %s", ", ".join(f"{k}={v}" for k, v in recipe.items() if v is not None))
 
     @property

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+REFRESH_EVERY = 20
 _HIGHEST = jax.lax.Precision.HIGHEST
 _LONGEST_SIDE = 1024
 
@@ -34,7 +35,7 @@ def scale_by_soap(
     b1: float = 0.95,
     b2: float = 0.99,
     eps: float = 1e-8,
-    refresh_every: int = 20,
+    refresh_every: int = REFRESH_EVERY,
     for_accelerator: bool = False,
 ) -> optax.GradientTransformation:
     """Adam in the eigenbasis of Shampoo's factors.

@@ -125,6 +125,11 @@ class Stepper:
             self._queues[len(states)] = Queue(self._recorded_step, states, history, self.devices)
         return self._queues[len(states)]
 
+    def convolves(self, state: State, batch: Batch) -> bool:
+        """Returns whether the model has one of XLA's convolutions."""
+        arguments = state.variables, batch, jax.random.key(0), jnp.float32(0)
+        return _convolves(jax.jit(self.task.loss).trace(*arguments).jaxpr)
+
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         """Augments a batch, and takes one step of the optimiser on it."""
         key = jax.random.fold_in(jax.random.key(state.seed), _STEP_STREAM)

@@ -1,0 +1,88 @@
+"""Tries the Pallas kernel on the card at hand, before `machine.encoder=auto` trusts it."""
+
+import hashlib
+import json
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from data_builders.json_files import write_json
+from scl_jax import machine, models
+from scl_jax.models.scl import ENCODERS
+
+KERNEL, XLA_FORM = "fused", "banded"
+_TOLERANCE = 0.1  # Relative. Rounding to 16 bits gives a few percent, and a fault far more.
+_TIMED_CALLS = 10
+
+logger = logging.getLogger(__name__)
+
+
+def winner(device: Any, precision: str, batch_size: int, side: int) -> str:
+    """Returns the form to train with. The verdict is kept, so each race is run only once."""
+    sources = sorted(Path(models.__file__).parent.glob("fused_*.py"))
+    race = (device.device_kind, jax.__version__, precision, batch_size, side)
+    digest = hashlib.sha256(repr(race).encode() + b"".join(map(Path.read_bytes, sources)))
+    path = machine.cache_folder() / "encoders" / f"{digest.hexdigest()[:16]}.json"
+    try:
+        return json.loads(path.read_text())["form"]
+    except (OSError, ValueError):
+        logger.info("Trying the %s encoder on this card. That happens once.", KERNEL)
+    try:
+        form, reason = _race(precision, batch_size, side)
+    except Exception as error:  # Pallas is experimental, and raises many kinds.
+        # Not kept: the cause may pass, as when another program holds the card's memory.
+        cause = str(error).partition("\n")[0][:200]
+        logger.warning("The trial failed (%s), so the %s encoder runs.", cause, XLA_FORM)
+        return XLA_FORM
+    logger.info("The %s encoder runs: %s.", form, reason)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, {"form": form, "reason": reason, "race": race})
+    except OSError:
+        logger.info("%s cannot be written, so the next run will try again.", path)
+    return form
+
+
+def _race(precision: str, batch_size: int, side: int) -> tuple[str, str]:
+    (ours, our_seconds), (theirs, their_seconds) = (
+        _trial(form, precision, batch_size, side) for form in (KERNEL, XLA_FORM)
+    )
+    error = np.max([_distance(*pair) for pair in zip(ours, theirs, strict=True)])
+    if not error < _TOLERANCE:
+        return XLA_FORM, f"the kernel's results were {error:.0%} off"
+    reason = (
+        f"the kernel took {1e3 * our_seconds:.2f} ms and XLA {1e3 * their_seconds:.2f} ms, "
+        f"with results {error:.1%} apart"
+    )
+    return KERNEL if our_seconds < their_seconds else XLA_FORM, reason
+
+
+def _trial(form: str, precision: str, batch_size: int, side: int) -> tuple[list[Any], float]:
+    """Returns a form's maps, statistics and each block's gradients, and its time for them."""
+    encoder = ENCODERS[form](jnp.dtype(precision))
+    panels = np.random.default_rng(0).integers(0, 256, (batch_size, 16, side, side), np.uint8)
+    init = machine.jit(lambda x: encoder.init(jax.random.key(0), x, False), brief=True)
+    variables = init(panels[:1])
+
+    def loss(params: optax.Params, panels: jax.Array) -> tuple[jax.Array, Any]:
+        own = variables | {"params": params}
+        maps, stats = encoder.apply(own, panels, True, mutable="batch_stats")
+        # A loss that the final BatchNorm cannot undo, and of a size that float16 holds.
+        return (maps.astype(jnp.float32) ** 3).sum() / maps[..., 0].size, (maps, stats)
+
+    step, inputs = jax.jit(jax.grad(loss, has_aux=True)), (variables["params"], jnp.asarray(panels))
+    gradients, outputs = jax.device_get(step(*inputs))
+    start = time.perf_counter()
+    jax.block_until_ready([step(*inputs)[0] for _ in range(_TIMED_CALLS)])
+    return [*outputs, *gradients.values()], (time.perf_counter() - start) / _TIMED_CALLS
+
+
+def _distance(ours: Any, theirs: Any) -> float:
+    a, b = (np.concatenate(jax.tree.leaves(x), axis=None, dtype=float) for x in (ours, theirs))
+    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
