@@ -64,6 +64,7 @@ _DEFAULTS: dict[str, Any] = {
     "machine.coordinator": "",
     "machine.processes": 1,
     "machine.process_id": 0,
+    "machine.local_process_id": int,
 }
 _TEXTS = ("scan", "code", "summaries", "molecules")
 _CHOICES = {

@@ -1,5 +1,6 @@
 """The devices of a run, on one host or several, and how arrays are laid out on them."""
 
+import os
 from typing import Any
 
 import jax
@@ -19,15 +20,36 @@ def connect(machine: ConfigDict) -> None:
         raise UserError("Several hosts need both machine.coordinator and machine.processes.")
     if machine.process_id >= machine.processes:
         raise UserError(f"machine.process_id must be below {machine.processes}.")
+    if machine.local_process_id is not None and not machine.coordinator:
+        raise UserError("machine.local_process_id is for several processes, with a coordinator.")
     if machine.coordinator and not jax.distributed.is_initialized():
         is_local = machine.coordinator.startswith(("localhost:", "127."))
         jax.distributed.initialize(
             machine.coordinator,
             machine.processes,
             machine.process_id,
+            local_device_ids=_own_card(machine.local_process_id),
             cluster_detection_method="deactivate",
             coordinator_bind_address=machine.coordinator if is_local else None,
         )
+
+
+def _own_card(local_process_id: int | None) -> list[int] | None:
+    """Returns this process's card, numbered among those that it sees. None is all of them."""
+    if local_process_id is None:
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not visible:
+        return [local_process_id]
+    count = len(visible.split(","))
+    if count == 1:  # The scheduler has already given each task its own.
+        return [0]
+    if local_process_id >= count:
+        raise UserError(
+            f"machine.local_process_id is {local_process_id}, but CUDA_VISIBLE_DEVICES names "
+            f"only {count} cards. Start one task for each card."
+        )
+    return [local_process_id]
 
 
 class Devices:
@@ -38,7 +60,8 @@ class Devices:
     """
 
     def __init__(self, count: int = 0) -> None:
-        available = jax.devices()
+        # `own_rows` gives each process the rows at its place in this order.
+        available = sorted(jax.devices(), key=lambda device: device.process_index)
         if count > len(available) or (count and jax.process_count() > 1):
             raise UserError(
                 f"machine.devices={count} cannot be met: there are {len(available)}, "
