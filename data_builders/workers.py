@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -28,11 +28,7 @@ def parallel_map(
     if workers == 1:
         yield from map(function, jobs)
         return
-    pool: Any
-    if use_threads:
-        pool = ThreadPoolExecutor(workers)
-    else:  # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
-        pool = loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),))
+    pool: Any = ThreadPoolExecutor(workers) if use_threads else process_pool(workers)
     pending: collections.deque[Future[Result]] = collections.deque()
     try:
         for job in jobs:
@@ -45,12 +41,34 @@ def parallel_map(
         pool.shutdown(**{"cancel_futures" if use_threads else "kill_workers": bool(pending)})
 
 
-def _start_worker(parent: int) -> None:
+def process_pool(
+    workers: int,
+    start: Callable[..., None] | None = None,
+    arguments: tuple[Any, ...] = (),
+    environment: Mapping[str, str] | None = None,
+) -> loky.ProcessPoolExecutor:
+    """Returns processes that end with this one. Each first calls `start(*arguments)`."""
+    # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
+    return loky.ProcessPoolExecutor(
+        workers,
+        initializer=_start_worker,
+        initargs=(os.getpid(), start, arguments),
+        env=environment,
+    )
+
+
+def _start_worker(
+    parent: int, start: Callable[..., None] | None, arguments: tuple[Any, ...]
+) -> None:
     def exit_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
     cv2.setNumThreads(1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A terminal and Slurm signal every process. The parent needs its workers until it has saved.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
+    if start:
+        start(*arguments)

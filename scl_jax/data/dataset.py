@@ -27,11 +27,17 @@ _OPEN_FILES = 160  # Within macOS's limit of 256.
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Examples with random access. `read` takes row numbers, and returns stacked arrays."""
+    """Examples with random access. `read` takes row numbers, and returns stacked arrays.
+
+    Attributes:
+      is_portable: Whether worker processes may call `read`. It must then be picklable, use no
+        JAX, and give numeric arrays of the same shapes for every row.
+    """
 
     name: str
     count: int
     read: Callable[[Rows], Batch]
+    is_portable: bool = False
 
     def batches(self, size: int = 64) -> Iterator[Batch]:
         """Yields every example once, in order."""
@@ -40,7 +46,7 @@ class Split:
     def thinned(self, most: int) -> "Split":
         """Returns at most so many of the examples, evenly spaced."""
         chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
-        return Split(self.name, len(chosen), lambda rows: self.read(chosen[rows]))
+        return Split(self.name, len(chosen), lambda rows: self.read(chosen[rows]), self.is_portable)
 
 
 class Dataset:
@@ -107,7 +113,8 @@ class Dataset:
         paths = [Path(path) for split in splits for path in split.filepaths]
         lengths = [length for split in splits for length in split.shard_lengths]
         reader = _Reader(paths, lengths, self._info.features, image_size)
-        return Split(name, sum(lengths), reader.read_masked if self._is_masked else reader.read)
+        read = reader.read_masked if self._is_masked else reader.read
+        return Split(name, sum(lengths), read, is_portable=True)
 
 
 class _Reader:
@@ -120,6 +127,13 @@ class _Reader:
         self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
         self.open = functools.lru_cache(_OPEN_FILES)(_open_shard)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves the open files behind: a worker process opens its own."""
+        return {key: x for key, x in vars(self).items() if key != "open"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, open=functools.lru_cache(_OPEN_FILES)(_open_shard))
 
     def read(self, rows: Rows) -> Batch:
         examples = [self._example(row) for row in rows.tolist()]

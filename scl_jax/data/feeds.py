@@ -14,12 +14,17 @@ import numpy as np
 from jaxtyping import Array, Integer
 from tqdm.auto import tqdm
 
-from data_builders.workers import parallel_map
+from data_builders.workers import parallel_map, worker_count
 from scl_jax.data.dataset import Batch, Rows, Split
+from scl_jax.data.decoders import Decoders
 from scl_jax.data.devices import Devices
 
 _LOAD_ROWS = 32
-_PREFETCH = 4
+_BYTES_PER_WORKER = 1 << 30  # It takes about as long to decode these as to start a process.
+_MOST_WORKERS = 16
+_FEWEST_THREADS = 2
+_BATCHES_PER_THREAD = 2  # As in `parallel_map`.
+_BYTES_AHEAD = 1 << 29
 _SHUFFLE_STREAM = 1
 
 
@@ -57,6 +62,8 @@ class Feed:
       devices: Where the batches go.
       placement: `device`, `stream`, or `auto` for the device if it takes at most `share`
         of the memory.
+      workers: The processes that decode a portable split. 0 is as many as the reading is
+        worth, and with 1 this process does it.
 
     Attributes:
       resident: The whole split on each device, or None if it streams.
@@ -69,26 +76,32 @@ class Feed:
         devices: Devices,
         placement: str = "stream",
         share: float = 0.0,
+        workers: int = 0,
     ) -> None:
         self.split, self.count, self.devices = split, split.count, devices
-        self._preprocess = preprocess
-        self.example = jax.eval_shape(preprocess, _arrays(split.read(np.arange(1))))
+        self._preprocess, self._workers = preprocess, workers
+        self._decoders: Decoders | None = None
+        self._first = _arrays(split.read(np.arange(1)))
+        self.example = jax.eval_shape(preprocess, self._first)
         size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
         if placement == "auto":
             placement = "stream" if devices.any(size > share * devices.memory()) else "device"
         self.resident: Batch | None = None
         if placement == "device":
             self.resident = self._load()
+            self._decoders = None
 
     def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
-        """Yields the batches from `step` up to `steps`, read ahead on other threads."""
+        """Yields the batches from `step` up to `steps`, read ahead on other cores."""
 
         import grain
 
         def read(index: int) -> Batch:
             return self._read(batch_rows(seed, int(index), 1, batch_size, self.count)[0])
 
-        options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_PREFETCH)
+        threads = self._prepare_to_read(steps - step, batch_size)
+        ahead = _BATCHES_PER_THREAD * threads
+        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead)
         batches = grain.MapDataset.range(step, steps).map(read).to_iter_dataset(options)
         return map(self._to_devices, batches)
 
@@ -97,13 +110,29 @@ class Feed:
         rows = padded_rows(self.count, batch_size)
         batches: Iterator[Batch]
         if self.resident is None:
-            batches = map(self._to_devices, parallel_map(self._read, rows, 2, use_threads=True))
+            threads = self._prepare_to_read(len(rows), batch_size)
+            on_host = parallel_map(self._read, rows, threads, use_threads=True)
+            batches = map(self._to_devices, on_host)
         else:
             batches = (_take(self.resident, part, self.devices.by_row) for part in rows)
         return zip(batches, rows, strict=True)
 
+    def _prepare_to_read(self, batches: int, batch_size: int) -> int:
+        """Starts workers if so much is worth it. Returns how many threads should call `_read`."""
+        row_bytes = sum(x.nbytes for x in self._first.values())
+        batch_bytes = max(1, row_bytes * batch_size // jax.process_count())
+        worthwhile = min(batches * batch_bytes // _BYTES_PER_WORKER, _MOST_WORKERS)
+        workers = worker_count(self._workers, worthwhile)
+        if self._decoders is None and self.split.is_portable and workers > 1:
+            self._decoders = Decoders(self.split.read, self._first, workers)
+        if self._decoders is None:
+            return _FEWEST_THREADS
+        affordable = _BYTES_AHEAD // (_BATCHES_PER_THREAD * batch_bytes)
+        return max(_FEWEST_THREADS, min(2 * self._decoders.count, affordable))
+
     def _read(self, rows: Rows) -> Batch:
-        return _arrays(self.split.read(self.devices.own_rows(rows)))
+        reader = self._decoders or self.split
+        return _arrays(reader.read(self.devices.own_rows(rows)))
 
     def _to_devices(self, batch: Batch) -> Batch:
         return self._preprocess(self.devices.shard(batch))

@@ -185,11 +185,12 @@ class _Session:
 
     @functools.cached_property
     def _test(self) -> Feed:
-        return Feed(self.splits["test"], self.preprocess, self.devices)
+        workers = self.config.data.workers
+        return Feed(self.splits["test"], self.preprocess, self.devices, workers=workers)
 
     def _feed(self, name: str, share: float) -> Feed:
-        placement = self.config.data.placement
-        return Feed(self.splits[name], self.preprocess, self.devices, placement, share)
+        placement, workers = self.config.data.placement, self.config.data.workers
+        return Feed(self.splits[name], self.preprocess, self.devices, placement, share, workers)
 
     def _report(self, feed: Feed, variables: Variables) -> Metrics:
         return self.stepper.task.report(self.predict(variables, feed), feed.split)
