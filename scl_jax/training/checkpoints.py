@@ -6,6 +6,7 @@ Keeping both in one checkpoint means that no crash can leave them out of step.
 import dataclasses
 import errno
 import hashlib
+import json
 import logging
 import shutil
 from pathlib import Path
@@ -20,6 +21,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from data_builders.errors import UserError
 
 _KEEP = 2  # The second is for when the first turns out damaged.
+# A synced drive deletes at once but uploads late, so it may have neither of those two whole.
+# The first checkpoint of each of the last two periods of this length therefore stays as well.
+_PERIOD_SECONDS = 600
+_RECORD = "config.json"  # Beside the folder of checkpoints.
 _SPARE = 1 << 18  # Bytes for a checkpoint's metadata.
 
 logger = logging.getLogger(__name__)
@@ -85,7 +90,11 @@ class Checkpoint:
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint whole or not at all, and only then removes old ones."""
     step = checkpoint.progress.step
-    about = {"progress": dataclasses.asdict(checkpoint.progress), "digest": checkpoint.digest()}
+    about: dict[str, Any] = {"progress": dataclasses.asdict(checkpoint.progress)}
+    about["digest"] = checkpoint.digest()
+    if (record := folder.parent / _RECORD).exists():
+        about["record"] = record.read_text()
+    size = sum(x.nbytes for x in checkpoint.arrays.values()) + len(about.get("record", ""))
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(unflatten_dict(checkpoint.arrays, sep="/")),
         about=ocp.args.JsonSave(about),
@@ -95,14 +104,14 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         _remove_unfinished(folder)
         disk = shutil.disk_usage(folder)
         # Orbax's threads would print pages of tracebacks. Some mounts report no size at all.
-        if disk.total and disk.free < sum(x.nbytes for x in checkpoint.arrays.values()) + _SPARE:
+        if disk.total and disk.free < size + _SPARE:
             raise OSError(errno.ENOSPC, "No space left on device")
         with _checkpointer() as checkpointer:
             checkpointer.save(folder / str(step), args=items)
     except (OSError, ValueError) as error:
         _remove_unfinished(folder)
         raise cannot_save(folder, step, error) from error
-    for old in _steps(folder)[:-_KEEP]:
+    for old in _outdated(folder):
         # Renamed first, so that a kill never leaves half a checkpoint under a step's name.
         shutil.rmtree((folder / str(old)).rename(folder / f"{old}.removed-tmp"))
 
@@ -118,7 +127,12 @@ def cannot_save(folder: Path, step: int, error: Exception) -> UserError:
 
 
 def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
-    """Returns the newest sound checkpoint, or None if none was ever saved."""
+    """Returns the newest sound checkpoint, or None if the run must start from step 0.
+
+    Args:
+      folder: The folder of checkpoints.
+      set_aside_damaged: For a run that goes on, and will save those steps again.
+    """
     steps = _steps(folder)
     for step in reversed(steps):
         try:
@@ -131,12 +145,23 @@ def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
         if later := steps[steps.index(step) + 1 :]:
             logger.warning("Falling back to step %d.", step)
         for damaged in later if set_aside_damaged else ():
-            shutil.rmtree(folder / f"{damaged}.damaged", ignore_errors=True)
-            (folder / str(damaged)).rename(folder / f"{damaged}.damaged")
+            _set_aside(folder, damaged)
         return checkpoint
-    if steps:
-        raise UserError(f"Every checkpoint in {folder} is damaged. Train in another --workdir.")
+    if len(steps) == 1 and set_aside_damaged:
+        logger.warning("There is none before it, so training starts again.")
+        _set_aside(folder, steps[0])
+    elif steps:
+        raise UserError(
+            f"Every checkpoint in {folder} is damaged.\n"
+            "Train in another --workdir, or delete this one to start again."
+        )
     return None
+
+
+def saved_record(folder: Path) -> str | None:
+    """Returns the run's `config.json` as it was at the newest checkpoint that has a copy."""
+    copies = (_about(folder, step).get("record") for step in reversed(_steps(folder)))
+    return next(filter(None, copies), None)
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -166,6 +191,30 @@ def _read(path: Path) -> Checkpoint:
 
 def _steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def _about(folder: Path, step: int) -> dict[str, Any]:
+    """Reads a checkpoint's JSON alone. If that is damaged it is empty, and `restore` says so."""
+    try:
+        return json.loads((folder / str(step) / "about" / "metadata").read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def _outdated(folder: Path) -> list[int]:
+    steps = _steps(folder)
+    first_of_period: dict[int, int] = {}
+    for step in steps:
+        seconds = _about(folder, step).get("progress", {}).get("seconds", 0)
+        if period := int(seconds // _PERIOD_SECONDS):
+            first_of_period.setdefault(period, step)
+    settled = list(first_of_period.values())[-_KEEP:]
+    return [step for step in steps[:-_KEEP] if step not in settled]
+
+
+def _set_aside(folder: Path, step: int) -> None:
+    shutil.rmtree(folder / f"{step}.damaged", ignore_errors=True)
+    (folder / str(step)).rename(folder / f"{step}.damaged")
 
 
 def _remove_unfinished(folder: Path) -> None:

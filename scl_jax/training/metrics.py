@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,13 @@ from tensorboardX.summary import scalar
 
 _ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents.scl-jax"
 
+logger = logging.getLogger(__name__)
+
+
+def has_log(folder: Path) -> bool:
+    """Returns whether a run of scl-jax has ever logged here."""
+    return (folder / _EVENTS).exists()
+
 
 def read_rows(folder: Path) -> list[dict[str, float]]:
     """Returns the rows that a run has logged so far."""
@@ -19,8 +27,17 @@ def read_rows(folder: Path) -> list[dict[str, float]]:
 
 
 def _whole_lines(folder: Path) -> list[bytes]:
-    data = (folder / _ROWS).read_bytes() if (folder / _ROWS).exists() else b""
-    return [line for line in data.splitlines(keepends=True) if line.endswith(b"\n")]
+    """Returns the lines up to one that is unfinished or damaged."""
+    path = folder / _ROWS
+    data = path.read_bytes() if path.exists() else b""
+    lines = [line for line in data.splitlines(keepends=True) if line.endswith(b"\n")]
+    for index, line in enumerate(lines):
+        try:
+            json.loads(line)
+        except ValueError:
+            logger.warning("%s is damaged at line %d. The rest is left out.", path, index + 1)
+            return lines[:index]
+    return lines
 
 
 class MetricsLog:
@@ -33,6 +50,9 @@ class MetricsLog:
 
     def __init__(self, folder: Path, step: int) -> None:
         kept = [line for line in _whole_lines(folder) if json.loads(line)["step"] <= step]
+        logged = json.loads(kept[-1])["step"] if kept else 0
+        if logged < step:
+            logger.warning("The curves in %s lack steps %d to %d.", folder, logged + 1, step)
         self._rows = (folder / _ROWS).open("ab")
         self._rows.truncate(sum(map(len, kept)))
         # The events are written here and now: a background thread would hide a full disk.

@@ -162,10 +162,11 @@ class _Session:
                 run_folder.begin(
                     folder, _settings(self.config, seed), self.data, steps, self.assets
                 )
+        self.devices.any(False)  # The other hosts wait here until the folders are ready.
+        for seed, folder in folders.items():
             if (done := run_folder.read_results(folder)) and done["steps"] == steps:
                 logger.info("%s is already trained.", folder)
                 results[seed] = done
-        self.devices.any(False)  # The other hosts wait here until the folders are ready.
         runs = [self._open(seed, folder) for seed, folder in folders.items() if seed not in results]
         if runs:
             self._announce(runs[0])

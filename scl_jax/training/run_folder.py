@@ -12,7 +12,7 @@ import filelock
 from data_builders.errors import UserError, check_format_version
 from data_builders.json_files import write_json
 from scl_jax.config import flatten
-from scl_jax.training import checkpoints
+from scl_jax.training import checkpoints, metrics
 from scl_jax.weights import Weights
 
 FORMAT_VERSION = 1
@@ -50,12 +50,9 @@ def binding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] | None:
     """Returns a folder's record, or None if it is new. Refuses one made for anything else."""
-    if not (folder / "config.json").exists():
-        ignored = (_LOCK, ".DS_Store", "config.json.tmp")
-        if folder.exists() and any(path.name not in ignored for path in folder.iterdir()):
-            raise UserError(f"{folder} is neither empty nor a run folder. Use another --workdir.")
+    record = _surviving_record(folder)
+    if record is None:
         return None
-    record = read_record(folder)
     old, new = binding_settings(record["config"]), binding_settings(settings)
     for name in sorted(old.keys() & new.keys(), key=lambda name: (name != "model.name", name)):
         if old[name] != new[name]:
@@ -73,7 +70,11 @@ def begin(
     steps: int,
     assets: Mapping[str, Any],
 ) -> None:
-    """Records a new run, or checks that an old one has the same data and is no longer."""
+    """Records a new run, or checks that an old one has the same data and is no longer.
+
+    A synced drive may hold each file as of another moment. The newest sound checkpoint
+    decides where the run stands, and the other files are brought into line with it.
+    """
     if record := check_settings(folder, settings):
         if record["data"]["fingerprint"] != data["fingerprint"]:
             raise UserError(
@@ -89,8 +90,74 @@ def begin(
             )
         if steps > record["steps"]:
             logger.info("Lengthening the run from %d to %d steps.", record["steps"], steps)
-    record = {"format_version": FORMAT_VERSION, "config": settings, "data": data, "steps": steps}
-    write_json(folder / "config.json", record | ({"assets": assets} if assets else {}))
+        if _json_in(folder / "config.json") is None:
+            logger.warning("%s is lost or damaged, and is written again.", folder / "config.json")
+        _follow_checkpoint(folder, steps)
+    new = {"format_version": FORMAT_VERSION, "config": settings, "data": data, "steps": steps}
+    new |= {"assets": assets} if assets else {}
+    # A file that is left alone cannot be caught half uploaded.
+    if _json_in(folder / "config.json") != json.loads(json.dumps(new)):
+        write_json(folder / "config.json", new)
+
+
+def _surviving_record(folder: Path) -> dict[str, Any] | None:
+    """Returns `config.json`, or else a checkpoint's copy, or None if there is no work to keep."""
+    path = folder / "config.json"
+    if _json_in(path) is not None:
+        return read_record(folder)
+    if copy := checkpoints.saved_record(folder / "checkpoints"):
+        record = json.loads(copy)
+        check_format_version(record["format_version"], FORMAT_VERSION, path)
+        return record
+    has_work = any(folder.glob("checkpoints/*")) or (folder / "results.json").exists()
+    if metrics.has_log(folder) and not has_work:
+        return None
+    if path.exists() and path.stat().st_size:
+        return read_record(folder)  # It says what is wrong.
+    ignored = (_LOCK, ".DS_Store", "config.json", "config.json.tmp")
+    if folder.exists() and any(other.name not in ignored for other in folder.iterdir()):
+        raise UserError(f"{folder} is neither empty nor a run folder. Use another --workdir.")
+    return None
+
+
+def _follow_checkpoint(folder: Path, steps: int) -> None:
+    """Sets damaged checkpoints aside, and removes results that must be made again."""
+    if not (folder / "checkpoints").exists():
+        return  # A finished run whose owner has deleted them keeps its results.
+    checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=True)
+    reached = checkpoint.progress.step if checkpoint else 0
+    if reached > steps:
+        raise UserError(
+            f"{folder} has reached step {reached}, and train.steps or train.epochs now gives "
+            f"{steps}. A run can only be lengthened; use another --workdir."
+        )
+    path = folder / "results.json"
+    if not path.exists():
+        return
+    results = _json_in(path)
+    if results is None:
+        fault = "is damaged"
+    elif results["steps"] > reached:
+        fault = "is ahead of the newest sound checkpoint"
+    elif _is_cut(folder / "predictions.csv", results["test"].get("count", 0)):
+        fault = "has only part of its predictions.csv"
+    else:
+        return
+    logger.warning("%s %s, and will be made again.", path, fault)
+    path.unlink()
+
+
+def _is_cut(table: Path, rows: int) -> bool:
+    """Returns whether a table is there, but has too few lines for a header and its rows."""
+    return table.exists() and table.read_bytes().count(b"\n") <= rows
+
+
+def _json_in(path: Path) -> Any:
+    """Returns a file's value, or None if it is missing or only part of it is there."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -111,7 +178,10 @@ def read_record(folder: Path) -> dict[str, Any]:
 def read_results(folder: Path) -> dict[str, Any] | None:
     """Returns `results.json`, if the run has finished."""
     path = folder / "results.json"
-    return json.loads(path.read_text()) if path.exists() else None
+    results = _json_in(path)
+    if results is None and path.exists():
+        logger.warning("%s is damaged. The command that trained it will make it again.", path)
+    return results
 
 
 def best_weights(folder: Path) -> Weights:
