@@ -193,10 +193,11 @@ class _Session:
                 run_folder.begin(
                     folder, _settings(self.config, seed), self.data, steps, self.assets
                 )
+        self.devices.any(False)  # The other hosts wait here until the folders are ready.
+        for seed, folder in folders.items():
             if (done := run_folder.read_results(folder)) and done["steps"] == steps:
                 logger.info("%s is already trained.", folder)
                 results[seed] = done
-        self.devices.any(False)  # The other hosts wait here until the folders are ready.
         runs = [self._open(seed, folder) for seed, folder in folders.items() if seed not in results]
         if runs:
             self._announce(runs[0])
@@ -222,11 +223,12 @@ class _Session:
 
     @functools.cached_property
     def _test(self) -> Feed:
-        return Feed(self.splits["test"], self.preprocess, self.devices)
+        workers = self.config.data.workers
+        return Feed(self.splits["test"], self.preprocess, self.devices, workers=workers)
 
     def _feed(self, name: str, share: float) -> Feed:
-        placement = self.config.data.placement
-        return Feed(self.splits[name], self.preprocess, self.devices, placement, share)
+        placement, workers = self.config.data.placement, self.config.data.workers
+        return Feed(self.splits[name], self.preprocess, self.devices, placement, share, workers)
 
     def _report(self, feed: Feed, variables: Variables) -> Metrics:
         return self.stepper.task.report(self.predict(variables, feed), feed.split)
