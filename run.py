@@ -1,7 +1,7 @@
 """Sets up .venv with everything needed, and runs one thing in it. It needs only Python.
 
 python run.py quick [flags]   trains a model on Center, in runs/raven-quick
-python run.py test [flags]    runs the tests
+python run.py test [flags]    runs the tests, first those for a GPU if there is one
 python run.py setup           only sets up
 """
 
@@ -26,6 +26,7 @@ COMMANDS = {
 }
 # The oldest driver and compute capability that each of JAX's builds runs on, best build first.
 CUDA_BUILDS = {"cuda13": (580, 7.5), "cuda12": (525, 5.2)}
+NO_TESTS_CHOSEN = 5  # pytest's exit status.
 CARD_QUERY = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
 CARD_LINE = re.compile(r"^(\d+)[\d.]*, *(\d+\.\d+)", re.MULTILINE)
 
@@ -109,6 +110,10 @@ def main() -> None:
     except subprocess.CalledProcessError:
         sys.exit("The installation failed; the messages above say why.")
     os.chdir(ROOT)
+    if name == "test" and cuda_build():
+        on_gpu = subprocess.run([PYTHON, *COMMANDS[name], *flags, "-m", "gpu"]).returncode
+        if on_gpu not in (0, NO_TESTS_CHOSEN):
+            sys.exit(on_gpu)
     os.execv(PYTHON, [PYTHON, *COMMANDS[name], *flags])
 
 

@@ -58,7 +58,9 @@ def absent(card: str) -> Iterator[Devices]:
         f'gpu_device_info {{ {fields} }} platform_name: "CUDA" '
         f'dnn_version_info {{ major: 9 minor: 19 }} device_description_str: "{_NAMES[card]}"'
     )
-    topology = topologies.get_topology_desc(card, "cuda", target_config=description, topology="1x1x1")
+    topology = topologies.get_topology_desc(
+        card, "cuda", target_config=description, topology="1x1x1"
+    )
     with mock.patch.object(jax, "devices", return_value=topology.devices):
         devices = Devices()
     with mock.patch.object(jax, "default_backend", return_value="gpu"):

@@ -58,7 +58,7 @@ def torch_loop(config: ConfigDict, split: Split, device: str, precision: str, tu
 
 
 def our_loop(config: ConfigDict, split: Split, tuned: bool) -> Train:
-    """The loop of `train`, without validation and checkpoints. Untuned, it has the plain encoder."""
+    """The loop of `train`, without validation and checkpoints. Untuned, it is a plain port."""
     from scl_jax import machine
     from scl_jax.data.devices import Devices
     from scl_jax.data.feeds import Feed

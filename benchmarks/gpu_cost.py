@@ -36,7 +36,19 @@ TARGETS = {
     ("scl_plus", "T4"): {"waits for the host": 0},
 }
 _PROBLEMS = 8_000  # On the card. At side 160, a T4 has no room for all 42,000.
-_LAYER = re.compile(r"\(SCL[\w.]*\)+/(?:SCL[\w.]+/)*(encoder(?:.*/blocks_\d)?|\w+)|/(batch|optimizer)/")
+# The first pattern that an operation's name matches gives its layer.
+_LAYERS = {
+    "optimizer": r"/optimizer/",
+    "batch": r"/batch/",
+    "layer 4": r"blocks_3",
+    "layer 3": r"blocks_2",
+    "layer 2": r"blocks_1",
+    "layer 1 (in the kernel, 1 and 2)": r"/encoder",
+    "objects": r"\._objects",
+    "attributes": r"\._attributes",
+    "relations": r"\._relations|/relation|/motion",
+    "scores and loss": r"jvp\(",
+}
 
 
 def compile_step(config: ConfigDict, devices: Devices, seeds: int) -> Any:
@@ -49,7 +61,7 @@ def compile_step(config: ConfigDict, devices: Devices, seeds: int) -> Any:
     }
     data = jax.eval_shape(stepper.task.preprocess, stored)
     example = {key: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for key, x in data.items()}
-    states = [jax.eval_shape(lambda: stepper.init(0, example))] * seeds
+    states = [jax.eval_shape(stepper._new_state, np.int32(0), example)] * seeds
     rows = np.zeros((seeds, MAX_STEPS_PER_CALL, config.train.batch_size), np.int32)
     queue = stepper.queue(states, data, rows)
     packed = jax.eval_shape(queue.packing.pack, queue.contents(states))
@@ -58,8 +70,7 @@ def compile_step(config: ConfigDict, devices: Devices, seeds: int) -> Any:
 
 def layer(source: str) -> str:
     """Returns the part of the step that an operation belongs to."""
-    found = _LAYER.search(source)
-    return re.sub("/.*/|/", " ", found[1] or found[2]) if found else "other"
+    return next((name for name, pattern in _LAYERS.items() if re.search(pattern, source)), "other")
 
 
 def report(model: str, card: str, flags: argparse.Namespace) -> bool:
@@ -69,14 +80,15 @@ def report(model: str, card: str, flags: argparse.Namespace) -> bool:
     with absent(card) as devices:
         compiled = compile_step(config, devices, flags.seeds)
     program = Program(compiled.as_text())
-    open(f'/opt/me/{model}{card}.hlo','w').write(compiled.as_text())  # TEMP
     kernels, waits = program.kernels(), collections.Counter(map(layer, program.waits()))
     by_layer = collections.defaultdict(list)
     for kernel in kernels:
         by_layer[layer(kernel.source)].append(kernel.bytes / 1e6)
     rows = [(name, len(x), sum(x), waits[name]) for name, x in sorted(by_layer.items())]
     batch = config.train.batch_size
-    print(f"\n{model}, side {config.data.image_size}, {flags.seeds} x batch {batch}, for the {card}")
+    print(
+        f"\n{model}, side {config.data.image_size}, {flags.seeds} x batch {batch}, for the {card}"
+    )
     print(tabulate(rows, ("Layer", "Kernels", "MB", "Waits"), floatfmt=",.1f"))
     if flags.kernels:
         listing = [(x.name, x.bytes / 1e6, x.source[-100:]) for x in kernels]

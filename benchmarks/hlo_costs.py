@@ -120,7 +120,9 @@ def _users(x: _Instruction, inside: Computation) -> Iterator[tuple[_Instruction,
     """Yields what uses a value, and whether as its first operand."""
     for y in inside.values():
         if x.name in y.operands:
-            yield from _users(y, inside) if y.opcode in _RENAMING else [(y, y.operands[0] == x.name)]
+            yield from (
+                _users(y, inside) if y.opcode in _RENAMING else [(y, y.operands[0] == x.name)]
+            )
 
 
 def _updates_in_place(x: _Instruction, fusion: _Instruction) -> bool:

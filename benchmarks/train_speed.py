@@ -40,9 +40,13 @@ ENVIRONMENTS = {
 }
 CONTENDERS = tuple(ENVIRONMENTS)
 # The least that scl-jax must be, as a multiple of each.
-TARGETS = {"cpu": {"torch-eager": 7, "torch-tuned": 2}, "gpu": {"torch-eager": 5, "torch-tuned": 1.5}}
+TARGETS = {
+    "cpu": {"torch-eager": 7, "torch-tuned": 2},
+    "gpu": {"torch-eager": 5, "torch-tuned": 1.5},
+}
 H100_TARGET, GIGABYTES_TARGET = 40_000, 8
 _PROBLEMS_PER_LAYOUT = 250  # 1,050 to train on, which at side 160 no cache holds.
+_SECONDS_TO_EXIT = 10
 _WARM_UP = {"cpu": 1, "gpu": 30}  # Steps.
 
 
@@ -86,11 +90,12 @@ def contend(parent: Connection, name: str, flags: argparse.Namespace, hardware: 
     parent.send("ready")
     parent.recv()
     steps, seconds = _WARM_UP[platform], timed(_WARM_UP[platform])
-    while True:
-        parent.send((steps, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
-        turn = parent.recv()
-        steps = flags.steps or math.ceil(turn * steps / seconds)
-        seconds = timed(steps)
+    with contextlib.suppress(EOFError):  # The parent hangs up when it has enough.
+        while True:
+            parent.send((steps, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+            steps = math.ceil(parent.recv() * steps / seconds)
+            steps = flags.steps or steps
+            seconds = timed(steps)
 
 
 def probe_hardware(parent: Connection, flags: argparse.Namespace) -> None:
@@ -143,8 +148,9 @@ def in_new_process(
     except EOFError:
         raise SystemExit("A contender failed; the messages above say why.") from None
     finally:
+        ours.close()
+        process.join(_SECONDS_TO_EXIT)
         process.kill()
-        process.join()
 
 
 def race(flags: argparse.Namespace, hardware: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -180,7 +186,9 @@ def compare(flags: argparse.Namespace) -> bool:
     with in_new_process(probe_hardware, {}, flags) as pipe:
         hardware = pipe.recv()
     print(f"{hardware['device']}, {hardware['precision']}, {hardware['versions']}")
-    print(f"side {flags.side}, batch {flags.batch}; overall rate (range over the turns)", flush=True)
+    print(
+        f"side {flags.side}, batch {flags.batch}; overall rate (range over the turns)", flush=True
+    )
     rates, gigabytes = {}, {}
     for name, turns in race(flags, hardware).items():
         steps, seconds, memory = turns.T

@@ -79,7 +79,7 @@ def _generation(device: Any) -> int | None:
 
 def unseen_card() -> str | None:
     """Returns the name of an NVIDIA card that this machine has, if JAX fell back to the CPU."""
-    was_asked_for = jax.config.values["jax_platforms"] == "cpu"
+    was_asked_for = os.environ.get("JAX_PLATFORMS") == "cpu"
     if jax.default_backend() != "cpu" or was_asked_for:
         return None
     try:

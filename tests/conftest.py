@@ -17,6 +17,8 @@ os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 with install_import_hook("scl_jax.models", "beartype.beartype"):
     import scl_jax.models  # noqa: F401
 
+import jax
+
 from data_builders.folders import write_raven
 from data_builders.generate import RavenGenerator
 from scl_jax import machine
@@ -25,8 +27,6 @@ from scl_jax.main import main
 
 def pytest_configure(config):
     """`-m gpu` runs the GPU's tests on it. All others stay on the CPU, wherever they run."""
-    import jax
-
     if config.option.markexpr == "gpu":
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers share the card.
     else:
@@ -35,9 +35,9 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    import jax
-
     if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        if item.config.option.markexpr == "gpu" and (card := machine.unseen_card()):
+            pytest.fail(f"JAX cannot see this machine's {card}")
         pytest.skip("needs a GPU, and pytest -m gpu")
 
 

@@ -113,3 +113,20 @@ def test_an_unsupported_system_gets_one_sentence(system, machine, advice, instal
         script.main()
     assert ". " not in str(stop.value)
     assert not script.ENVIRONMENT.exists()
+
+
+@pytest.mark.parametrize(("cards", "runs"), [("580.82.07, 9.0", ["gpu", "rest"]), ("", ["rest"])])
+def test_the_gpus_tests_run_where_there_is_a_card(cards, runs, nvidia_smi, tmp_path, monkeypatch):
+    nvidia_smi(cards)
+    log, python = tmp_path / "log", tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\ncase "$*" in *"-m gpu") echo gpu;; *) echo rest;; esac >> {log}\n'
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(script, "PYTHON", str(python))
+    monkeypatch.setattr(script, "set_up", lambda extras: None)
+    monkeypatch.setattr(sys, "argv", ["run.py", "test"])
+    monkeypatch.setattr(os, "execv", lambda _, command: subprocess.run(command))
+    monkeypatch.chdir(tmp_path)
+    script.main()
+    assert log.read_text().split() == runs

@@ -69,7 +69,8 @@ def test_the_network_has_the_authors_size():
 
 
 @pytest.mark.parametrize(
-    ("form", "side"), [("plain", 32), ("folded", 21), ("banded", 21), ("native", 21), ("native", 46)]
+    ("form", "side"),
+    [("plain", 32), ("folded", 21), ("banded", 21), ("native", 21), ("native", 46)],
 )
 def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
     variables, panels, target = random_case(side)
@@ -115,6 +116,15 @@ def test_no_sharing_gives_every_head_its_own_networks():
     shared, separate = (shapes(SCL(shared=flag))["params"] for flag in (True, False))
     assert size(separate["attributes"]) == 10 * size(shared["attributes"])
     assert size(separate["relations"]) == 80 * size(shared["relations"])
+
+
+def test_experts_that_run_together_keep_each_heads_own_weights():
+    settings = {"shared": False, "features": 4, "object_heads": 2, "attribute_heads": 4}
+    panels = random_case(21)[1]
+    apart, together = SCL(**settings), SCL(**settings, encoder="banded")
+    variables = machine.jit(apart.init)(jax.random.key(0), panels)
+    a, b = (machine.jit(model.apply)(variables, panels).relations for model in (apart, together))
+    np.testing.assert_allclose(a, b, atol=1e-4)
 
 
 def test_the_appendix_network_has_the_stated_layers():

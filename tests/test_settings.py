@@ -65,6 +65,35 @@ def test_augmentation_moves_labels_with_their_panels_and_leaves_the_candidates()
 
 
 @pytest.mark.parametrize(
+    ("names", "versions"),
+    [
+        (["mirror"], lambda x: [x, x[..., ::-1]]),
+        (["half_turn"], lambda x: [x, np.rot90(x, 2, (1, 2))]),
+        (
+            ["mirror", "half_turn", "diagonal"],
+            lambda x: [np.rot90(y, k, (1, 2)) for y in (x, x.mT) for k in range(4)],
+        ),
+    ],
+)
+def test_all_panels_of_a_problem_turn_and_mirror_alike(names, versions):
+    panels, keys = np.arange(16 * 9).reshape(16, 3, 3), jax.random.split(jax.random.key(0), 64)
+    found = jax.vmap(lambda key: augment(names, key, {"panels": jax.numpy.array(panels)}))(keys)
+    expected = np.unique(versions(panels), axis=0)
+    np.testing.assert_array_equal(np.unique(found["panels"], axis=0), expected)
+
+
+def test_each_panel_shifts_by_itself_and_by_a_pixel_at_most():
+    panels = jax.numpy.full((16, 5, 5), 255).at[:, 2, 2].set(0)
+    keys = jax.random.split(jax.random.key(0), 8)
+    found = np.array(
+        jax.vmap(lambda key: augment(["shift"], key, {"panels": panels}))(keys)["panels"]
+    )
+    places = np.argwhere(found == 0)[:, 2:].reshape(8, 16, 2)
+    assert {*map(tuple, places.reshape(-1, 2))} == {(r, c) for r in (1, 2, 3) for c in (1, 2, 3)}
+    assert all(len(np.unique(problem, axis=0)) > 1 for problem in places)
+
+
+@pytest.mark.parametrize(
     ("kind", "capability", "precision"),
     [
         ("cpu", "", "float32"),

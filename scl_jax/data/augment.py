@@ -47,7 +47,9 @@ def _move_pixels(
     panels: Real[Array, "panel side side"], chosen: Mapping[str, Bool[Array, ""]], key: Array
 ) -> Real[Array, "panel side side"]:
     """Works out where each pixel comes from, so that all changes together cost one pass."""
-    mirror, half_turn, diagonal = (chosen.get(x, False) for x in ("mirror", "half_turn", "diagonal"))
+    mirror, half_turn, diagonal = (
+        chosen.get(x, False) for x in ("mirror", "half_turn", "diagonal")
+    )
     count, side = panels.shape[:2]
     forward, backward = np.arange(side)[None], np.arange(side)[None, ::-1]
     rows = jnp.where(half_turn, backward, forward)

@@ -44,7 +44,9 @@ class BandedEncoder(FoldedEncoder):
         )
         bias = jnp.tile(weights[-1] / UNIT, _OUTPUTS).astype(self.dtype)
         x = _relu(y + bias[None, None, None])
-        x = rearrange(x, "panel row group (output c) -> panel row (group output) c", output=_OUTPUTS)
+        x = rearrange(
+            x, "panel row group (output c) -> panel row (group output) c", output=_OUTPUTS
+        )
         return self.remaining_blocks(x[:, :, :half], 1, train)
 
 
@@ -63,8 +65,11 @@ def _moments(ink: Float[Array, "panel rows columns"], side: int) -> Float[Array,
     taps.append(jnp.full_like(taps[0], 1 / UNIT))
     products = [taps[i] * taps[j] for i, j in _PAIRS]
     zeros = [np.float32(0)] * len(products)
-    of_panels = jax.lax.reduce(products, zeros, lambda a, b: [*map(operator.add, a, b)], (1, 2))
-    return jnp.stack(of_panels).sum(1)[_PAIR_OF]
+    # A sum for each panel keeps the GPU full. float32's accuracy needs one a row.
+    axes = (2,) if ink.dtype == jnp.float32 else (1, 2)
+    parts = jax.lax.reduce(products, zeros, lambda a, b: [*map(operator.add, a, b)], axes)
+    of_panels = jnp.stack(parts).reshape(len(_PAIRS), len(ink), -1).sum(2)
+    return of_panels.sum(1)[_PAIR_OF]
 
 
 @jax.custom_jvp

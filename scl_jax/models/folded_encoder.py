@@ -49,7 +49,9 @@ def _patches(panels: Real[Array, "panel side side"], dtype: DTypeLike) -> Array:
     return jnp.stack([*taps, jnp.ones_like(taps[0])], axis=-1).astype(dtype) / UNIT
 
 
-def patch_moments(panels: Real[Array, "panel side side"], dtype: DTypeLike) -> Float[Array, "10 10"]:
+def patch_moments(
+    panels: Real[Array, "panel side side"], dtype: DTypeLike
+) -> Float[Array, "10 10"]:
     """Returns the sum of p pᵀ over the first layer's patches p."""
     patches = _patches(panels, dtype)
     # A product for each panel keeps the GPU full. float32's accuracy needs one a row.

@@ -165,5 +165,5 @@ def _first_layer(
     )
 
 
-def _at_taps(weights: Float[Array, "9 *shape"], taps: np.ndarray) -> Array:
+def _at_taps(weights: Float[Array, " tap *shape"], taps: np.ndarray) -> Array:
     return jnp.concatenate([weights, jnp.zeros_like(weights[:1])])[taps]

@@ -250,7 +250,11 @@ def _window_fetcher(ink: Ref, windows: Ref, arrived: Ref) -> Callable[[Array, Ar
 
 
 def _along_row(
-    side: int, fetch: Callable[..., None], visit: Callable[..., Any], arrived: Ref, carry: Any = None
+    side: int,
+    fetch: Callable[..., None],
+    visit: Callable[..., Any],
+    arrived: Ref,
+    carry: Any = None,
 ) -> Any:
     """Visits each window of a row, while the next few are on their way from memory."""
     pl.loop(0, min(_STAGES, side))(lambda column: fetch(column, column))

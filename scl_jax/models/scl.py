@@ -184,9 +184,9 @@ class _Experts(nn.Module):
         names = [f"expert_{k}" for k in range(self.count)]
         if self.is_initializing() or not self.together:
             return jnp.concatenate([expert(name=name)(x) for name in names], axis=-1)
-        params = [self.get_variable("params", name) for name in names]
+        params: list[Any] = [self.get_variable("params", name) for name in names]
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *params)
         # With an input for each, all products have one layout, and none needs a transpose.
         inputs = repeat(x, "... -> relation ...", relation=self.count)
-        outputs = jax.vmap(expert(parent=None).apply)({"params": stacked}, inputs)
+        outputs: Any = jax.vmap(expert(parent=None).apply)({"params": stacked}, inputs)
         return rearrange(outputs, "relation ... 1 -> ... relation")

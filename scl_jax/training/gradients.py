@@ -1,5 +1,6 @@
 """The gradient of a batch's loss: in parts if it is large, and scaled if it is in float16."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -57,7 +58,9 @@ def differentiate(
         return (mean, {**others, **changed}), metrics
 
     # Every device holds neighbouring rows, so this gives each a share of every part.
-    split = {k: rearrange(x, "(row part) ... -> part row ...", part=parts) for k, x in batch.items()}
+    split = {
+        k: rearrange(x, "(row part) ... -> part row ...", part=parts) for k, x in batch.items()
+    }
     others = {name: x for name, x in variables.items() if name != "params"}
     start = jax.tree.map(jnp.zeros_like, params), others
     (gradients, changed), metrics = jax.lax.scan(
@@ -77,4 +80,4 @@ def next_scale(old: DynamicScale, is_finite: Bool[Array, ""]) -> DynamicScale:
     if_finite = jnp.where(has_lasted, old.scale * old.growth_factor, old.scale)
     scale = jnp.where(is_finite, if_finite, old.scale * old.backoff_factor)
     fin_steps = jnp.where(is_finite & ~has_lasted, old.fin_steps + 1, 0)
-    return old.replace(scale=scale, fin_steps=fin_steps)  # type: ignore[attr-defined]
+    return dataclasses.replace(old, scale=scale, fin_steps=fin_steps)  # type: ignore[arg-type]

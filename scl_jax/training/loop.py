@@ -134,7 +134,9 @@ class Loop:
             for run in runs:
                 run.batches = run.batches or feed.stream(run.seed, step, self.schedule.steps, size)
             streams = [run.batches for run in runs if run.batches]
-            for now, batches in enumerate(itertools.islice(zip(*streams, strict=True), count), step):
+            for now, batches in enumerate(
+                itertools.islice(zip(*streams, strict=True), count), step
+            ):
                 states, metrics = self.stepper.on_batches(states, list(batches), now)
                 parts.append(metrics)
                 jax.block_until_ready(parts[-2:-1])  # Never more than a step ahead.
@@ -142,11 +144,12 @@ class Loop:
         for index, (run, state) in enumerate(zip(runs, states, strict=True)):
             own = {key: values[:, index] for key, values in history.items()}
             is_finite = np.isfinite(own["loss"])
-            if not is_finite.all():
-                # In float16 such a step was skipped. Only a long run of those is the end.
-                if SKIPPED not in own or state.loss_scale.scale < _LEAST_LOSS_SCALE:
-                    raise _diverged(run, step + 1 + int(is_finite.argmin()))
+            if SKIPPED in own:  # In float16, only a long run of overflows is the end.
+                if own[SKIPPED].any() and state.loss_scale.scale < _LEAST_LOSS_SCALE:
+                    raise _diverged(run, step + 1 + int(own[SKIPPED].argmax()))
                 own = {key: x if key == SKIPPED else x[is_finite] for key, x in own.items()}
+            elif not is_finite.all():
+                raise _diverged(run, step + 1 + int(is_finite.argmin()))
             run.state, run.progress.step = state, step + count
             if len(own["loss"]):
                 run.progress.loss = float(own["loss"][-1])

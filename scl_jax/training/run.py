@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from ml_collections import ConfigDict
 
 from data_builders.errors import UserError
@@ -97,13 +98,17 @@ def make_stepper(
         encoder=_choose_encoder(config, devices, precision),
         axis_name=AXIS if use_pmap else None,
     )
-    # The host can refresh a SOAP only if it knows that SOAP's step, and runs between steps.
     is_queued = machine.is_accelerator(device) and not use_pmap
-    optimizer = task.optimizer(
-        lambda share: make_optimizer(
-            train, math.ceil(share * steps), share * steps_per_epoch, is_queued and share == 1
-        )
-    )
+    refresh_every = None
+
+    def make(share: float) -> optax.GradientTransformation:
+        nonlocal refresh_every
+        # The host knows when a refresh is due only for a SOAP that acts at every step.
+        if by_host := is_queued and share == 1 and train.optimizer == "soap":
+            refresh_every = train.refresh_every
+        return make_optimizer(train, math.ceil(share * steps), share * steps_per_epoch, by_host)
+
+    optimizer = task.optimizer(make)
     return Stepper(
         task,
         optimizer,
@@ -112,7 +117,7 @@ def make_stepper(
         use_pmap,
         scale_loss=precision == "float16",
         micro_batches=train.micro_batches,
-        refresh_every=train.refresh_every if is_queued and train.optimizer == "soap" else None,
+        refresh_every=refresh_every,
     )
 
 

@@ -82,7 +82,7 @@ class Stepper:
     def on_resident(
         self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]
     ) -> tuple[list[State], Metrics]:
-        """Runs many steps, in the way that suits the devices. Each metric is (steps or more, seed)."""
+        """Runs many steps, as suits the devices. Each metric is (steps or more, seed)."""
         steps = rows.shape[1]
         padded = np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - steps), (0, 0)))
         if machine.is_accelerator(self.devices.all[0]) and not self.axis:
