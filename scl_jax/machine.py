@@ -18,9 +18,11 @@ from data_builders.errors import UserError
 _LIBRARIES = ("scl-jax", "jax", "flax", "optax", "orbax-checkpoint", "tensorflow-datasets", "numpy")
 _VOLTA, _AMPERE, _HOPPER = 7, 8, 9  # The T4 is of the first of these generations.
 _GLIBC_SETTINGS = {"M_MMAP_MAX": (-4, 0), "M_TRIM_THRESHOLD": (-1, -1), "M_ARENA_MAX": (-8, 1)}
-# XLA can hand reductions to its matrix library too, where they run several times slower.
 _OPTIONS: dict[str, dict[str, Any]] = {
+    # XLA can hand reductions to its matrix library too, where they run several times slower.
     "cpu": {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_DOT"},
+    # It would hand cuBLAS slices of an array without checking their alignment.
+    "gpu": {"xla_gpu_enable_dynamic_slice_fusion": False},
 }
 _BRIEF_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {

@@ -12,7 +12,7 @@ from scl_jax.config import load_config, resolve
 from scl_jax.models.encoder import PlainEncoder
 from scl_jax.training import encoder_race, run
 
-needs_pallas = pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="needs jax 0.11")
+needs_pallas = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
 
 
 def card(capability, name="a card"):
@@ -34,7 +34,7 @@ def interpreter(monkeypatch):
             wgmma(total, room, right)
             plgpu.wgmma_wait(0)
 
-        if hasattr(left, "transforms"):
+        if not isinstance(left, jax.Array):
             return wgmma(total, left, right)
         return pl.run_scoped(multiply, plgpu.SMEM(left.shape, left.dtype))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from kernel_checks import assert_kernels_match_numpy
-from test_scl import random_case, training_pass
+from test_scl import random_case
 from train_speed import problems
 
 import scl_jax
@@ -22,13 +22,13 @@ from scl_jax.training.run import make_stepper
 
 pytestmark = pytest.mark.gpu
 
-# Relative errors of the scores, the statistics and the gradient. On a GPU from Ampere on,
+# Relative errors of the scores, the statistics and the worst part's gradient. From Ampere on,
 # float32 products are TF32 unless asked otherwise, and keep only as many digits as float16.
 TOLERANCES = {
-    "exact float32": (1e-4, 1e-5, 1e-2),
-    "float32": (1e-2, 1e-3, 0.15),
-    "float16": (1e-2, 1e-3, 0.15),
-    "bfloat16": (8e-2, 1e-2, 0.5),
+    "exact float32": (1e-5, 1e-5, 1e-2),
+    "float32": (2e-3, 1e-3, 0.15),
+    "float16": (2e-3, 1e-3, 0.15),
+    "bfloat16": (2e-2, 1e-2, 0.3),
 }
 BUILT_IN = [name for name, model in MODELS.items() if model.module.__module__.startswith("scl_jax")]
 
@@ -43,10 +43,23 @@ def distance(found, expected):
     return np.linalg.norm(a - b) / np.linalg.norm(b)
 
 
+def training_pass(model):
+    """Differentiates the mean score. An untrained network scores all candidates about alike, so
+    the gradient of its loss is a small difference of large terms, which rounding swamps."""
+    variables, panels, _ = random_case(32)
+
+    def mean_score(params, panels):
+        own = variables | {"params": params}
+        outputs, stats = model.apply(own, panels, True, mutable="batch_stats")
+        return outputs.scores.mean(), (outputs.scores, stats)
+
+    return machine.jit(jax.grad(mean_score, has_aux=True))(variables["params"], panels)
+
+
 @functools.cache
-def on_the_cpu(side):
+def on_the_cpu():
     with jax.default_device(jax.devices("cpu")[0]):
-        return jax.device_get(training_pass(SCL(), *random_case(side)))
+        return jax.device_get(training_pass(SCL()))
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -57,9 +70,10 @@ def test_each_form_in_each_precision_matches_the_cpu(form, precision, brief):
     model = SCL(encoder=form, dtype=jnp.dtype(precision.removeprefix("exact ")))
     is_exact = precision.startswith("exact")
     with jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext():
-        gradients, outputs = training_pass(model, *random_case(32))
-    expected_gradients, expected = on_the_cpu(32)
-    errors = [*map(distance, (*outputs, gradients), (*expected, expected_gradients))]
+        gradients, outputs = training_pass(model)
+    expected_gradients, expected = on_the_cpu()
+    of_parts = [distance(gradients[name], expected_gradients[name]) for name in gradients]
+    errors = [*map(distance, outputs, expected), np.max(of_parts)]
     print(f"{form}, {precision}: scores, statistics, gradient", *(f"{x:.1e}" for x in errors))
     np.testing.assert_array_less(errors, TOLERANCES[precision])
 

@@ -39,7 +39,14 @@ def test_packing_gives_back_the_tree():
     tree = {"a": np.ones((2, 3), "f4"), "b": [np.int32(7), np.zeros(0, "f4"), np.float32(2)]}
     packing = Packing.of(tree)
     assert [x.shape for x in packing.pack(tree, np)] == [(7,), (1,)]
-    np.testing.assert_equal(packing.unpack(packing.pack(tree, np), np), tree)
+    np.testing.assert_equal(packing.unpack(packing.pack(tree, np)), tree)
+
+
+def test_a_packed_matrix_is_as_aligned_as_its_rows():
+    tree = [np.zeros(shape, "f4") for shape in [(), (3, 6), (5,), (9, 16), (7, 128), (2, 2)]]
+    packing = Packing.of(tree)
+    for leaf in packing.unpack([np.arange(sum(x.size for x in tree))]):
+        assert leaf.flat[0] % np.gcd(leaf.size, 64) == 0
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def moments(ink: Ink) -> tuple[Float[Array, "window window"], Float[Array, " win
     scratch = (_windows(ink), _shared(ones.shape, ink.dtype, _WIDE), _barriers(2), plgpu.Barrier())
     outputs = [_per_block(ink, WINDOW, WINDOW), _per_block(ink, WINDOW, _FEWEST_ROWS)]
     products, sums = _launch(window_moments, (tiles, side), outputs, scratch)(ink, ones)
-    return products.sum((0, 1)), sums[..., 0].sum((0, 1))
+    return _total(products), _total(sums)[:, 0]
 
 
 def forward(
@@ -166,7 +166,7 @@ def backward(
     outputs = [_per_block(ink, *shape) for shape in (first.shape, (hidden,), second.shape)]
     kernel = _launch(two_layers_backward, (tiles, side), outputs, scratch)
     parts = kernel(ink, first, biases, second, of_y.reshape(len(of_y), side, -1))
-    of_first, of_bias, of_second = (part.sum((0, 1)) for part in parts)
+    of_first, of_bias, of_second = map(_total, parts)
     return of_first, of_bias, of_second
 
 
@@ -192,6 +192,11 @@ def _launch(body: Callable[..., None], grid: tuple[int, int], outputs: Any, scra
 def _per_block(ink: Ink, *shape: int) -> jax.ShapeDtypeStruct:
     """Each block writes its own sums. Unlike atomic additions, that repeats bit for bit."""
     return jax.ShapeDtypeStruct((*_grid(ink), *shape), jnp.float32)
+
+
+def _total(parts: Float[Array, "tile row *shape"]) -> Float[Array, "*shape"]:
+    """Without the barrier, XLA moves the sum into its few readers, where it is far slower."""
+    return jax.lax.optimization_barrier(parts.sum((0, 1)))
 
 
 def _shared(shape: tuple[int, ...], dtype: Any, columns: int) -> Any:

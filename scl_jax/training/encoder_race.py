@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-import time
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ from scl_jax import machine, models
 from scl_jax.models.scl import ENCODERS
 
 KERNEL, XLA_FORM = "fused", "banded"
-_TOLERANCE = 0.1  # Relative. Rounding to 16 bits gives a few percent, and a fault far more.
-_TIMED_CALLS = 10
+# Relative. In bfloat16, rounding turns enough ReLUs on or off to move a gradient by 7%.
+_TOLERANCE = 0.2
+_TIMINGS, _CALLS_IN_A_TIMING = 20, 4
 
 logger = logging.getLogger(__name__)
 
@@ -76,11 +77,16 @@ def _trial(form: str, precision: str, batch_size: int, side: int) -> tuple[list[
         # A loss that the final BatchNorm cannot undo, and of a size that float16 holds.
         return (maps.astype(jnp.float32) ** 3).sum() / maps[..., 0].size, (maps, stats)
 
-    step, inputs = jax.jit(jax.grad(loss, has_aux=True)), (variables["params"], jnp.asarray(panels))
+    step = machine.jit(jax.grad(loss, has_aux=True))
+    inputs = variables["params"], jnp.asarray(panels)
     gradients, outputs = jax.device_get(step(*inputs))
-    start = time.perf_counter()
-    jax.block_until_ready([step(*inputs)[0] for _ in range(_TIMED_CALLS)])
-    return [*outputs, *gradients.values()], (time.perf_counter() - start) / _TIMED_CALLS
+
+    def calls() -> None:
+        jax.block_until_ready([step(*inputs)[0] for _ in range(_CALLS_IN_A_TIMING)])
+
+    # The best timing, since the verdict must not depend on what else ran at that moment.
+    seconds = min(timeit.repeat(calls, number=1, repeat=_TIMINGS)) / _CALLS_IN_A_TIMING
+    return [*outputs, *gradients.values()], seconds
 
 
 def _distance(ours: Any, theirs: Any) -> float:

@@ -12,7 +12,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+
+_ALIGNMENT = 64  # In elements.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +33,12 @@ class Packing:
         """Returns the packing that joins the leaves of each type."""
         leaves, structure = jax.tree.flatten(tree)
         groups = collections.defaultdict(list)
-        for index, leaf in enumerate(leaves):
-            groups[leaf.dtype].append(index)
+        # XLA hands cuBLAS a leaf where it lies, and cuBLAS fails on one that is misaligned. In
+        # this order, each leaf starts at a multiple of any small power of two that its size is.
+        for index in sorted(
+            range(len(leaves)), key=lambda k: -math.gcd(leaves[k].size, _ALIGNMENT)
+        ):
+            groups[leaves[index].dtype].append(index)
         return cls(structure, tuple(x.shape for x in leaves), tuple(map(tuple, groups.values())))
 
     def pack(self, tree: Any, library: ModuleType = jnp) -> list[Any]:
@@ -41,11 +46,12 @@ class Packing:
         leaves = jax.tree.leaves(tree)
         return [library.concatenate([leaves[k].ravel() for k in group]) for group in self.groups]
 
-    def unpack(self, arrays: list[Any], library: ModuleType = jnp) -> Any:
+    def unpack(self, arrays: list[Any]) -> Any:
         """Returns the tree."""
         leaves = {}
         for group, array in zip(self.groups, arrays, strict=True):
-            ends = np.cumsum([math.prod(self.shapes[k]) for k in group])
-            for k, part in zip(group, library.split(array, ends[:-1]), strict=True):
-                leaves[k] = part.reshape(self.shapes[k])
+            end = 0
+            for k in group:
+                start, end = end, end + math.prod(self.shapes[k])
+                leaves[k] = array[start:end].reshape(self.shapes[k])
         return jax.tree.unflatten(self.tree, [leaves[k] for k in sorted(leaves)])

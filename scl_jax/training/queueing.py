@@ -61,10 +61,10 @@ class Queue:
 
         The host does the first packing and the last unpacking, so it returns NumPy arrays.
         """
-        packed = self.packing.pack(self.contents(jax.device_get(states)), np)
+        packed = self.packing.pack(jax.tree.map(np.asarray, self.contents(states)), np)
         packed, on_device = self._devices.replicate((packed, rows))
         for is_due in refreshes:
             packed = self.step(packed, data, on_device)
             if is_due:
                 packed = self.refresh(packed)
-        return self.packing.unpack(jax.device_get(packed), np)[1]
+        return self.packing.unpack(jax.device_get(packed))[1]
