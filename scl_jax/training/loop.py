@@ -144,7 +144,7 @@ class Loop:
         for index, (run, state) in enumerate(zip(runs, states, strict=True)):
             own = {key: values[:, index] for key, values in history.items()}
             is_finite = np.isfinite(own["loss"])
-            if SKIPPED in own:  # In float16, only a long run of overflows is the end.
+            if self.stepper.scale_loss:  # In float16, only a long run of overflows is the end.
                 if own[SKIPPED].any() and state.loss_scale.scale < _LEAST_LOSS_SCALE:
                     raise _diverged(run, step + 1 + int(own[SKIPPED].argmax()))
                 own = {key: x if key == SKIPPED else x[is_finite] for key, x in own.items()}

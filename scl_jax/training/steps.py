@@ -84,12 +84,11 @@ class Stepper:
     ) -> tuple[list[State], Metrics]:
         """Runs many steps, as suits the devices. Each metric is (steps or more, seed)."""
         steps = rows.shape[1]
-        padded = np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - steps), (0, 0)))
         if machine.is_accelerator(self.devices.all[0]) and not self.axis:
             first = int(states[0].step) + 1
             refreshes = [self._is_refresh_due(step) for step in range(first, first + steps)]
-            queue = self.queue(states, data, padded)
-            return queue.run(states, data, padded, refreshes)
+            padded = _padded(rows)
+            return self.queue(states, data, padded).run(states, data, padded, refreshes)
         if self._can_loop is None:
             # Inside a loop, XLA's convolutions for the CPU run twenty times slower.
             is_cpu = self.devices.all[0].platform == "cpu" and not self.axis
@@ -102,7 +101,7 @@ class Stepper:
                 states, metrics = self._single(states, data, rows[:, index])
                 parts.append(jax.device_get(metrics))
             return states, {key: np.concatenate([part[key] for part in parts]) for key in metrics}
-        return self._many(states, data, padded, np.int32(steps))
+        return self._many(states, data, _padded(rows), np.int32(steps))
 
     def on_batches(
         self, states: list[State], batches: list[Batch], step: int | None = None
@@ -222,6 +221,10 @@ class Stepper:
 
     def _average(self, tree: Any) -> Any:
         return jax.lax.pmean(tree, self.axis) if self.axis else tree
+
+
+def _padded(rows: Integer[np.ndarray, "seed steps batch"]) -> np.ndarray:
+    return np.pad(rows, ((0, 0), (0, MAX_STEPS_PER_CALL - rows.shape[1]), (0, 0)))
 
 
 def _stack(trees: Sequence[Any]) -> Any:
