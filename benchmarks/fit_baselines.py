@@ -29,6 +29,8 @@ MODELS = {
     "copinet": (16, 1e-3),
     "predrnet": (16, 1e-3),
     "len": (32, 1e-2),
+    "t_len": (32, 1e-2),
+    "mxgnet": (32, 1e-3),
     "wild_resnet": (16, 3e-4),
     "sran": (8, 1e-4),
 }

@@ -2,6 +2,7 @@
 
     python -m scl_jax.main --config=configs/raven.py         # scl_plus, all seven layouts
     python -m scl_jax.main --config=configs/raven.py:quick   # scl_plus, Center alone
+    python -m scl_jax.main --config=configs/raven.py:scl     # the authors' network, our recipe
     python -m scl_jax.main --config=configs/raven.py:paper   # the authors' network and recipe
 
 docs/results.md has what each scores, and how long it takes.
@@ -10,6 +11,7 @@ docs/results.md has what each scores, and how long it takes.
 from ml_collections import ConfigDict
 
 from scl_jax.config import from_preset
+from scl_jax.models.scl_recipe import SCL_RECIPE
 
 PRESETS: dict[str, dict[str, object]] = {
     "": {},
@@ -20,6 +22,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "train.cooldown": 0.5,
         "train.eval_every": 250,
     },
+    "scl": {"model.name": "scl"} | SCL_RECIPE,
     "paper": {"model.name": "scl"},
 }
 

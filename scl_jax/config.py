@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from data_builders.errors import UserError, unknown
+from data_builders.layouts import find_layout
 from scl_jax.models import MODELS
 from scl_jax.models.registry import PUZZLES, build, find_model
 
@@ -54,6 +55,9 @@ _DEFAULTS: dict[str, Any] = {
     "train.cooldown": float,
     "train.clip_norm": float,
     "train.augment": tuple,
+    "train.first_layouts": (),
+    "train.first_steps": 0,
+    "train.repeat_layouts": (),
     "train.eval_every": int,
     "train.checkpoint_every": int,
     "train.log_every": 50,
@@ -72,7 +76,7 @@ _TEXTS = ("scan", "code", "summaries", "molecules")
 _CHOICES = {
     "data.name": (*PUZZLES, *_TEXTS),
     "data.placement": ("auto", "device", "stream"),
-    "train.optimizer": ("adamw", "adam", "soap", "len_sgd"),
+    "train.optimizer": ("adamw", "adam", "radam", "soap", "len_sgd"),
     "train.precision": ("auto", "float32", "bfloat16", "float16"),
     "machine.encoder": ("auto", "plain", "folded", "banded", "fused", "native"),
     "machine.parallel": ("jit", "pmap"),
@@ -237,6 +241,7 @@ def _check(config: ConfigDict) -> None:
     is_valid = [isinstance(seed, int) and 0 <= seed <= _MAXIMA["seed"] for seed in seeds]
     if not all(is_valid) or len(set(seeds)) < len(seeds):
         raise UserError(f"seeds must be different whole numbers from 0 up, not {seeds}.")
+    _check_curriculum(config)
     for name in GENERATOR_SETTINGS:
         if config.data.source and config.data[name] != _DEFAULTS[f"data.{name}"]:
             raise UserError(f"data.{name} is for generated data, but data.source is set.")
@@ -246,3 +251,13 @@ def _check(config: ConfigDict) -> None:
             _DEFAULTS[f"data.{name}"],
         ):
             raise UserError(f"data.{name} is for {' or '.join(datasets)}, not {config.data.name}.")
+
+
+def _check_curriculum(config: ConfigDict) -> None:
+    train = config.train
+    if bool(train.first_layouts) != bool(train.first_steps):
+        raise UserError("Give train.first_layouts and train.first_steps together, or neither.")
+    for name in (*train.first_layouts, *train.repeat_layouts):
+        if config.data.name != "raven":
+            raise UserError(f"{config.data.name} has no layouts to put first or to repeat.")
+        find_layout(str(name))

@@ -41,7 +41,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "experiment": {
         "name": {"help": "table1 to table3, table5 to table15, or search"},
         "--workdir": {"default": "runs/experiments", "help": "default: %(default)s"},
-        "--budget": {"default": "paper", "help": "paper (default), small or tiny"},
+        "--budget": {"default": "paper", "help": "paper (default), medium, small or tiny"},
         "--models": {"type": _words, "default": (), "help": "these in place of the paper's"},
         "--only": {"type": _words, "default": (), "help": "only these variants"},
         "--seconds": {"type": float, "help": "train every run for about this long"},

@@ -22,6 +22,8 @@ SIZES = {
     "wild_resnet": 11_458_497,
     "wren": 1_213_089,
     "len": 6_585_633,
+    "t_len": 7_410_113,
+    "mxgnet": 1_078_090,
     "copinet": 1_685_949,
     "sran": 44_030_217,
     "predrnet": 1_277_889,
@@ -61,7 +63,7 @@ def scores(settings, orders):
 
 @pytest.mark.parametrize(
     ("name", "is_alone"),
-    [("wren", True), ("predrnet", True), ("copinet", False), ("len", False)],
+    [("wren", True), ("predrnet", True), ("copinet", False), ("len", False), ("t_len", False)],
 )
 def test_which_models_can_compare_candidates(name, is_alone):
     first, second = scores({"name": name}, [np.r_[:16], np.r_[:12, 8:12]])
@@ -72,6 +74,18 @@ def test_which_models_can_compare_candidates(name, is_alone):
 def test_with_columns_a_transposed_matrix_scores_the_same():
     orders = [np.r_[:16], np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]]
     np.testing.assert_allclose(*scores({"name": "predrnet", "columns": True}, orders), atol=1e-3)
+
+
+def test_mxgnet_treats_rows_and_columns_alike():
+    orders = [np.r_[:16], np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16], np.r_[1, 0, 2:16]]
+    first, transposed, changed = scores({"name": "mxgnet"}, orders)
+    np.testing.assert_allclose(first, transposed, atol=1e-3)
+    assert not np.allclose(first, changed, atol=1e-3)
+
+
+@pytest.mark.parametrize("side", [24, 50])
+def test_mxgnet_takes_sides_that_give_maps_of_odd_size(side):
+    assert shapes(build({"name": "mxgnet"}), side)[0].shape == (2, 8)
 
 
 def test_the_bins_are_pytorchs():

@@ -11,6 +11,9 @@ import pytest
 import torch_twin
 from flax.traverse_util import flatten_dict
 
+from data_builders.generate import RavenGenerator, draw
+from data_builders.layouts import LAYOUTS
+from data_builders.panels import resize
 from scl_jax import machine
 from scl_jax.config import load_config, resolve
 from scl_jax.data.devices import Devices
@@ -35,13 +38,13 @@ def size(tree):
 def random_case(side):
     rng = np.random.default_rng(side)
 
-    def draw(path, x):
+    def sample(path, x):
         if path[-1].key in ("var", "scale"):
             return rng.uniform(0.5, 2, x.shape).astype(np.float32)
         return rng.normal(0, np.prod(x.shape[:-1]) ** -0.5, x.shape).astype(np.float32)
 
     panels = rng.integers(0, 256, (2, 16, side, side), np.uint8)
-    return jax.tree.map_with_path(draw, shapes(SCL(), side)), panels, np.array([2, 5])
+    return jax.tree.map_with_path(sample, shapes(SCL(), side)), panels, np.array([2, 5])
 
 
 def training_pass(model, variables, panels, target):
@@ -89,7 +92,7 @@ def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
         logits = numpy_scl.forward({**variables, "params": params}, panels, train=True)[0]
         return np.mean(np.log(np.exp(logits).sum(1)) - logits[[0, 1], target])
 
-    for name in ("encoder", "relations"):
+    for name in ("encoder", "objects", "attributes", "relations"):
         square = sum(
             np.sum(np.asarray(g, np.float64) ** 2) for g in jax.tree.leaves(gradients[name])
         )
@@ -103,6 +106,19 @@ def test_each_form_matches_numpy_in_evaluation(form):
     variables, panels, _ = random_case(21)
     scores = machine.jit(SCL(encoder=form).apply)(variables, panels).scores
     np.testing.assert_allclose(scores, numpy_scl.forward(variables, panels, False)[0], atol=1e-4)
+
+
+def test_computing_equal_patches_once_changes_nothing():
+    """Random pixels have no equal patches, and drawings have little else."""
+    variables, _, target = random_case(46)
+    problems = [RavenGenerator().problem(LAYOUTS[k], 0) for k in (2, 3)]
+    panels = np.stack([resize(draw(p.layout, p.scenes), 46) for p in problems])
+    (gradients, (scores, stats)), (their_gradients, (their_scores, their_stats)) = (
+        training_pass(SCL(encoder=form), variables, panels, target) for form in ("native", "folded")
+    )
+    np.testing.assert_allclose(scores, their_scores, atol=1e-4)
+    assert_trees_close(stats, their_stats, 1e-4)
+    assert_trees_close(gradients, their_gradients, 1e-2, floor=1e-6)
 
 
 def test_without_a_compiler_the_native_form_falls_back(monkeypatch):

@@ -64,6 +64,17 @@ def test_augmentation_moves_labels_with_their_panels_and_leaves_the_candidates()
     np.testing.assert_array_equal(found["objects"], found["panels"])
 
 
+def test_the_target_follows_its_panel_when_the_candidates_are_shuffled():
+    problem = jax.device_put({"panels": np.arange(16), "target": 3})
+    keys = jax.random.split(jax.random.key(0), 100)
+    found = jax.vmap(lambda key: augment(["shuffle_candidates"], key, problem))(keys)
+    panels, target = np.array(found["panels"]), np.array(found["target"])
+    assert (panels[:, :8] == np.arange(8)).all()
+    assert (np.sort(panels[:, 8:]) == np.arange(8, 16)).all()
+    assert (panels[np.arange(100), 8 + target] == 8 + 3).all()
+    assert set(target) == set(range(8))
+
+
 @pytest.mark.parametrize(
     ("names", "versions"),
     [

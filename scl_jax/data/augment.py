@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Key, Real
+from jaxtyping import Array, Bool, Integer, Key, Real
 
 from data_builders.errors import UserError, unknown
 from scl_jax.data.dataset import Batch
@@ -16,7 +16,7 @@ _ORDERS = {
     "transpose": TRANSPOSED,  # In PGM, along rows or columns.
 }
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
-_AUGMENTATIONS = (*_ORDERS, *PIXEL_AUGMENTATIONS)
+_AUGMENTATIONS = (*_ORDERS, "shuffle_candidates", *PIXEL_AUGMENTATIONS)
 _WRONG = {"raven": "transpose", "pgm": "swap_rows"}
 _SHIFT = 1  # The most, in pixels along each axis.
 _PER_PANEL = ("panels", "descriptors", "objects")
@@ -32,15 +32,25 @@ def check_augmentations(names: Sequence[str], dataset: str) -> None:
 
 
 def augment(names: Sequence[str], key: Key[Array, ""], problem: Batch) -> Batch:
-    """Applies each named change to one problem: `shift` always, the others half of the time."""
+    """Applies each named change to one problem.
+
+    `shift` and `shuffle_candidates` always act, and the others half of the time.
+    """
     problem = dict(problem)
     chosen = dict(zip(names, jax.random.bernoulli(key, shape=(len(names),)), strict=True))
     for name in (name for name in names if name in _ORDERS):
-        order = jnp.where(chosen[name], _ORDERS[name], np.arange(16))
-        problem |= {field: problem[field][order] for field in _PER_PANEL if field in problem}
+        problem |= _reordered(problem, jnp.where(chosen[name], _ORDERS[name], np.arange(16)))
+    if "shuffle_candidates" in names:
+        order = jax.random.permutation(jax.random.fold_in(key, 2), 8)
+        problem |= _reordered(problem, jnp.concatenate([np.arange(8), 8 + order]))
+        problem["target"] = jnp.argmax(order == problem["target"])
     if chosen.keys() & PIXEL_AUGMENTATIONS:
         problem["panels"] = _move_pixels(problem["panels"], chosen, jax.random.fold_in(key, 1))
     return problem
+
+
+def _reordered(problem: Batch, order: Integer[Array, " panel"]) -> Batch:
+    return {field: problem[field][order] for field in _PER_PANEL if field in problem}
 
 
 def _move_pixels(

@@ -48,6 +48,9 @@ def batch_rows(
     return np.concatenate(parts).reshape(steps, batch_size)
 
 
+Order = Callable[[int, int, int, int, int], np.ndarray]  # Like `batch_rows`.
+
+
 def padded_rows(count: int, batch_size: int) -> Integer[np.ndarray, "steps batch"]:
     """Returns all rows in whole batches, with the last row repeated to fill them."""
     return np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(-1, batch_size)
@@ -67,6 +70,7 @@ class Feed:
 
     Attributes:
       resident: The whole split on each device, or None if it streams.
+      order: Gives the rows of the training batches.
     """
 
     def __init__(
@@ -81,6 +85,7 @@ class Feed:
         self.split, self.count, self.devices = split, split.count, devices
         self._preprocess, self._workers = preprocess, workers
         self._decoders: Decoders | None = None
+        self.order: Order = batch_rows
         self._first = _arrays(split.read(np.arange(1)))
         self.example = jax.eval_shape(preprocess, self._first)
         size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
@@ -97,13 +102,19 @@ class Feed:
         import grain
 
         def read(index: int) -> Batch:
-            return self._read(batch_rows(seed, int(index), 1, batch_size, self.count)[0])
+            return self._read(self.order(seed, int(index), 1, batch_size, self.count)[0])
 
         threads = self._prepare_to_read(steps - step, batch_size)
         ahead = _BATCHES_PER_THREAD * threads
         options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead)
         batches = grain.MapDataset.range(step, steps).map(read).to_iter_dataset(options)
         return map(self._to_devices, batches)
+
+    def column(self, name: str) -> np.ndarray:
+        """Returns one label of every example. For a split that streams, that takes a pass."""
+        if self.resident is not None:
+            return np.asarray(self.resident[name])
+        return np.concatenate([batch[name] for batch in self.split.batches()])
 
     def in_order(self, batch_size: int) -> Iterator[tuple[Batch, Rows]]:
         """Yields batches and their rows, in order. The last example pads the last batch."""

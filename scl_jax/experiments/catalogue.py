@@ -7,6 +7,7 @@ from typing import Any
 from data_builders.layouts import LAYOUTS
 from scl_jax.experiments import published
 from scl_jax.experiments.published import Published
+from scl_jax.models.scl_recipe import SCL_METHOD
 
 Settings = Mapping[str, Any]
 
@@ -49,6 +50,12 @@ _FAST = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_
 _FAST |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
+    "medium": Budget(
+        "2,400 steps of 32 problems at side 80 with a falling rate, one seed; scl with our recipe",
+        {"train.steps": 2400, "train.batch_size": 32, "data.image_size": 80}
+        | {"train.cooldown": 0.6, "train.eval_every": 1200},
+        {"scl": SCL_METHOD | {"train.refresh_every": 40}},
+    ),
     "small": Budget(
         "1,500 steps of 32 problems at side 48 with a falling rate, one seed; scl with SOAP, "
         "and scl_plus at side 80",
@@ -114,10 +121,10 @@ EXPERIMENTS = {
     ),
     "table2": Experiment(
         "PGM, neutral",
-        (*_BASELINES, "sran", "predrnet", "scl"),
+        (*_BASELINES, "mxgnet", "t_len", "sran", "predrnet", "scl"),
         {"data.name": "pgm"},
         published=published.TABLE_2,
-        note=f"{_QUOTED} We could not read MXGNet's.",
+        note=f"{_QUOTED} So is MXGNet's. T-LEN's follows from SCL's stated gain over it.",
     ),
     "table3": Experiment(
         "RAVEN with the context masked, in training too",

@@ -101,6 +101,8 @@ def _settings(
     if settings.get("data.name") == "pgm":
         settings |= ON_PGM.get(model, {})
     settings |= {**BUDGETS[budget].settings, **BUDGETS[budget].by_model.get(model, {})}
+    if settings.get("data.name") == "pgm" and "train.augment" in settings:
+        settings["train.augment"] = ("transpose",)  # A budget's own are for RAVEN's rules.
     dropped = ["seeds"] * ("seed" in overrides) + ["train.steps"] * ("train.epochs" in overrides)
     if overrides.get("data.source") or base.data.source:  # The files have their own answers.
         dropped += [f"data.{name}" for name in GENERATOR_SETTINGS]

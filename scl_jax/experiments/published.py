@@ -42,7 +42,7 @@ TABLE_1 = _joint(
     }
     | _HUMANS
 )
-TABLE_2 = _joint({"scl": (88.9,), "predrnet": (99.1,), "T-LEN": (70.3,), "MXGNet": ()})
+TABLE_2 = _joint({"scl": (88.9,), "predrnet": (99.1,), "t_len": (70.3,), "mxgnet": (66.7,)})
 TABLE_3 = _joint({"scl": (12.2,), "copinet": (95.0,)})
 TABLE_5: Published = {
     ("scl", "mean"): {"test": 90.0, "drop": 2.0},

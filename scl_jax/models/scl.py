@@ -7,18 +7,21 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from einops import rearrange, repeat
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from data_builders.errors import UserError
+from scl_jax.models import native_encoder
 from scl_jax.models.banded_encoder import BandedEncoder
 from scl_jax.models.encoder import PlainEncoder
 from scl_jax.models.folded_encoder import FoldedEncoder
 from scl_jax.models.layers import MLP, Residual
-from scl_jax.models.native_encoder import NativeEncoder
+from scl_jax.models.native_heads import native_attributes, native_relations
 from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scattering import Scattering
+from scl_jax.models.scl_start import tiled_start, with_joint_step
 from scl_jax.models.settings import check_choices, check_positive
 
 
@@ -33,7 +36,7 @@ ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "plain": PlainEncoder,
     "folded": FoldedEncoder,
     "banded": BandedEncoder,
-    "native": NativeEncoder,
+    "native": native_encoder.NativeEncoder,
     "fused": _fused_encoder,
 }
 
@@ -57,6 +60,8 @@ class SCL(nn.Module):
         docs/models.md says which suits which machine.
       dtype: The type of the large products. Weights, statistics and scores are float32.
       axis_name: The axis of `pmap`, if any.
+      start: The first weights: the `authors`', or our `tiled` ones. See `scl_start`.
+      joint_step: In training, the scorer also takes a step that all heads share.
     """
 
     variant: str = "code"
@@ -68,9 +73,13 @@ class SCL(nn.Module):
     encoder: str = "plain"
     dtype: DTypeLike = jnp.float32
     axis_name: str | None = None
+    start: str = "authors"
+    joint_step: bool = False
 
     def __post_init__(self) -> None:
-        check_choices(self, variant=("code", "appendix"))
+        check_choices(self, variant=("code", "appendix"), start=("authors", "tiled"))
+        if self.start == "tiled" and self.variant == "appendix":
+            raise UserError("model.start=tiled needs model.variant=code, whose heads see places.")
         check_positive(self, "features", "relations")
         for name in ("object_heads", "attribute_heads"):
             if (heads := getattr(self, name)) < 1 or self.features % heads:
@@ -82,10 +91,23 @@ class SCL(nn.Module):
         """Takes grey values as stored, with white as 255: the context, then the candidates."""
         encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
         maps = encoder(jnp.asarray(panels), train)
-        features = self._attributes(self._objects(maps))
-        relations = self._relations(features)
+        if self._has_native_heads():
+            features = self._native_attributes(maps)
+            relations = self._native_relations(features)
+        else:
+            features = self._attributes(self._objects(maps))
+            relations = self._relations(features)
         scores = MLP((128, 1), name="scorer")(self._merged(relations))[..., 0]
+        if self.is_initializing() and self.start == "tiled":
+            self._start_tiled()
         return Outputs(scores, features, relations)
+
+    @nn.nowrap
+    def adapt_optimizer(
+        self, optimizer: optax.GradientTransformation
+    ) -> optax.GradientTransformation:
+        """Returns the optimiser that training uses."""
+        return with_joint_step(optimizer, self.relations) if self.joint_step else optimizer
 
     @nn.nowrap
     def contributions(
@@ -152,6 +174,44 @@ class SCL(nn.Module):
             rearrange(matrices, "batch candidate f panel -> batch candidate (f panel)")
         )
         return rearrange(outputs, "... (head r) -> ... head r", r=self.relations)
+
+    def _start_tiled(self) -> None:
+        key, authors = self.make_rng("params"), self.variables["params"]
+        for name, params in tiled_start(key, authors, self.object_heads, self.relations).items():
+            self.put_variable("params", name, params)
+
+    def _has_native_heads(self) -> bool:
+        """The C kernels have the authors' network built in, but for the number of relations."""
+        fixed = ("variant", "features", "object_heads", "attribute_heads", "shared", "dtype")
+        is_theirs = all(getattr(self, name) == getattr(SCL, name) for name in fixed)
+        if self.encoder != "native" or not is_theirs or self.is_initializing():
+            return False
+        return native_encoder.library() is not None
+
+    def _native_attributes(
+        self, maps: Float[Array, "batch panel channel location"]
+    ) -> Float[Array, "batch panel feature"]:
+        network = self.get_variable("params", "attributes")["network"]
+        outputs = native_attributes(self.get_variable("params", "objects"), network["mlp"], maps)
+        attributes = _residual(network, outputs)
+        return Residual(name="feature_residual")(
+            rearrange(attributes, "... head d -> ... (head d)")
+        )
+
+    def _native_relations(
+        self, features: Float[Array, "batch panel feature"]
+    ) -> Float[Array, "batch candidate head relation"]:
+        network = self.get_variable("params", "relations")["network"]
+        experts = [network[f"expert_{k}"] for k in range(self.relations)]
+        # On a lone value, a residual block only adds a constant.
+        shifts = [_residual(expert, jnp.zeros((1, 1, 1, 1))) for expert in experts]
+        outputs = native_relations([expert["mlp"] for expert in experts], features)
+        return outputs + jnp.concatenate(shifts, axis=-1)
+
+
+def _residual(head: Any, x: Float[Array, "*batch outputs"]) -> Any:
+    """Applies the residual block from the parameters of a `_Head`."""
+    return Residual(parent=None).apply({"params": head["residual"]}, x)
 
 
 class _Head(nn.Module):

@@ -18,7 +18,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from data_builders.errors import UserError
 from scl_jax.data.dataset import Batch
-from scl_jax.data.feeds import Feed, batch_rows
+from scl_jax.data.feeds import Feed
 from scl_jax.training import checkpoints
 from scl_jax.training.checkpoints import Checkpoint, Progress
 from scl_jax.training.metrics import MetricsLog
@@ -127,7 +127,7 @@ class Loop:
         feed, size = self.feed, self.schedule.batch_size
         states, parts = [run.state for run in runs], []
         if feed.resident is not None:
-            rows = np.stack([batch_rows(run.seed, step, count, size, feed.count) for run in runs])
+            rows = np.stack([feed.order(run.seed, step, count, size, feed.count) for run in runs])
             states, metrics = self.stepper.on_resident(states, feed.resident, rows)
             parts.append(metrics)
         else:

@@ -25,7 +25,7 @@ def learning_rate(train: ConfigDict, steps: int) -> optax.Schedule:
 def make_optimizer(
     train: ConfigDict, steps: int, steps_per_epoch: float = 1.0, for_accelerator: bool = False
 ) -> optax.GradientTransformation:
-    """Returns the optimiser. `adamw` and `soap` decouple the decay; the others add it first.
+    """Returns the optimiser. `adam` and `len_sgd` add the decay first; the others decouple it.
 
     `for_accelerator` is that of `scale_by_soap`.
     """
@@ -39,7 +39,7 @@ def make_optimizer(
     rate = learning_rate(train, steps)
     if train.optimizer == "len_sgd":
         return optax.chain(clip, _len_sgd(rate, train.weight_decay, decayed, steps_per_epoch))
-    scale = optax.scale_by_adam()
+    scale = optax.scale_by_radam() if train.optimizer == "radam" else optax.scale_by_adam()
     if train.optimizer == "soap":
         every = getattr(train, "refresh_every", REFRESH_EVERY)
         scale = scale_by_soap(refresh_every=every, for_accelerator=for_accelerator)

@@ -31,7 +31,7 @@ class PuzzleTask:
     """A `Task` for any model that scores candidates.
 
     A model may have a fixed `front_end`, which is then applied to the data just once, and
-    a method `reason` that takes its output.
+    a method `reason` that takes its output. It may also wrap the optimiser, in `adapt_optimizer`.
     """
 
     model: nn.Module
@@ -45,7 +45,8 @@ class PuzzleTask:
     def optimizer(
         self, make: Callable[[float], optax.GradientTransformation]
     ) -> optax.GradientTransformation:
-        return make(1.0)
+        adapt = getattr(self.model, "adapt_optimizer", None)
+        return adapt(make(1.0)) if adapt else make(1.0)
 
     def preprocess(self, batch: Batch) -> Batch:
         front_end = getattr(self.model, "front_end", None)

@@ -22,6 +22,7 @@ from data_builders.problem import SPLITS
 from data_builders.sources import local_path
 from scl_jax import machine
 from scl_jax.data.augment import check_augmentations
+from scl_jax.data.curriculum import curriculum
 from scl_jax.data.devices import AXIS, Devices
 from scl_jax.data.feeds import Feed
 from scl_jax.data.prepare import prepare
@@ -208,6 +209,7 @@ class _Session:
             self._announce(runs[0])
             validate = functools.partial(self._report, self._feed("val", _VAL_SHARE))
             feed = self._feed("train", _TRAIN_SHARE)
+            feed.order = curriculum(self.config.train, feed) or feed.order
             loop = Loop(self.stepper, feed, self.schedule, validate, self.callbacks)
             together = self.config.machine.seeds_together
             if together is None:

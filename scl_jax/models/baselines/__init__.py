@@ -9,8 +9,9 @@ from jaxtyping import Array, Float
 
 from scl_jax.models.baselines.cnn_mlp import CNNMLP
 from scl_jax.models.baselines.copinet import CoPINet
-from scl_jax.models.baselines.logic_embedding import LEN
+from scl_jax.models.baselines.logic_embedding import LEN, TwoStreamLEN
 from scl_jax.models.baselines.lstm import LSTM
+from scl_jax.models.baselines.mxgnet import MXGNet
 from scl_jax.models.baselines.predrnet import PredRNet
 from scl_jax.models.baselines.resnet import ResNet18
 from scl_jax.models.baselines.sran import SRAN
@@ -19,7 +20,19 @@ from scl_jax.models.baselines.wren import WReN
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.registry import Recipe, register
 
-__all__ = ["CNNMLP", "LEN", "LSTM", "SRAN", "CoPINet", "PredRNet", "ResNet18", "WReN", "WildResNet"]
+__all__ = [
+    "CNNMLP",
+    "LEN",
+    "LSTM",
+    "SRAN",
+    "CoPINet",
+    "MXGNet",
+    "PredRNet",
+    "ResNet18",
+    "TwoStreamLEN",
+    "WReN",
+    "WildResNet",
+]
 
 
 def binary_cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
@@ -31,6 +44,7 @@ def binary_cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[
 _ADAM = Recipe(epochs=200.0, batch_size=32, optimizer="adam", learning_rate=1e-4, weight_decay=0.0)
 _LEN = replace(_ADAM, image_size=160, epochs=50.0, optimizer="len_sgd", learning_rate=0.01)
 _PREDRNET = replace(_ADAM, epochs=100.0, batch_size=128, learning_rate=1e-3, augment=("mirror",))
+_MXGNET = replace(_ADAM, epochs=1000.0, batch_size=128, optimizer="radam", weight_decay=1e-8)
 
 register("lstm", LSTM, _ADAM)
 register("cnn_mlp", CNNMLP, _ADAM)
@@ -38,6 +52,8 @@ register("resnet18", ResNet18, replace(_ADAM, image_size=224))
 register("wild_resnet", WildResNet, _ADAM)
 register("wren", WReN, _ADAM)
 register("len", LEN, replace(_LEN, weight_decay=5e-4))
+register("t_len", TwoStreamLEN, replace(_LEN, weight_decay=5e-4))
+register("mxgnet", MXGNet, replace(_MXGNET, augment=("shuffle_candidates",)))
 register("copinet", CoPINet, replace(_ADAM, learning_rate=1e-3), binary_cross_entropy)
 register("sran", SRAN, replace(_ADAM, image_size=224))
 register("predrnet", PredRNet, replace(_PREDRNET, weight_decay=1e-5), binary_cross_entropy)

@@ -1,4 +1,4 @@
-"""The Logic Embedding Network of Zheng et al. 2019, without its teacher model."""
+"""The Logic Embedding Networks of Zheng et al. 2019, without their teacher model."""
 
 import itertools
 
@@ -8,11 +8,14 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import Baseline, as_channels, joined
+from scl_jax.models.baselines.parts import WHITE, Baseline, as_channels, joined
 from scl_jax.models.outputs import Panels
 
 _LINES = ((0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8))
 _OTHERS = tuple(t for t in itertools.combinations(range(9), 3) if t not in _LINES)
+
+# Of each panel, and of all sixteen together.
+_Embeddings = tuple[Float[Array, "batch 16 256"], Float[Array, "batch 256"]]
 
 
 class LEN(Baseline):
@@ -24,11 +27,14 @@ class LEN(Baseline):
 
     @nn.compact
     def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch 8"]:
-        images = jnp.asarray(panels)
-        each = self._layers(self.stem(images[..., None], 32, train), [256], train)
-        whole = self._layers(self.stem(as_channels(images), 32, train), [256], train)
+        each, whole = self._embed(jnp.asarray(panels), train)
         x = self._sum(each, whole, _LINES, train) + self._sum(each, whole, _OTHERS, train)
         return self.score(self._layers(x, [256, 256], train), train)
+
+    @nn.nowrap
+    def _embed(self, panels: Array, train: bool) -> _Embeddings:
+        each = self._layers(self.stem(panels[..., None], 32, train), [256], train)
+        return each, self._layers(self.stem(as_channels(panels), 32, train), [256], train)
 
     @nn.nowrap
     def _sum(
@@ -49,3 +55,22 @@ class LEN(Baseline):
         for width in widths:
             x = nn.relu(self.norm(self.dense(x, width), train))
         return x
+
+
+class TwoStreamLEN(LEN):
+    """T-LEN: LEN with one encoder for shapes, and another for lines.
+
+    The authors did not publish how they made the two streams' images. We assume what an unused
+    passage of their loader does: the shape stream gets the panels, and the line stream gets
+    masks that are white where a panel is white and black elsewhere.
+    """
+
+    @nn.nowrap
+    def _embed(self, panels: Array, train: bool) -> _Embeddings:
+        masks = jnp.where(panels == WHITE, panels, 0)
+        streams = [
+            self.norm(self.dense(self.stem(images[..., None], 32, train), 256), train)
+            for images in (masks, panels)
+        ]
+        each = self._layers(joined(*streams), [256], train)
+        return each, self._layers(self.stem(as_channels(masks), 32, train), [256], train)

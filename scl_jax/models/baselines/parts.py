@@ -16,6 +16,7 @@ ROWS = np.array([(0, 1, 2), (3, 4, 5), *((6, 7, 8 + k) for k in range(8))])
 TAGS = np.eye(9, dtype=np.float32)[np.minimum(np.arange(16), 8)]  # Candidates share the ninth.
 
 HE_NORMAL = nn.initializers.variance_scaling(2, "fan_out", "normal")
+WHITE = 255
 _SMALLEST_SIDE = 31
 
 
@@ -87,9 +88,9 @@ class Baseline(nn.Module):
         return x.reshape(*x.shape[:-3], -1)
 
     @nn.nowrap
-    def entry(self, x: Array, train: bool) -> Array:
+    def entry(self, x: Array, train: bool, width: int = 64, size: int = 7) -> Array:
         """ResNet's first layers, which divide the side by four."""
-        x = nn.relu(self.norm(self.conv(x, 64, 7, 2), train))
+        x = nn.relu(self.norm(self.conv(x, width, size, 2), train))
         y = nn.max_pool(x.reshape(-1, *x.shape[-3:]), (3, 3), (2, 2), ((1, 1), (1, 1)))
         return y.reshape(*x.shape[:-3], *y.shape[1:])
 
@@ -98,7 +99,9 @@ class Baseline(nn.Module):
         """ResNet's basic block."""
         y = nn.relu(self.norm(self.conv(x, width, 3, stride), train))
         y = self.norm(self.conv(y, width), train)
-        return nn.relu(y + (x if stride == 1 else self.norm(self.conv(x, width, 1, stride), train)))
+        if stride > 1 or width != x.shape[-1]:
+            x = self.norm(self.conv(x, width, 1, stride), train)
+        return nn.relu(y + x)
 
     @nn.nowrap
     def trunk(

@@ -1,0 +1,63 @@
+"""Which problems each step takes, when some layouts come first or more often."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Integer
+from ml_collections import ConfigDict
+
+from data_builders.layouts import LAYOUTS, find_layout
+from scl_jax.data.dataset import Rows
+from scl_jax.data.feeds import Feed, batch_rows
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Curriculum:
+    """Shuffled passes over the rows `first`, and from step `first_steps` on over `later`.
+
+    A row may be listed several times. It is called like `batch_rows`, in whose place it stands.
+    """
+
+    first: Rows
+    first_steps: int
+    later: Rows
+
+    def __call__(
+        self, seed: int, step: int, steps: int, batch_size: int, count: int
+    ) -> Integer[np.ndarray, "steps batch"]:
+        early = min(max(self.first_steps - step, 0), steps)
+        stages = [
+            (self.first, step, early),
+            (self.later, step + early - self.first_steps, steps - early),
+        ]
+        return np.concatenate(
+            [
+                rows[batch_rows(seed, start, length, batch_size, len(rows))]
+                for rows, start, length in stages
+                if length
+            ]
+        )
+
+
+def curriculum(train: ConfigDict, feed: Feed) -> Curriculum | None:
+    """Returns the order that the `train` settings ask for, or None for plain epochs."""
+    if not train.first_layouts and not train.repeat_layouts:
+        return None
+    layouts = feed.column("layout")
+    first = _rows_of(train.first_layouts, layouts, "train.first_layouts")
+    repeated = _rows_of(train.repeat_layouts, layouts, "train.repeat_layouts")
+    later = np.concatenate([np.arange(feed.count), repeated])
+    return Curriculum(first, train.first_steps if len(first) else 0, later)
+
+
+def _rows_of(names: Sequence[str], layouts: Integer[np.ndarray, " row"], setting: str) -> Rows:
+    found = [np.zeros(0, int)]
+    for name in names:
+        found.append(np.flatnonzero(layouts == LAYOUTS.index(find_layout(str(name)))))
+        if not len(found[-1]):
+            logger.warning("%s names %s, but the data has no such problem.", setting, name)
+    return np.concatenate(found)
