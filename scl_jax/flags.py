@@ -12,7 +12,10 @@ def _words(text: str) -> list[str]:
     return [word.strip() for word in text.split(",") if word.strip()]
 
 
-_MODEL = {"help": "a run folder, a weights file, a .pth file, or iraven", "required": True}
+_MODEL = {
+    "help": "a run folder, a weights file, a .pth file, iraven or iraven-scl",
+    "required": True,
+}
 _OUT = {"help": "where to write; never overwritten", "required": True}
 _DATA: dict[str, dict[str, Any]] = {
     "--model": _MODEL,
@@ -41,7 +44,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "experiment": {
         "name": {"help": "table1 to table3, table5 to table15, or search"},
         "--workdir": {"default": "runs/experiments", "help": "default: %(default)s"},
-        "--budget": {"default": "paper", "help": "paper (default), medium, small or tiny"},
+        "--budget": {"default": "paper", "help": "paper (default), large, medium, small or tiny"},
         "--models": {"type": _words, "default": (), "help": "these in place of the paper's"},
         "--only": {"type": _words, "default": (), "help": "only these variants"},
         "--seconds": {"type": float, "help": "train every run for about this long"},

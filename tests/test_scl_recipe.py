@@ -1,7 +1,5 @@
 """Our recipe for the authors' network: its first weights, its joint step and its order."""
 
-import logging
-
 import jax
 import numpy as np
 import optax
@@ -80,7 +78,7 @@ def test_a_curriculums_batches_depend_on_the_step_alone():
     np.testing.assert_equal(plain(0, 1, 5, 2, 4), batch_rows(0, 1, 5, 2, 4))
 
 
-def test_training_follows_the_curriculum_on_the_device_and_streaming(tmp_path, monkeypatch, caplog):
+def test_training_follows_the_curriculum_on_the_device_and_streaming(tmp_path, monkeypatch, capsys):
     seen, on_resident = [], Stepper.on_resident
 
     def spy(self, states, data, rows):
@@ -88,13 +86,12 @@ def test_training_follows_the_curriculum_on_the_device_and_streaming(tmp_path, m
         return on_resident(self, states, data, rows)
 
     monkeypatch.setattr(Stepper, "on_resident", spy)
-    monkeypatch.setattr(logging.getLogger("scl_jax"), "propagate", True)
     settings = {"train__first_layouts": "Center", "train__first_steps": 4}
     settings |= {"train__repeat_layouts": "2x2,2x2,3x3"}
     train(tmp_path / "device", **settings)
     assert not np.any(seen[:4])
     assert np.mean(seen[4:]) == pytest.approx(0.75, abs=0.05)  # 2x2 is layout 1.
-    assert "train.repeat_layouts names 3x3" in caplog.text
+    assert "train.repeat_layouts names 3x3" in capsys.readouterr().err
     train(tmp_path / "stream", data__placement="stream", **settings)
     streamed = arrays(tmp_path / "stream")
     for path, x in arrays(tmp_path / "device").items():

@@ -50,6 +50,12 @@ _FAST = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_
 _FAST |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
+    "large": Budget(
+        "2,000 steps of 64 problems at side 96 with a falling rate, one seed; scl with our recipe",
+        {"train.steps": 2000, "train.batch_size": 64, "data.image_size": 96}
+        | {"train.cooldown": 0.5, "train.eval_every": 1000},
+        {"scl": SCL_METHOD | {"train.learning_rate": 0.004, "train.cooldown": 0.5}},
+    ),
     "medium": Budget(
         "2,400 steps of 32 problems at side 80 with a falling rate, one seed; scl with our recipe",
         {"train.steps": 2400, "train.batch_size": 32, "data.image_size": 80}

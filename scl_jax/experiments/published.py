@@ -77,6 +77,15 @@ TABLE_11: Published = {
     ("scl", "Rel-3"): {"Rel-1": 99.0, "Rel-3": 99.7},
 }
 TABLE_15: Published = {
+    ("scl", "type/Constant"): {"test": 100.0, "drop": 0.0},
+    ("scl", "type/Progression"): {"test": 98.1, "drop": 0.7},
+    ("scl", "type/Distribute_Three"): {"test": 83.3, "drop": 16.4},
+    ("scl", "size/Constant"): {"test": 99.9, "drop": 0.0},
+    ("scl", "size/Progression"): {"test": 100.0, "drop": -0.1},
+    ("scl", "size/Distribute_Three"): {"test": 98.8, "drop": 1.1},
+    ("scl", "color/Constant"): {"test": 100.0, "drop": 0.0},
+    ("scl", "color/Progression"): {"test": 99.8, "drop": 0.1},
+    ("scl", "color/Distribute_Three"): {"test": 100.0, "drop": 0.0},
     ("scl", "mean"): {"test": 97.8, "drop": 2.2},
     ("copinet", "mean"): {"drop": 14.1},
     ("len", "mean"): {"drop": 5.3},

@@ -191,7 +191,7 @@ class SCL(nn.Module):
     def _native_attributes(
         self, maps: Float[Array, "batch panel channel location"]
     ) -> Float[Array, "batch panel feature"]:
-        network = self.get_variable("params", "attributes")["network"]
+        network: Any = self.get_variable("params", "attributes")["network"]
         outputs = native_attributes(self.get_variable("params", "objects"), network["mlp"], maps)
         attributes = _residual(network, outputs)
         return Residual(name="feature_residual")(
@@ -201,7 +201,7 @@ class SCL(nn.Module):
     def _native_relations(
         self, features: Float[Array, "batch panel feature"]
     ) -> Float[Array, "batch candidate head relation"]:
-        network = self.get_variable("params", "relations")["network"]
+        network: Any = self.get_variable("params", "relations")["network"]
         experts = [network[f"expert_{k}"] for k in range(self.relations)]
         # On a lone value, a residual block only adds a constant.
         shifts = [_residual(expert, jnp.zeros((1, 1, 1, 1))) for expert in experts]
