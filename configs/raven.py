@@ -5,7 +5,7 @@
     python -m scl_jax.main --config=configs/raven.py:scl     # the authors' network, our recipe
     python -m scl_jax.main --config=configs/raven.py:paper   # the authors' network and recipe
 
-docs/results.md has what each scores, and how long it takes.
+docs/results.md and docs/reproduction.md have what each scores, and how long it takes.
 """
 
 from ml_collections import ConfigDict

@@ -20,7 +20,7 @@ SCL_RECIPE: dict[str, Any] = SCL_METHOD | {
     "data.image_size": 96,
     "train.batch_size": 128,
     "train.learning_rate": 0.004,
-    "train.steps": 10_000,
+    "train.steps": 16_000,
     "train.first_layouts": ("Center",),
     "train.first_steps": 500,
     "train.repeat_layouts": ("2x2", "3x3", "O-IG"),
