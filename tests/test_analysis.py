@@ -38,10 +38,11 @@ def test_the_probe_finds_a_planted_feature_and_not_shuffled_labels():
     )
 
 
-def test_the_shipped_weights_hold_each_attribute_in_a_single_feature():
+@pytest.mark.parametrize("name", ["iraven", "iraven-scl"])
+def test_the_shipped_weights_hold_each_attribute_in_a_single_feature(name):
     settings = {"data.layouts": "L-R", "data.problems_per_layout": 200, "data.seed": 777}
     dataset = scl_jax.prepare(scl_jax.load_config("configs/raven.py", settings))
-    rows = composition(activations(scl_jax.load("iraven"), dataset))
+    rows = composition(activations(scl_jax.load(name), dataset))
     assert len(rows) == 6
     assert min(row["held_out_accuracy"] for row in rows) > 0.9
 

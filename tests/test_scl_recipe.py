@@ -1,19 +1,24 @@
-"""Our recipe for the authors' network: its first weights, its joint step and its order."""
+"""Our recipe for the authors' network: its first weights, joint step, order and result."""
+
+import json
 
 import jax
 import numpy as np
 import optax
 import pytest
 from flax.traverse_util import flatten_dict
+from test_scl_plus import fresh
 from test_training import TINY, arrays, train
 
 import scl_jax
+from data_builders.layouts import LAYOUTS
 from scl_jax import machine
 from scl_jax.config import resolve
 from scl_jax.data.curriculum import Curriculum
 from scl_jax.data.feeds import batch_rows
 from scl_jax.models import SCL
 from scl_jax.models.registry import build
+from scl_jax.solver import SHIPPED
 from scl_jax.training.steps import Stepper
 
 PANELS = np.zeros((1, 16, 96, 96), np.uint8)
@@ -29,6 +34,24 @@ def test_the_preset_trains_the_authors_network():
     assert ours.start == "tiled"
     assert ours.clone(start="authors", joint_step=False) == SCL()
     assert shapes(ours) == shapes(SCL())
+
+
+def test_the_shipped_weights_solve_fresh_problems():
+    solver, accuracies = scl_jax.load("iraven-scl"), []
+    for layout in LAYOUTS:
+        panels, targets = fresh(layout, 128)
+        accuracies.append(np.mean(solver(panels).argmax(-1) == targets))
+    assert min(accuracies) > 0.85
+    assert np.mean(accuracies) > 0.96
+
+
+def test_the_shipped_weights_come_from_the_preset():
+    card = scl_jax.load("iraven-scl").weights.card
+    preset = resolve(scl_jax.load_config("configs/raven.py:scl")).to_dict()
+    for group in ("model", "data", "train"):
+        as_stored = json.loads(json.dumps(preset[group]))
+        assert card["config"][group].items() <= as_stored.items()
+    assert card["data"]["fingerprint"] in (SHIPPED / "iraven-scl.md").read_text()
 
 
 @pytest.mark.parametrize(
