@@ -120,7 +120,10 @@ def probe_hardware(parent: Connection, flags: argparse.Namespace) -> None:
 
 
 def flops_per_problem(side: int) -> float:
-    """Counts the products of a step: forward, and backward to weights and to inputs."""
+    """Counts the products of a plain step: forward, and backward to weights and to inputs.
+
+    The CPU kernels skip repeated patches, so by this count they can pass the hardware's limit.
+    """
     first = (side // 2) ** 2 * 9 * 16  # It needs no gradient for its input.
     layers = ((4, 16, 16), (8, 16, 32), (16, 32, 32))
     convolutions = sum((side // stride) ** 2 * 9 * a * b for stride, a, b in layers)
@@ -198,7 +201,8 @@ def compare(flags: argparse.Namespace) -> bool:
         print(
             f"{name:13} {rates[name]:9.1f} ({each.min():.1f} to {each.max():.1f}) problems/s "
             f"over {seconds.sum():.0f} s, {gigabytes[name]:.1f} GB on the host, "
-            f"{share:.0%} of a matrix product's {hardware['flops'] / 1e9:,.0f} GFLOP/s"
+            f"as plain arithmetic {share:.0%} of a matrix product's "
+            f"{hardware['flops'] / 1e9:,.0f} GFLOP/s"
         )
     if (ours := rates.get("scl-jax")) is None:
         return True

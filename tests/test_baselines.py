@@ -57,6 +57,7 @@ def scores(settings, orders):
 
     variables = jax.tree.map_with_path(draw, shapes(model, 32)[1])
     panels = np.uint8(rng.random((16, 32, 32)) * rng.integers(20, 256, (16, 1, 1)))
+    panels[rng.random((16, 32, 32)) < rng.random((16, 1, 1)) / 2] = 255  # T-LEN's masks need white.
     found = np.asarray(machine.jit(model.apply, brief=True)(variables, panels[np.stack(orders)]))
     return (found - found[0].mean()) / found[0].std()
 

@@ -52,7 +52,7 @@ def test_every_experiment_runs_end_to_end(name, stand_in, run):
         assert len(list(csv.DictReader(table))) == len(result["rows"])
         assert r"stand\_in" in latex.read()
     has_published = any(row["published"] for row in result["rows"])
-    assert has_published == (name in ("table1", "table3", "table6", "table7", "table11"))
+    assert has_published == (name in ("table1", "table3", "table6", "table7", "table11", "table15"))
 
 
 def test_a_runs_folder_has_a_lasting_name_that_experiments_share():

@@ -2,6 +2,7 @@
 
 import functools
 
+import flax.linen as nn
 import numpy as np
 import pytest
 import reference_data
@@ -22,19 +23,31 @@ def expected_tree(expected, prefix):
     return to_variables({k[len(prefix) :]: expected[k] for k in expected if k.startswith(prefix)})
 
 
+def with_inner_arrays(model, variables, panels):
+    """The attributes are read where they are used: the C kernels make them without a module."""
+    inner = {}
+
+    def record(method, args, kwargs, context):
+        result = method(*args, **kwargs)
+        if context.method_name == "__call__" and context.module.path == ("encoder",):
+            inner["maps"] = result
+        if context.method_name == "__call__" and context.module.path == ("feature_residual",):
+            inner["attributes"] = args[0]
+        return result
+
+    with nn.intercept_methods(record):
+        return model.apply(variables, panels), inner
+
+
 @reference_data.needed
 @pytest.mark.parametrize("form", FORMS)
 def test_the_authors_arrays_are_reproduced(form):
     expected = dict(np.load(OFFICIAL / "expected.npz"))
     variables = to_variables(np.load(OFFICIAL / "weights.npz"))
     model, panels, target = SCL(encoder=form), expected["panels"], expected["target"].astype("i4")
-    capture = functools.partial(model.apply, capture_intermediates=lambda m, _: len(m.path) == 1)
-    outputs, captured = machine.jit(capture)(variables, panels)
-    inner = {
-        name: x["__call__"][0] for name, x in captured["intermediates"].items() if "__call__" in x
-    }
+    outputs, inner = machine.jit(functools.partial(with_inner_arrays, model))(variables, panels)
     found = {
-        "eval/conv": inner["encoder"][0].reshape(16, 32, 10, 10),
+        "eval/conv": inner["maps"][0].reshape(16, 32, 10, 10),
         "eval/attributes": inner["attributes"],
         "eval/features": outputs.features,
         "eval/relations": outputs.relations,
