@@ -34,11 +34,13 @@ def panels():
     return fresh(LAYOUTS[1], 4)[0]
 
 
+def fresh_accuracies(solver, count):
+    problems = (fresh(layout, count) for layout in LAYOUTS)
+    return [np.mean(solver(panels).argmax(-1) == targets) for panels, targets in problems]
+
+
 def test_the_shipped_weights_solve_fresh_problems(solver):
-    accuracies = []
-    for layout in LAYOUTS:
-        panels, targets = fresh(layout, 256)
-        accuracies.append(np.mean(solver(panels).argmax(-1) == targets))
+    accuracies = fresh_accuracies(solver, 256)
     assert min(accuracies) > 0.95
     assert np.mean(accuracies) > 0.985
 

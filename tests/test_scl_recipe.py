@@ -7,11 +7,10 @@ import numpy as np
 import optax
 import pytest
 from flax.traverse_util import flatten_dict
-from test_scl_plus import fresh
+from test_scl_plus import fresh_accuracies
 from test_training import TINY, arrays, train
 
 import scl_jax
-from data_builders.layouts import LAYOUTS
 from scl_jax import machine
 from scl_jax.config import resolve
 from scl_jax.data.curriculum import Curriculum
@@ -37,10 +36,7 @@ def test_the_preset_trains_the_authors_network():
 
 
 def test_the_shipped_weights_solve_fresh_problems():
-    solver, accuracies = scl_jax.load("iraven-scl"), []
-    for layout in LAYOUTS:
-        panels, targets = fresh(layout, 128)
-        accuracies.append(np.mean(solver(panels).argmax(-1) == targets))
+    accuracies = fresh_accuracies(scl_jax.load("iraven-scl"), 128)
     assert min(accuracies) > 0.85
     assert np.mean(accuracies) > 0.96
 
