@@ -8,7 +8,7 @@ from unittest import mock
 import jax
 from jax.experimental import topologies
 
-from scl_jax.data.devices import Devices
+from scl_jax.runtime.devices import Devices
 
 # XLA needs every field: one that is left out can crash it, or change the program.
 _COMMON = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from scl_jax.data.dataset import Split
+from scl_jax.data.split import Split
 
 Train = Callable[[int], float]  # Takes that many more steps, waits, and returns the last loss.
 
@@ -59,12 +59,12 @@ def torch_loop(config: ConfigDict, split: Split, device: str, precision: str, tu
 
 def our_loop(config: ConfigDict, split: Split, tuned: bool) -> Train:
     """The loop of `train`, without validation and checkpoints. Untuned, it is a plain port."""
-    from scl_jax import machine
-    from scl_jax.data.devices import Devices
     from scl_jax.data.feeds import Feed
-    from scl_jax.training.checkpoints import Progress
+    from scl_jax.runtime import machine
+    from scl_jax.runtime.devices import Devices
+    from scl_jax.storage.checkpoints import Progress
+    from scl_jax.training.assembly import make_stepper
     from scl_jax.training.loop import Loop, Run, Schedule
-    from scl_jax.training.run import make_stepper
 
     if tuned:
         machine.keep_freed_memory()

@@ -11,14 +11,14 @@ import time
 
 import numpy as np
 
-from data_builders.generate import RavenGenerator, draw
-from data_builders.layouts import LAYOUTS
-from data_builders.panels import resize
-from scl_jax import machine
+from data_builders.common.panels import resize
+from data_builders.raven.generator import RavenGenerator
+from data_builders.raven.layouts import LAYOUTS, draw
 from scl_jax.config import load_config, resolve
-from scl_jax.data.devices import Devices
 from scl_jax.data.feeds import batch_rows
-from scl_jax.training.run import make_stepper
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import Devices
+from scl_jax.training.assembly import make_stepper
 
 # The side, and the rate.
 MODELS = {

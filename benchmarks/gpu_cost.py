@@ -22,8 +22,8 @@ from ml_collections import ConfigDict
 from tabulate import tabulate
 
 from scl_jax.config import load_config, resolve
-from scl_jax.data.devices import Devices
-from scl_jax.training.run import make_stepper
+from scl_jax.runtime.devices import Devices
+from scl_jax.training.assembly import make_stepper
 from scl_jax.training.steps import MAX_STEPS_PER_CALL
 
 MODELS = ("scl", "scl_plus")

@@ -21,10 +21,11 @@ from pathlib import Path
 import numpy as np
 from measure import Measurement, measure
 
-from data_builders import pgm_npz, sources
-from data_builders.generate.pgm_drawing import draw
-from data_builders.generate.pgm_problems import PgmGenerator, name_of
-from data_builders.workers import parallel_map, worker_count
+from data_builders.common import sources
+from data_builders.common.workers import parallel_map, worker_count
+from data_builders.pgm import npz as pgm_npz
+from data_builders.pgm.drawing import draw
+from data_builders.pgm.generator import PgmGenerator, name_of
 
 REGIME = 1_420_000
 _DISTINCT = 400  # Files repeat under new names, too far apart for gzip to notice.
@@ -82,10 +83,10 @@ def streaming_rate(path: Path, batch_size: int = 128, steps: int = 200) -> float
     """Returns the problems a second that reach the device, shuffled, through the trainer's feed."""
     import jax
 
-    from scl_jax import machine
     from scl_jax.data.dataset import Dataset
-    from scl_jax.data.devices import Devices
     from scl_jax.data.feeds import Feed
+    from scl_jax.runtime import machine
+    from scl_jax.runtime.devices import Devices
 
     machine.keep_freed_memory()
     feed = Feed(Dataset(path).split("train"), lambda batch: batch, Devices(1))

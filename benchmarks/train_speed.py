@@ -25,9 +25,9 @@ from unittest import mock
 import numpy as np
 
 import scl_jax
-from data_builders.generate import RavenGenerator, draw
-from data_builders.layouts import LAYOUTS
-from data_builders.panels import resize
+from data_builders.common.panels import resize
+from data_builders.raven.generator import RavenGenerator
+from data_builders.raven.layouts import LAYOUTS, draw
 
 # What scl_jax.machine.keep_freed_memory sets.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62), "MALLOC_ARENA_MAX": "1"}
@@ -103,7 +103,7 @@ def probe_hardware(parent: Connection, flags: argparse.Namespace) -> None:
     import jax
     import jax.numpy as jnp
 
-    from scl_jax import machine
+    from scl_jax.runtime import machine
 
     scl_jax.prepare(settings(flags))
     device = jax.devices()[0]

@@ -11,7 +11,7 @@ docs/results.md and docs/reproduction.md have what each scores, and how long it 
 from ml_collections import ConfigDict
 
 from scl_jax.config import from_preset
-from scl_jax.models.scl_recipe import SCL_RECIPE
+from scl_jax.models.scl.recipe import SCL_RECIPE
 
 PRESETS: dict[str, dict[str, object]] = {
     "": {},

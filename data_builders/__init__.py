@@ -1,1 +1,5 @@
 """TFDS builders and generators for Raven's Progressive Matrices. Nothing here imports JAX."""
+
+from data_builders.common import aliases
+
+aliases.install()

@@ -5,53 +5,37 @@ Example:
   probabilities = solver(panels)  # uint8 (..., 16, side, side) -> (..., 8)
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from data_builders.errors import UserError
+from data_builders.common.aliases import lazy
+from data_builders.common.errors import UserError
 
 if TYPE_CHECKING:
-    from scl_jax import models
-    from scl_jax.analysis.report import analyze
-    from scl_jax.config import default_config, load_config
-    from scl_jax.data.prepare import prepare
-    from scl_jax.solver import Solver, load
-    from scl_jax.trainer import train
-    from scl_jax.training.evaluation import evaluate
-
-__version__ = "0.1.0"
-__all__ = [
-    "Solver",
-    "UserError",
-    "analyze",
-    "default_config",
-    "evaluate",
-    "load",
-    "load_config",
-    "models",
-    "prepare",
-    "train",
-]
+    from scl_jax import models as models
+    from scl_jax.analysis.report import analyze as analyze
+    from scl_jax.api import prepare as prepare
+    from scl_jax.api import train as train
+    from scl_jax.config import default_config as default_config
+    from scl_jax.config import load_config as load_config
+    from scl_jax.inference.evaluation import evaluate as evaluate
+    from scl_jax.inference.solver import Solver as Solver
+    from scl_jax.inference.solver import load as load
 
 # Imported on first use: `solve` needs no TFDS or Orbax, and `--help` needs no JAX.
-_MODULES = {
-    "Solver": "solver",
+_HOMES = {
+    "Solver": "inference.solver",
     "analyze": "analysis.report",
     "default_config": "config",
-    "evaluate": "training.evaluation",
-    "load": "solver",
+    "evaluate": "inference.evaluation",
+    "load": "inference.solver",
     "load_config": "config",
-    "prepare": "data.prepare",
-    "train": "trainer",
+    "models": "models",
+    "prepare": "api",
+    "train": "api",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name == "models":
-        return importlib.import_module("scl_jax.models")
-    if name in _MODULES:
-        return getattr(importlib.import_module(f"scl_jax.{_MODULES[name]}"), name)
-    raise AttributeError(f"module 'scl_jax' has no attribute {name!r}")
+__version__ = "0.1.0"
+__all__ = ["UserError", *_HOMES]
+__getattr__ = lazy(__name__, **_HOMES)
 
 
 def __dir__() -> list[str]:

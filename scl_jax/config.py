@@ -1,4 +1,4 @@
-"""Every setting: its default, how it is typed, and its check. docs/settings.md explains each."""
+"""Configs: reading them, overriding them, and resolving them into checked settings."""
 
 import ast
 import copy
@@ -6,99 +6,33 @@ import dataclasses
 import inspect
 import math
 import runpy
-from collections.abc import Iterator, Mapping
+import types
+import typing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from data_builders.errors import UserError, unknown
-from data_builders.layouts import find_layout
+from data_builders.common.errors import UserError, unknown
+from data_builders.raven.layouts import find_layout
+from scl_jax.data.registry import DATASETS, find_dataset
 from scl_jax.models import MODELS
-from scl_jax.models.registry import PUZZLES, build, find_model
-
-# A type stands for a setting that is unset until the user or the model's recipe fills it in.
-_DEFAULTS: dict[str, Any] = {
-    "seed": 0,
-    "seeds": (),
-    "data.name": "raven",
-    "data.source": "",
-    "data.dir": "",
-    "data.layouts": (),
-    "data.problems_per_layout": int,
-    "data.image_size": int,
-    "data.skip_bad_files": False,
-    "data.seed": 0,
-    "data.answers": "i-raven",
-    "data.held_out": (),
-    "data.relations": 0,
-    "data.mask_context": False,
-    "data.subset": "",
-    "data.labels": (),
-    "data.max_input": int,
-    "data.max_output": int,
-    "data.vocabulary": 8000,
-    "data.workers": 0,
-    "data.placement": "auto",
-    "model.name": "scl_plus",
-    "train.steps": int,
-    "train.epochs": float,
-    "train.batch_size": int,
-    "train.micro_batches": 1,
-    "train.optimizer": str,
-    "train.refresh_every": 20,
-    "train.learning_rate": float,
-    "train.weight_decay": float,
-    "train.decay_all": bool,
-    "train.warmup_steps": int,
-    "train.cooldown": float,
-    "train.clip_norm": float,
-    "train.augment": tuple,
-    "train.first_layouts": (),
-    "train.first_steps": 0,
-    "train.repeat_layouts": (),
-    "train.eval_every": int,
-    "train.checkpoint_every": int,
-    "train.log_every": 50,
-    "train.track_composition": False,
-    "train.precision": str,
-    "machine.encoder": "auto",
-    "machine.parallel": "jit",
-    "machine.devices": 0,
-    "machine.seeds_together": bool,
-    "machine.coordinator": "",
-    "machine.processes": 1,
-    "machine.process_id": 0,
-    "machine.local_process_id": int,
-}
-_TEXTS = ("scan", "code", "summaries", "molecules")
-_CHOICES = {
-    "data.name": (*PUZZLES, *_TEXTS),
-    "data.placement": ("auto", "device", "stream"),
-    "train.optimizer": ("adamw", "adam", "radam", "soap", "len_sgd"),
-    "train.precision": ("auto", "float32", "bfloat16", "float16"),
-    "machine.encoder": ("auto", "plain", "folded", "banded", "fused", "native"),
-    "machine.parallel": ("jit", "pmap"),
-}
-_POSITIVE = (
-    *("data.problems_per_layout", "data.image_size", "machine.processes"),
-    *("data.max_input", "data.max_output", "data.vocabulary"),
-    *("train.steps", "train.epochs", "train.batch_size", "train.learning_rate"),
-    *("train.eval_every", "train.checkpoint_every", "train.log_every"),
-    *("train.micro_batches", "train.refresh_every"),
+from scl_jax.models.registry import build, find_model
+from scl_jax.settings import (
+    LARGEST_SEED,
+    DataSettings,
+    MachineSettings,
+    Settings,
+    TrainSettings,
+    flatten,
 )
-_MAXIMA = {"seed": 2**31 - 1, "data.image_size": 1024, "train.cooldown": 1}
+
 GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations")
-_ONLY_FOR = {
-    **dict.fromkeys(("layouts", "answers", "held_out", "relations"), ("raven",)),
-    **dict.fromkeys(("problems_per_layout", "mask_context"), PUZZLES),
-    "subset": ("scan", "molecules"),
-    "labels": ("molecules",),
-    "max_input": _TEXTS,
-    "max_output": _TEXTS[:3],
-    "vocabulary": _TEXTS[1:3],
-}
+_GROUPS: dict[str, Any] = {"data": DataSettings, "train": TrainSettings, "machine": MachineSettings}
+_FIELDS = {x.name: x for x in dataclasses.fields(Settings) if x.default is not dataclasses.MISSING}
+_FIELDS |= {f"{name}.{x.name}": x for name in _GROUPS for x in dataclasses.fields(_GROUPS[name])}
 
 _PACKAGE = Path(__file__).parent
 _PACKAGED_CONFIGS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # A wheel; a checkout.
@@ -106,18 +40,14 @@ _PACKAGED_CONFIGS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # A whe
 
 def default_config() -> ConfigDict:
     """Returns every setting. Those left as None come from the model's recipe."""
-    of_models = {
-        f"model.{name}": type(default)
-        for model in MODELS.values()
-        for name, default in model.settings.items()
-    }
-    config = ConfigDict()
-    for path, default in (_DEFAULTS | of_models).items():
+    config = ConfigDict({group: {} for group in _GROUPS} | {"model": {"name": "scl_plus"}})
+    for path, field in _FIELDS.items():
         group, _, name = path.rpartition(".")
-        if group and group not in config:
-            config[group] = ConfigDict()
-        value = placeholder(default) if isinstance(default, type) else default
+        value = placeholder(_type_of(field)) if field.default is None else field.default
         (config[group] if group else config)[name] = value
+    of_models = {name: x for model in MODELS.values() for name, x in model.settings.items()}
+    for name, default in of_models.items():
+        config.model[name] = placeholder(type(default))
     return config.lock()
 
 
@@ -179,9 +109,9 @@ def resolve(config: ConfigDict) -> ConfigDict:
     given = {path: value for path, value in flatten(config.to_dict()) if value is not None}
     model = find_model(config.model.name)
     config = copy.deepcopy(config).unlock()
-    for path in given.keys() - _DEFAULTS.keys():
+    for path in given.keys() - _FIELDS.keys():
         if not path.startswith("model."):
-            raise unknown("setting", path, _DEFAULTS)
+            raise unknown("setting", path, _FIELDS)
     own = {key: value for key, value in config.model.items() if value is not None}
     config.model = ConfigDict(model.settings | own)
     build(config.model.to_dict())
@@ -199,13 +129,19 @@ def resolve(config: ConfigDict) -> ConfigDict:
     return config.lock()
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields each setting's dotted name and value."""
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def settings_of(config: ConfigDict | Settings) -> Settings:
+    """Resolves a config into the typed values that the rest of the package takes."""
+    if isinstance(config, Settings):
+        return config
+    values = resolve(config).to_dict()
+    groups = {name: group(**values[name]) for name, group in _GROUPS.items()}
+    return Settings(**groups, model=values["model"], seed=values["seed"], seeds=values["seeds"])
+
+
+def _type_of(field: dataclasses.Field[Any]) -> Any:
+    """Returns `int` for `int | None`, and `tuple` for `tuple[str, ...]`."""
+    kind = typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type
+    return typing.get_origin(kind) or kind
 
 
 def _parse(text: str, kind: type) -> Any:
@@ -228,29 +164,41 @@ def _parse(text: str, kind: type) -> Any:
 
 
 def _check(config: ConfigDict) -> None:
+    own = find_dataset(config.data.name).settings
     for path, value in flatten(config.to_dict()):
-        if path in _CHOICES and value not in _CHOICES[path]:
-            raise unknown(path, value, _CHOICES[path])
-        if path in _DEFAULTS and isinstance(value, (int, float)):
-            if not math.isfinite(value) or value < 0 or (value == 0 and path in _POSITIVE):
-                least = "above 0" if path in _POSITIVE else "0 or more"
-                raise UserError(f"{path} must be {least}, not {value}.")
-            if value > _MAXIMA.get(path, math.inf):
-                raise UserError(f"{path} must be at most {_MAXIMA[path]}, not {value}.")
+        if path in _FIELDS and value is not None:
+            _check_limits(path, value, **_FIELDS[path].metadata)
     seeds = config.seeds
-    is_valid = [isinstance(seed, int) and 0 <= seed <= _MAXIMA["seed"] for seed in seeds]
+    is_valid = [isinstance(seed, int) and 0 <= seed <= LARGEST_SEED for seed in seeds]
     if not all(is_valid) or len(set(seeds)) < len(seeds):
         raise UserError(f"seeds must be different whole numbers from 0 up, not {seeds}.")
     _check_curriculum(config)
-    for name in GENERATOR_SETTINGS:
-        if config.data.source and config.data[name] != _DEFAULTS[f"data.{name}"]:
+    for name, default in vars(DataSettings()).items():
+        if config.data[name] in (None, default):
+            continue
+        if config.data.source and name in GENERATOR_SETTINGS:
             raise UserError(f"data.{name} is for generated data, but data.source is set.")
-    for name, datasets in _ONLY_FOR.items():
-        if config.data.name not in datasets and config.data[name] not in (
-            None,
-            _DEFAULTS[f"data.{name}"],
-        ):
-            raise UserError(f"data.{name} is for {' or '.join(datasets)}, not {config.data.name}.")
+        takers = [other for other, kind in DATASETS.items() if name in kind.settings]
+        if takers and name not in own:
+            raise UserError(f"data.{name} is for {' or '.join(takers)}, not {config.data.name}.")
+
+
+def _check_limits(
+    path: str,
+    value: Any,
+    choices: Sequence[str] = (),
+    positive: bool = False,
+    most: float = math.inf,
+) -> None:
+    if choices and value not in choices:
+        raise unknown(path, value, choices)
+    if isinstance(value, (int, float)):
+        if not math.isfinite(value) or value < 0 or (positive and value == 0):
+            raise UserError(
+                f"{path} must be {'above 0' if positive else '0 or more'}, not {value}."
+            )
+        if value > most:
+            raise UserError(f"{path} must be at most {most}, not {value}.")
 
 
 def _check_curriculum(config: ConfigDict) -> None:
@@ -258,6 +206,6 @@ def _check_curriculum(config: ConfigDict) -> None:
     if bool(train.first_layouts) != bool(train.first_steps):
         raise UserError("Give train.first_layouts and train.first_steps together, or neither.")
     for name in (*train.first_layouts, *train.repeat_layouts):
-        if config.data.name != "raven":
+        if "layouts" not in find_dataset(config.data.name).settings:
             raise UserError(f"{config.data.name} has no layouts to put first or to repeat.")
         find_layout(str(name))

@@ -19,10 +19,10 @@ with install_import_hook("scl_jax.models", "beartype.beartype"):
 
 import jax
 
-from data_builders.folders import write_raven
-from data_builders.generate import RavenGenerator
-from scl_jax import machine
+from data_builders.raven.builder import write_raven
+from data_builders.raven.generator import RavenGenerator
 from scl_jax.main import main
+from scl_jax.runtime import machine
 
 
 def pytest_configure(config):

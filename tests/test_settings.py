@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from reference_data import ROOT
 
-from scl_jax import machine
-from scl_jax.config import default_config, flatten, load_config, resolve
+from scl_jax.config import default_config, load_config, resolve
 from scl_jax.data.augment import augment
+from scl_jax.runtime import machine
+from scl_jax.settings import flatten
 from scl_jax.training.optimizer import learning_rate
 from scl_jax.training.soap import scale_by_soap
 

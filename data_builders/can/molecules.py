@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 
 from data_builders.can.texts import Row, TextBuilder
-from data_builders.errors import UserError, optional, unknown
-from data_builders.tables import SUFFIXES, read_table
+from data_builders.common.errors import UserError, optional, unknown
+from data_builders.common.tables import SUFFIXES, read_table
 
 _SMILES = ("smiles", "mol")
 _NOT_LABELS = (*_SMILES, "", "num", "name", "id", "mol_id", "cid", "index", "activity")

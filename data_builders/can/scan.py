@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from random import Random
 
 from data_builders.can.texts import Row, TextBuilder
-from data_builders.errors import UserError, unknown
-from data_builders.tables import read_lines
+from data_builders.common.errors import UserError, unknown
+from data_builders.common.tables import read_lines
 
 _NAME = re.compile(r"tasks_(train|test)_(.+)\.txt")
 _LINE = re.compile(r"IN:(.*)\bOUT:(.*)")

@@ -20,11 +20,12 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from tqdm.auto import tqdm
 
-from data_builders import sources
-from data_builders.errors import UserError, bad_file
-from data_builders.problem import Example
-from data_builders.shards import ParallelBuilder, Record, ShardWriter, Written
-from data_builders.vocabulary import Vocabulary
+from data_builders.common import sources
+from data_builders.common.errors import UserError, bad_file
+from data_builders.common.examples import Example
+from data_builders.common.files import local_path
+from data_builders.common.shards import ParallelBuilder, Record, ShardWriter, Written
+from data_builders.common.vocabulary import Vocabulary
 
 _SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(
     ("val", "valid", "validation", "dev"), "val"
@@ -72,7 +73,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         skip_bad_files: bool = False,
         data_dir: str | Path | None = None,
     ) -> None:
-        self.source = sources.local_path(source) if source else None
+        self.source = local_path(source) if source else None
         self.subset, self.labels, self.seed = subset.lower(), [str(x) for x in labels], seed
         self.lengths = max_input or self.LENGTHS[0], max_output or self.LENGTHS[1]
         self.vocabulary, self.skip_bad_files = vocabulary, skip_bad_files

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Integer
 
-from scl_jax.data.dataset import Batch, Dataset, Split
-from scl_jax.solver import Solver
-from scl_jax.training.evaluation import run_on_split
-from scl_jax.training.puzzles import PuzzleTask
-from scl_jax.training.task import Variables
+from scl_jax.data.dataset import Dataset
+from scl_jax.data.split import Batch, Split
+from scl_jax.inference.evaluation import run_on_split
+from scl_jax.inference.solver import Solver
+from scl_jax.tasks.puzzles import PuzzleTask
+from scl_jax.tasks.task import Variables
 
 _LABELS = ("target", "layout", "rules", "objects", "triples")
 
@@ -27,8 +28,8 @@ class Activations:
     """
 
     split: Split
-    scores: Float[np.ndarray, "problem 8"]
-    features: Float[np.ndarray, "problem 16 feature"] | None
+    scores: Float[np.ndarray, "problem candidate"]
+    features: Float[np.ndarray, "problem panel feature"] | None
     relations: Float[np.ndarray, "problem head relation"] | None
     labels: dict[str, Integer[np.ndarray, "problem ..."]]
 

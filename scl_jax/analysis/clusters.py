@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float, Integer
 from threadpoolctl import threadpool_limits
 
-from data_builders.problem import ABSENT, ATTRIBUTES
+from data_builders.common.examples import ABSENT, CONTEXT
+from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.analysis.activations import Activations
 from scl_jax.analysis.composition import Subject, Unavailable, fit_probe, subjects
 
@@ -78,7 +79,7 @@ def _points(found: Activations, subject: Subject, most: int) -> tuple[np.ndarray
     top = subject.levels.max(-1)
     is_plain = ((subject.levels == top[..., None]) | (subject.levels == ABSENT)).all(-1)
     rules = found.labels["rules"][subject.rows, subject.place, ATTRIBUTES.index(subject.attribute)]
-    chosen = np.flatnonzero(is_plain[:, :8].all(1) & (rules != ABSENT))[:most]
+    chosen = np.flatnonzero(is_plain[:, :CONTEXT].all(1) & (rules != ABSENT))[:most]
     feature = fit_probe(features[is_plain], top[is_plain]).feature if is_plain.any() else 0
     head = feature * relations.shape[1] // features.shape[-1]
     return relations[subject.rows[chosen], head], rules[chosen]

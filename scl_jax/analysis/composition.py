@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Integer, Real
 
-from data_builders.errors import UserError
-from data_builders.layouts import LAYOUTS, Layout
-from data_builders.problem import ABSENT, LOOKS
+from data_builders.common.errors import UserError
+from data_builders.common.examples import ABSENT
+from data_builders.raven.layouts import KNOWN, Layout
+from data_builders.raven.scenes import LOOKS
 from scl_jax.analysis.activations import Activations
 
 _FEWEST_PROBLEMS = 4
@@ -31,7 +32,7 @@ class Subject(NamedTuple):
     place: int
     attribute: str
     rows: Integer[np.ndarray, " problem"]
-    levels: Integer[np.ndarray, "problem 16 slot"]
+    levels: Integer[np.ndarray, "problem panel slot"]
 
     @property
     def names(self) -> dict[str, str]:
@@ -92,7 +93,7 @@ def composition(found: Activations) -> list[dict[str, Any]]:
 
 def _subjects(labels: dict[str, np.ndarray]) -> Iterator[Subject]:
     labelled = (labels["objects"] != ABSENT).any((1, 2, 3, 4))
-    for index, layout in enumerate(LAYOUTS):
+    for index, layout in KNOWN.items():
         rows = np.flatnonzero(labelled & (labels["layout"] == index))
         for place, component in enumerate(layout.components):
             for column, look in enumerate(LOOKS):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from data_builders.errors import UserError
-from data_builders.problem import ABSENT, RULES
+from data_builders.common.errors import UserError
+from data_builders.common.examples import ABSENT
+from data_builders.raven.scenes import RULES
 from scl_jax.analysis.activations import Activations
 from scl_jax.analysis.clusters import Clusters
 from scl_jax.analysis.composition import fit_probe, subjects
@@ -24,6 +25,7 @@ _SAMPLES = 5
 def plot_accuracy(report: Mapping[str, Any]) -> Figure:
     """Draws each table of what `evaluate` returns, with 95% intervals."""
     tables = {k: x for k, x in with_intervals(report).items() if k.startswith("by_") and x}
+    tables = tables or {"accuracy": {"All": with_intervals(report)}}
     heights = [len(table) + 2 for table in tables.values()]
     figure = Figure(figsize=(7, 0.22 * sum(heights) + 0.6), layout="constrained")
     grid = figure.subplots(len(tables), squeeze=False, sharex=True, height_ratios=heights)[:, 0]

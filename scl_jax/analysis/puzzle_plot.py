@@ -1,6 +1,8 @@
 """Draws puzzles with a model's answers, and its reasons."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -8,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Rectangle
 
-from scl_jax.analysis.explanation import Explanation
+from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.inference.explanation import Explanation
 
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
@@ -16,11 +19,12 @@ _BARS = 8
 
 
 def plot_puzzles(
-    puzzles: Sequence[UInt8[np.ndarray, "16 side side"]],
-    probabilities: Sequence[Float[np.ndarray, " 8"]],
+    puzzles: Sequence[UInt8[np.ndarray, "panel side side"]],
+    probabilities: Sequence[Float[np.ndarray, " candidate"]],
     titles: Sequence[str],
     targets: Sequence[int] = (),
     explanations: Sequence[Explanation] = (),
+    geometry: Geometry = STANDARD,
 ) -> Figure:
     """Returns a figure with a row for each puzzle: the completed matrix, then the candidates.
 
@@ -36,9 +40,9 @@ def plot_puzzles(
         frames = {answer: _WRONG, targets[index] if len(targets) else answer: _RIGHT}
         if explanations:
             frames[explanations[index].runner_up] = _RUNNER_UP
-        drawn = _plot_puzzle(parts, puzzles[index], probabilities[index], frames)
+        drawn = _plot_puzzle(parts, puzzles[index], probabilities[index], frames, geometry)
         if explanations:
-            _mark(drawn, explanations[index])
+            _mark(drawn, explanations[index], geometry.context)
             _plot_margin(parts[2].subplots(), explanations[index])
     return figure
 
@@ -52,23 +56,25 @@ def plot_panel(axes: Axes, panel: UInt8[np.ndarray, "side side"], frame: str | N
 
 
 def _plot_puzzle(
-    parts: Sequence[SubFigure], panels: np.ndarray, odds: np.ndarray, frames: dict[int, str]
+    parts: Sequence[SubFigure], panels: Any, odds: Any, frames: dict[int, str], geometry: Geometry
 ) -> list[tuple[Axes, int]]:
     """Returns the axes, each with the number of its panel."""
-    numbers = [*range(8), 8 + int(odds.argmax()), *range(8, 16)]
-    grid = [*parts[0].subplots(3, 3).flat, *parts[1].subplots(2, 4).flat]
-    for place, (axes, number) in enumerate(zip(grid, numbers, strict=True)):
-        frame = frames.get(number - 8)
-        plot_panel(axes, panels[number], frame)
-        if place > 8:
-            axes.set_xlabel(f"{number - 8}: {odds[number - 8]:.1%}", color=frame or "black")
-    return list(zip(grid, numbers, strict=True))
+    context, across = geometry.context, math.ceil(geometry.candidates / 2)
+    matrix = parts[0].subplots(geometry.rows, geometry.columns).flat
+    drawn = list(zip(matrix, geometry.completed()[odds.argmax()].tolist(), strict=True))
+    for candidate, chance in enumerate(odds):
+        axes = parts[1].add_subplot(2, across, candidate + 1)
+        axes.set_xlabel(f"{candidate}: {chance:.1%}", color=frames.get(candidate, "black"))
+        drawn.append((axes, context + candidate))
+    for axes, number in drawn:
+        plot_panel(axes, panels[number], frames.get(number - context))
+    return drawn
 
 
-def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation) -> None:
+def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation, context: int) -> None:
     """Writes the weightiest features' values over the panels, and outlines the first's view."""
     for axes, number in drawn:
-        if number < 8 or number - 8 in (why.answer, why.runner_up):
+        if number < context or number - context in (why.answer, why.runner_up):
             for rank, (head, color) in enumerate(zip(why.ranked(), _MARKED, strict=False)):
                 if np.isfinite(value := why.values[number, head]):
                     place = {"x": (rank + 0.5) / 3, "y": -0.04, "ha": "center"}

@@ -11,19 +11,19 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from data_builders.errors import UserError
-from data_builders.json_files import write_json
-from data_builders.sources import check_unused, local_path
+from data_builders.common.errors import UserError
+from data_builders.common.files import check_unused, local_path, write_file, write_json
 from scl_jax.analysis import plots
 from scl_jax.analysis.activations import activations
 from scl_jax.analysis.clusters import relation_clusters
 from scl_jax.analysis.composition import Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.data.dataset import Dataset
-from scl_jax.solver import Solver
-from scl_jax.training import metrics
-from scl_jax.training.evaluation import evaluate, run_on_split
-from scl_jax.training.puzzles import PuzzleTask
+from scl_jax.inference.evaluation import evaluate, run_on_split
+from scl_jax.inference.solver import Solver
+from scl_jax.storage import metrics
+from scl_jax.storage.figures import save_figure
+from scl_jax.tasks.puzzles import PuzzleTask
 
 _MISTAKES = 6
 
@@ -47,7 +47,7 @@ def analyze(
     """
     folder = local_path(out)
     check_unused(folder)
-    if solver.weights.assets:
+    if not solver.takes_panels:
         raise UserError("analyze is for models of puzzles. For texts and molecules, use eval.")
     study = _Study(solver, dataset, split)
     numbers = {"model": solver.weights.model, "split": split, "data": dataset.describe()}
@@ -59,14 +59,13 @@ def analyze(
     folder.mkdir(parents=True, exist_ok=True)
     images = {}
     for name, figure in study.figures.items():
-        figure.savefig(folder / f"{name}.pdf")
-        figure.savefig(png := folder / f"{name}.png", dpi=110)
-        images[name] = base64.b64encode(png.read_bytes()).decode()
+        save_figure(figure, folder / f"{name}.pdf")
+        images[name] = base64.b64encode(save_figure(figure, folder / f"{name}.png")).decode()
     write_json(folder / "analysis.json", numbers)
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters["percent"] = "{:.1%}".format
     page = pages.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    (folder / "report.html").write_text(page.render(numbers, images=images), "utf-8")
+    write_file(folder / "report.html", page.render(numbers, images=images))
     return numbers
 
 
@@ -135,7 +134,12 @@ class _Study:
         problems = self.problems.read(rows)
         titles = [f"Mistake {k}" for k in range(1, len(rows) + 1)]
         self.figures["mistakes"] = plots.plot_puzzles(
-            list(problems["panels"]), list(odds[rows]), titles, target[rows].tolist()
+            list(problems["panels"]),
+            list(odds[rows]),
+            titles,
+            target[rows].tolist(),
+            (),
+            self.solver.geometry,
         )
         worst = [
             {"id": name.decode(), "target": int(target[row]), "answer": int(odds[row].argmax())}

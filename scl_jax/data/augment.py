@@ -7,17 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Integer, Key, Real
 
-from data_builders.errors import UserError, unknown
-from scl_jax.data.dataset import Batch
-from scl_jax.models.outputs import TRANSPOSED
+from data_builders.common.errors import UserError, unknown
+from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
+from scl_jax.data.split import Batch
 
-_ORDERS = {
-    "swap_rows": np.r_[3:6, :3, 6:16],  # In RAVEN, rules hold along rows only.
-    "transpose": TRANSPOSED,  # In PGM, along rows or columns.
-}
-PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
-_AUGMENTATIONS = (*_ORDERS, "shuffle_candidates", *PIXEL_AUGMENTATIONS)
-_WRONG = {"raven": "transpose", "pgm": "swap_rows"}
+_REORDERINGS = ("swap_rows", "transpose")
+_AUGMENTATIONS = (*_REORDERINGS, "shuffle_candidates", *PIXEL_AUGMENTATIONS)
 _SHIFT = 1  # The most, in pixels along each axis.
 _PER_PANEL = ("panels", "descriptors", "objects")
 
@@ -27,26 +23,40 @@ def check_augmentations(names: Sequence[str], dataset: str) -> None:
     for name in names:
         if name not in _AUGMENTATIONS:
             raise unknown("train.augment", name, _AUGMENTATIONS)
-        if name == _WRONG.get(dataset):
-            raise UserError(f"train.augment={name} would break the rules of {dataset} problems.")
+        if name not in find_dataset(dataset).augmentations:
+            raise UserError(f"train.augment={name} could change the answers of {dataset} data.")
 
 
-def augment(names: Sequence[str], key: Key[Array, ""], problem: Batch) -> Batch:
+def augment(
+    names: Sequence[str], key: Key[Array, ""], problem: Batch, geometry: Geometry = STANDARD
+) -> Batch:
     """Applies each named change to one problem.
 
     `shift` and `shuffle_candidates` always act, and the others half of the time.
     """
     problem = dict(problem)
     chosen = dict(zip(names, jax.random.bernoulli(key, shape=(len(names),)), strict=True))
-    for name in (name for name in names if name in _ORDERS):
-        problem |= _reordered(problem, jnp.where(chosen[name], _ORDERS[name], np.arange(16)))
+    for name in (name for name in names if name in _REORDERINGS):
+        order = jnp.where(chosen[name], _order(name, geometry), np.arange(geometry.panels))
+        problem |= _reordered(problem, order)
     if "shuffle_candidates" in names:
-        order = jax.random.permutation(jax.random.fold_in(key, 2), 8)
-        problem |= _reordered(problem, jnp.concatenate([np.arange(8), 8 + order]))
+        order = jax.random.permutation(jax.random.fold_in(key, 2), geometry.candidates)
+        problem |= _reordered(
+            problem, jnp.append(np.arange(geometry.context), geometry.context + order)
+        )
         problem["target"] = jnp.argmax(order == problem["target"])
     if chosen.keys() & PIXEL_AUGMENTATIONS:
         problem["panels"] = _move_pixels(problem["panels"], chosen, jax.random.fold_in(key, 1))
     return problem
+
+
+def _order(name: str, geometry: Geometry) -> Integer[np.ndarray, " panel"]:
+    row = geometry.columns
+    if name == "transpose" and geometry.rows == geometry.columns:
+        return geometry.transposed()
+    if name == "swap_rows" and geometry.rows > 2:
+        return np.r_[row : 2 * row, :row, 2 * row : geometry.panels]
+    raise UserError(f"train.augment={name} cannot be done to {geometry}.")
 
 
 def _reordered(problem: Batch, order: Integer[Array, " panel"]) -> Batch:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Integer
-from ml_collections import ConfigDict
 
-from data_builders.layouts import LAYOUTS, find_layout
-from scl_jax.data.dataset import Rows
+from data_builders.raven.layouts import find_layout
 from scl_jax.data.feeds import Feed, batch_rows
+from scl_jax.data.split import Rows
+from scl_jax.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Curriculum:
         )
 
 
-def curriculum(train: ConfigDict, feed: Feed) -> Curriculum | None:
+def curriculum(train: TrainSettings, feed: Feed) -> Curriculum | None:
     """Returns the order that the `train` settings ask for, or None for plain epochs."""
     if not train.first_layouts and not train.repeat_layouts:
         return None
@@ -57,7 +57,7 @@ def curriculum(train: ConfigDict, feed: Feed) -> Curriculum | None:
 def _rows_of(names: Sequence[str], layouts: Integer[np.ndarray, " row"], setting: str) -> Rows:
     found = [np.zeros(0, int)]
     for name in names:
-        found.append(np.flatnonzero(layouts == LAYOUTS.index(find_layout(str(name)))))
+        found.append(np.flatnonzero(layouts == find_layout(str(name)).index))
         if not len(found[-1]):
             logger.warning("%s names %s, but the data has no such problem.", setting, name)
     return np.concatenate(found)

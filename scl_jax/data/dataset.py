@@ -1,52 +1,24 @@
 """A prepared dataset, read as NumPy arrays."""
 
 import copy
-import dataclasses
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
-from jaxtyping import Integer
 from tensorflow_datasets.proto import tf_example_pb2
 
-from data_builders.errors import UserError, check_format_version
-from data_builders.panels import resize
-from data_builders.problem import SPLITS
-from data_builders.shards import FORMAT_VERSION
-
-Batch = dict[str, Any]
-Rows = Integer[np.ndarray, " row"]
+from data_builders.common.errors import UserError, check_format_version
+from data_builders.common.examples import SPLITS
+from data_builders.common.panels import resize
+from data_builders.common.shards import FORMAT_VERSION
+from scl_jax.data.split import Batch, Rows, Split, geometry_of
 
 _OPEN_FILES = 160  # Within macOS's limit of 256.
-
-
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """Examples with random access. `read` takes row numbers, and returns stacked arrays.
-
-    Attributes:
-      is_portable: Whether worker processes may call `read`. It must then be picklable, use no
-        JAX, and give numeric arrays of the same shapes for every row.
-    """
-
-    name: str
-    count: int
-    read: Callable[[Rows], Batch]
-    is_portable: bool = False
-
-    def batches(self, size: int = 64) -> Iterator[Batch]:
-        """Yields every example once, in order."""
-        return map(self.read, np.split(np.arange(self.count), range(size, self.count, size)))
-
-    def thinned(self, most: int) -> "Split":
-        """Returns at most so many of the examples, evenly spaced."""
-        chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
-        return Split(self.name, len(chosen), lambda rows: self.read(chosen[rows]), self.is_portable)
 
 
 class Dataset:
@@ -112,18 +84,18 @@ class Dataset:
         splits = [self._info.splits[name] for name in names]
         paths = [Path(path) for split in splits for path in split.filepaths]
         lengths = [length for split in splits for length in split.shard_lengths]
-        reader = _Reader(paths, lengths, self._info.features, image_size)
-        read = reader.read_masked if self._is_masked else reader.read
-        return Split(name, sum(lengths), read, is_portable=True)
+        blank = geometry_of(self.assets).context if self._is_masked else 0
+        read = _Reader(paths, lengths, self._info.features, image_size, blank).read
+        return Split(name, sum(lengths), read, is_portable=True, dataset=self.name)
 
 
 class _Reader:
-    """Reads rows across shards, and names the shard when one is damaged."""
+    """Reads rows across shards, with the first `blank` panels white. It names a damaged shard."""
 
     def __init__(
-        self, paths: list[Path], lengths: Sequence[int], features: Any, side: int | None
+        self, paths: list[Path], lengths: Sequence[int], features: Any, side: int | None, blank: int
     ) -> None:
-        self.paths, self.side = paths, side
+        self.paths, self.side, self.blank = paths, side, blank
         self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
         self.open = functools.lru_cache(_OPEN_FILES)(_open_shard)
@@ -140,11 +112,8 @@ class _Reader:
         batch = {key: np.array([example[key] for example in examples]) for key in examples[0]}
         if self.side and "panels" in batch:
             batch["panels"] = resize(batch["panels"], self.side)
-        return batch
-
-    def read_masked(self, rows: Rows) -> Batch:
-        batch = self.read(rows)
-        batch["panels"][:, :8] = 255
+        if self.blank:
+            batch["panels"][:, : self.blank] = 255
         return batch
 
     def _example(self, row: int) -> dict[str, Any]:
@@ -159,15 +128,16 @@ class _Reader:
         return self._parse(record)
 
     def _parse(self, record: bytes) -> dict[str, Any]:
-        """Reads our three kinds of feature. TFDS's general parser would limit streaming."""
+        """Reads whole numbers, texts and arrays. TFDS's general parser would limit streaming."""
         stored = tf_example_pb2.Example.FromString(record).features.feature
         example: dict[str, Any] = {}
         for key, (dtype, shape) in self.types.items():
-            if dtype == np.int64:
-                example[key] = np.int32(stored[key].int64_list.value[0])
+            if numbers := stored[key].int64_list.value:
+                example[key] = np.int32(numbers[0])
+            elif dtype in (np.str_, np.object_):
+                example[key] = stored[key].bytes_list.value[0]
             else:
-                data = stored[key].bytes_list.value[0]
-                example[key] = np.frombuffer(data, dtype).reshape(shape) if shape else data
+                example[key] = np.frombuffer(stored[key].bytes_list.value[0], dtype).reshape(shape)
         return example
 
 

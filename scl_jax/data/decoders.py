@@ -17,8 +17,8 @@ from typing import IO, Any
 import numpy as np
 from jaxtyping import Shaped
 
-from data_builders.workers import process_pool
-from scl_jax.data.dataset import Batch, Rows
+from data_builders.common.workers import process_pool
+from scl_jax.data.split import Batch, Rows
 
 _SLOT_BYTES = 1 << 23
 _ENVIRONMENT = {

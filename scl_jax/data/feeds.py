@@ -5,7 +5,7 @@ fits stays on the devices, and the rest streams from disk, but both give the sam
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -14,10 +14,10 @@ import numpy as np
 from jaxtyping import Array, Integer
 from tqdm.auto import tqdm
 
-from data_builders.workers import parallel_map, worker_count
-from scl_jax.data.dataset import Batch, Rows, Split
+from data_builders.common.workers import parallel_map, worker_count
 from scl_jax.data.decoders import Decoders
-from scl_jax.data.devices import Devices
+from scl_jax.data.split import Batch, Rows, Split
+from scl_jax.runtime.devices import Devices
 
 _LOAD_ROWS = 32
 _BYTES_PER_WORKER = 1 << 30  # It takes about as long to decode these as to start a process.
@@ -98,17 +98,8 @@ class Feed:
 
     def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
         """Yields the batches from `step` up to `steps`, read ahead on other cores."""
-
-        import grain
-
-        def read(index: int) -> Batch:
-            return self._read(self.order(seed, int(index), 1, batch_size, self.count)[0])
-
-        threads = self._prepare_to_read(steps - step, batch_size)
-        ahead = _BATCHES_PER_THREAD * threads
-        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead)
-        batches = grain.MapDataset.range(step, steps).map(read).to_iter_dataset(options)
-        return map(self._to_devices, batches)
+        rows = (self.order(seed, now, 1, batch_size, self.count)[0] for now in range(step, steps))
+        return self._prefetched(rows, steps - step, batch_size)
 
     def column(self, name: str) -> np.ndarray:
         """Returns one label of every example. For a split that streams, that takes a pass."""
@@ -119,14 +110,14 @@ class Feed:
     def in_order(self, batch_size: int) -> Iterator[tuple[Batch, Rows]]:
         """Yields batches and their rows, in order. The last example pads the last batch."""
         rows = padded_rows(self.count, batch_size)
-        batches: Iterator[Batch]
         if self.resident is None:
-            threads = self._prepare_to_read(len(rows), batch_size)
-            on_host = parallel_map(self._read, rows, threads, use_threads=True)
-            batches = map(self._to_devices, on_host)
-        else:
-            batches = (_take(self.resident, part, self.devices.by_row) for part in rows)
-        return zip(batches, rows, strict=True)
+            return zip(self._prefetched(rows, len(rows), batch_size), rows, strict=True)
+        return ((_take(self.resident, part, self.devices.by_row), part) for part in rows)
+
+    def _prefetched(self, rows: Iterable[Rows], batches: int, batch_size: int) -> Iterator[Batch]:
+        threads = self._prepare_to_read(batches, batch_size)
+        on_host = parallel_map(self._read, rows, threads, use_threads=True)
+        return (self._preprocess(self.devices.shard(batch)) for batch in on_host)
 
     def _prepare_to_read(self, batches: int, batch_size: int) -> int:
         """Starts workers if so much is worth it. Returns how many threads should call `_read`."""
@@ -144,9 +135,6 @@ class Feed:
     def _read(self, rows: Rows) -> Batch:
         reader = self._decoders or self.split
         return _arrays(reader.read(self.devices.own_rows(rows)))
-
-    def _to_devices(self, batch: Batch) -> Batch:
-        return self._preprocess(self.devices.shard(batch))
 
     def _load(self) -> Batch:
         """Fills the arrays in place, so that the split is never held twice."""

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from data_builders.layouts import LAYOUTS
+from data_builders.raven.layouts import LAYOUTS
 from scl_jax.experiments import published
 from scl_jax.experiments.published import Published
-from scl_jax.models.scl_recipe import SCL_METHOD
+from scl_jax.models.registry import FAST
+from scl_jax.models.scl.recipe import SCL_METHOD
 
-Settings = Mapping[str, Any]
+Overrides = Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,18 +24,20 @@ class Experiment:
       other_tests: By name, the data settings of more test sets.
       pick: `best` reports the best-validated seed, and `mean` the mean of the seeds.
       has_mean: Whether a row gives the mean over the variants.
+      by_model: What some models add to the settings.
     """
 
     title: str
     models: tuple[str, ...] = ("scl",)
-    settings: Settings = dataclasses.field(default_factory=dict)
-    variants: Mapping[str, Settings] = dataclasses.field(default_factory=lambda: {"": {}})
+    settings: Overrides = dataclasses.field(default_factory=dict)
+    variants: Mapping[str, Overrides] = dataclasses.field(default_factory=lambda: {"": {}})
     columns: tuple[str, ...] = ("val", "test")
-    other_tests: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
+    other_tests: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
     pick: str = "best"
     has_mean: bool = False
     published: Published = dataclasses.field(default_factory=dict)
     note: str = ""
+    by_model: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,36 +45,35 @@ class Budget:
     """Settings for all models, and more for some."""
 
     description: str
-    settings: Settings
-    by_model: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
+    settings: Overrides
+    by_model: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
 
 
-_FAST = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_steps": 50}
-_FAST |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
+def _short(steps: int, batch: int, side: int, cooldown: float, eval_every: int) -> Overrides:
+    length = {"train.steps": steps, "train.batch_size": batch, "data.image_size": side}
+    return length | {"train.cooldown": cooldown, "train.eval_every": eval_every}
+
+
+_OPTIMIZER = "optimizer learning_rate warmup_steps clip_norm weight_decay decay_all"
+_WITH_SOAP = {f"train.{name}": getattr(FAST, name) for name in _OPTIMIZER.split()}
+_AT_80 = {"data.image_size": 80}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
     "large": Budget(
         "2,000 steps of 64 problems at side 96 with a falling rate, one seed; scl with our recipe",
-        {"train.steps": 2000, "train.batch_size": 64, "data.image_size": 96}
-        | {"train.cooldown": 0.5, "train.eval_every": 1000},
+        _short(steps=2000, batch=64, side=96, cooldown=0.5, eval_every=1000),
         {"scl": SCL_METHOD | {"train.learning_rate": 0.004, "train.cooldown": 0.5}},
     ),
     "medium": Budget(
         "2,400 steps of 32 problems at side 80 with a falling rate, one seed; scl with our recipe",
-        {"train.steps": 2400, "train.batch_size": 32, "data.image_size": 80}
-        | {"train.cooldown": 0.6, "train.eval_every": 1200},
+        _short(steps=2400, batch=32, side=80, cooldown=0.6, eval_every=1200),
         {"scl": SCL_METHOD | {"train.refresh_every": 40}},
     ),
     "small": Budget(
         "1,500 steps of 32 problems at side 48 with a falling rate, one seed; scl with SOAP, "
         "and scl_plus at side 80",
-        {"train.steps": 1500, "train.batch_size": 32, "data.image_size": 48}
-        | {"train.cooldown": 0.5, "train.eval_every": 500},
-        {
-            "scl": _FAST,
-            "scl_plus": {"data.image_size": 80},
-            "scl_plus_pgm": {"data.image_size": 80},
-        },
+        _short(steps=1500, batch=32, side=48, cooldown=0.5, eval_every=500),
+        {"scl": _WITH_SOAP, "scl_plus": _AT_80, "scl_plus_pgm": _AT_80},
     ),
     "tiny": Budget(
         "two steps on a few problems, which shows only that it runs",
@@ -81,7 +83,7 @@ BUDGETS = {
 }
 
 # What each model's authors change for PGM.
-ON_PGM: dict[str, Settings] = {
+ON_PGM: dict[str, Overrides] = {
     "scl": {"train.learning_rate": 0.0007},
     "sran": {"model.columns": True, "model.rule_bits": 12},
     "predrnet": {"model.columns": True, "model.head_dropout": 0.5}
@@ -130,6 +132,7 @@ EXPERIMENTS = {
         (*_BASELINES, "mxgnet", "t_len", "sran", "predrnet", "scl"),
         {"data.name": "pgm"},
         published=published.TABLE_2,
+        by_model=ON_PGM,
         note=f"{_QUOTED} So is MXGNet's. T-LEN's follows from SCL's stated gain over it.",
     ),
     "table3": Experiment(

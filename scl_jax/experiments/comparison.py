@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from data_builders.errors import UserError
-from data_builders.sources import local_path
-from data_builders.tables import read_table
-from scl_jax.experiments.table import Table, percent
-from scl_jax.training.metrics import read_rows
+from data_builders.common.errors import UserError
+from data_builders.common.files import local_path
+from data_builders.common.tables import read_table
+from scl_jax.storage.metrics import read_rows
+from scl_jax.storage.tables import Table, percent
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,11 +10,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from data_builders.errors import UserError, unknown
+from data_builders.common.errors import UserError, unknown
 from scl_jax.config import GENERATOR_SETTINGS, default_config, override, resolve
-from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, ON_PGM, Experiment
+from scl_jax.data.registry import find_dataset
+from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
 from scl_jax.models.registry import find_model
-from scl_jax.training.run_folder import binding_settings
+from scl_jax.storage.run_folder import binding_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,11 +99,11 @@ def _settings(
 ) -> dict[str, Any]:
     """Returns what comes before the user's overrides, less what those make pointless."""
     settings = {**experiment.settings, "model.name": model}
-    if settings.get("data.name") == "pgm":
-        settings |= ON_PGM.get(model, {})
+    settings |= experiment.by_model.get(model, {})
     settings |= {**BUDGETS[budget].settings, **BUDGETS[budget].by_model.get(model, {})}
-    if settings.get("data.name") == "pgm" and "train.augment" in settings:
-        settings["train.augment"] = ("transpose",)  # A budget's own are for RAVEN's rules.
+    valid = find_dataset(settings.get("data.name", base.data.name)).augmentations
+    if not set(settings.get("train.augment", ())) <= set(valid):
+        settings["train.augment"] = valid[:1]  # A budget's own are for RAVEN's rules.
     dropped = ["seeds"] * ("seed" in overrides) + ["train.steps"] * ("train.epochs" in overrides)
     if overrides.get("data.source") or base.data.source:  # The files have their own answers.
         dropped += [f"data.{name}" for name in GENERATOR_SETTINGS]

@@ -4,7 +4,7 @@ They are from "The Scattering Compositional Learner" (Wu et al. 2020) unless a n
 `catalogue` says otherwise. A figure that we could not read in a source is left out.
 """
 
-from data_builders.layouts import LAYOUTS
+from data_builders.raven.layouts import LAYOUTS
 
 Published = dict[tuple[str, str], dict[str, float]]
 

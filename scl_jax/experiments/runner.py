@@ -9,16 +9,16 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from data_builders.errors import UserError
-from data_builders.json_files import write_json
+from data_builders.common.errors import UserError
+from data_builders.common.files import write_json
+from scl_jax.api import prepare, train
 from scl_jax.config import override
-from scl_jax.data.prepare import prepare
+from scl_jax.data.registry import find_dataset
 from scl_jax.experiments.plan import Job, Plan
-from scl_jax.experiments.table import Table, percent
-from scl_jax.solver import load
-from scl_jax.trainer import train
-from scl_jax.training import run_folder
-from scl_jax.training.evaluation import evaluate
+from scl_jax.inference.evaluation import evaluate
+from scl_jax.inference.solver import load
+from scl_jax.storage import run_folder
+from scl_jax.storage.tables import Table, percent
 
 Row = tuple[str, str]  # A model and a variant.
 
@@ -143,7 +143,9 @@ def _table(plan: Plan, workdir: Path) -> Table:
             ours[model, "mean"] = {column: (mean, None) for column, mean in means.items()}
 
     data = [figures["data"] for runs in done.values() for figures in runs]
-    is_imitation = any(x["name"] == "pgm" and x["origin"] == "generated" for x in data)
+    is_imitation = any(
+        x["origin"] == "generated" and find_dataset(x["name"]).is_imitation for x in data
+    )
     published = {} if is_imitation else experiment.published
     variants = {variant for _, variant in done}
     variants |= {"mean"} if len(variants) == len(experiment.variants) else set()

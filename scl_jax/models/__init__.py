@@ -1,16 +1,15 @@
 """The networks, as ordinary Linen modules, and the table that names them."""
 
-import importlib
 from dataclasses import replace
 
-from scl_jax.models import baselines
-from scl_jax.models.candidates_only import CandidatesOnly
+from scl_jax.models import baselines, can  # noqa: F401  Each registers its own models.
+from scl_jax.models.baselines.candidates_only import CandidatesOnly
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.registry import FAST, MODELS, Recipe, register
 from scl_jax.models.scattering import Scattering
-from scl_jax.models.scl import SCL
-from scl_jax.models.scl_plus import SCLPlus
-from scl_jax.models.scl_plus_pgm import SCLPlusPGM
+from scl_jax.models.scl.network import SCL
+from scl_jax.models.scl_plus.network import SCLPlus
+from scl_jax.models.scl_plus.pgm import SCLPlusPGM
 
 __all__ = [
     "MODELS",
@@ -32,4 +31,3 @@ register(
     CandidatesOnly,
     replace(FAST, epochs=6.0, optimizer="adamw", learning_rate=0.002, eval_every=None),
 )
-importlib.import_module("scl_jax.can")  # It registers its own models.

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-Panels = Real[Array | np.ndarray, "batch 16 side side"]
+from data_builders.common.examples import STANDARD
 
-MATRICES = np.array([[*range(8), 8 + k] for k in range(8)])  # The nine panels of each candidate.
-TRANSPOSED = np.r_[0, 3, 6, 1, 4, 7, 2, 5, 8:16]  # The panels, with rows and columns exchanged.
+Panels = Real[Array | np.ndarray, "batch panel side side"]
+
+MATRICES = STANDARD.completed()  # The nine panels of each candidate.
+TRANSPOSED = STANDARD.transposed()  # The panels, with rows and columns exchanged.
 
 
 class Outputs(NamedTuple):

@@ -3,20 +3,22 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from data_builders.errors import unknown
+from data_builders.common.errors import UserError, unknown
+from data_builders.common.examples import STANDARD, Geometry
 from scl_jax.models.outputs import Outputs
+from scl_jax.models.protocols import HasEncoders, TakesGeometry
 
 Loss = Callable[[Outputs, Mapping[str, Array]], Float[Array, ""]]
 
-PUZZLES = ("raven", "pgm")
+PUZZLES = ("puzzles", "raven", "pgm")  # The task stands for all its datasets.
 
 # Fields that say how a module runs on the machine at hand, and not what it computes.
-_MACHINE_FIELDS = ("dtype", "encoder", "axis_name")
+_MACHINE_FIELDS = ("dtype", "axis_name")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,11 +72,12 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """The module's own settings, with their defaults."""
+        hidden: tuple[str, ...] = (*_MACHINE_FIELDS, "parent", "name")
+        hidden += ("encoder",) if issubclass(self.module, HasEncoders) else ()
         return {
             name: parameter.default
             for name, parameter in inspect.signature(self.module).parameters.items()
-            if name not in (*_MACHINE_FIELDS, "parent", "name")
-            and isinstance(parameter.default, (bool, int, float, str, tuple))
+            if name not in hidden and isinstance(parameter.default, (bool, int, float, str, tuple))
         }
 
 
@@ -94,13 +97,13 @@ def register(
 
     Args:
       name: The name in configs, run folders and exported weights.
-      module: Called with uint8 panels (batch, 16, side, side) and `train`. It returns
+      module: Called with uint8 panels (batch, panel, side, side) and `train`. It returns
         `Outputs`, or just the scores. Its fields become settings under `model`.
       recipe: Its training defaults.
       loss: Takes the outputs and the batch with all its labels. None is cross-entropy.
       task: For another kind of task. It takes the module, the dataset's assets and the
         augmentations, and returns a `Task`.
-      datasets: The values of `data.name` that the model can learn from.
+      datasets: The values of `data.name` that the model can learn from, or their tasks.
     """
     MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets)
 
@@ -114,14 +117,23 @@ def find_model(name: str) -> Model:
     return MODELS[name]
 
 
-def build(settings: Mapping[str, Any], **machine: Any) -> nn.Module:
+def build(
+    settings: Mapping[str, Any], geometry: Geometry = STANDARD, encoder: str = "", **machine: Any
+) -> nn.Module:
     """Returns the module for `config.model`, with those of the machine's choices it takes."""
     model = find_model(settings["name"])
     fields = inspect.signature(model.module).parameters
     own = {key: _frozen(value) for key, value in settings.items() if key != "name"}
     for key in own.keys() - model.settings.keys():
         raise unknown(f"setting of the model {settings['name']}:", key, model.settings)
-    return model.module(**own, **{key: value for key, value in machine.items() if key in fields})
+    module: Any = model.module(**own, **{key: x for key, x in machine.items() if key in fields})
+    if encoder and isinstance(module, HasEncoders):
+        module = module.with_encoder(encoder)
+    if geometry == STANDARD:
+        return module
+    if not isinstance(module, TakesGeometry):
+        raise UserError(f"The model {settings['name']} is built for {STANDARD}, not {geometry}.")
+    return cast(nn.Module, module).clone(geometry=geometry)
 
 
 def _frozen(value: Any) -> Any:

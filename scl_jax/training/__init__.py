@@ -1,1 +1,1 @@
-"""The compiled steps, the host loop, checkpoints and metrics."""
+"""The compiled steps, the optimisers and the host's loop."""

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from data_builders.json_files import write_json
-from scl_jax import machine, models
-from scl_jax.models.scl import ENCODERS
+from data_builders.common.examples import PANELS
+from data_builders.common.files import write_json
+from scl_jax.models import scl
+from scl_jax.models.scl.network import ENCODERS
+from scl_jax.runtime import machine
 
 KERNEL, XLA_FORM = "fused", "banded"
 # Relative. In bfloat16, rounding turns enough ReLUs on or off to move a gradient by 7%.
@@ -26,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 def winner(device: Any, precision: str, batch_size: int, side: int) -> str:
     """Returns the form to train with. The verdict is kept, so each race is run only once."""
-    sources = sorted(Path(models.__file__).parent.glob("fused_*.py"))
+    sources = sorted(Path(scl.__file__).parent.glob("fused_*.py"))
     race = (device.device_kind, jax.__version__, precision, batch_size, side)
     digest = hashlib.sha256(repr(race).encode() + b"".join(map(Path.read_bytes, sources)))
     path = machine.cache_folder() / "encoders" / f"{digest.hexdigest()[:16]}.json"
@@ -67,7 +69,7 @@ def _race(precision: str, batch_size: int, side: int) -> tuple[str, str]:
 def _trial(form: str, precision: str, batch_size: int, side: int) -> tuple[list[Any], float]:
     """Returns a form's maps, statistics and each block's gradients, and its time for them."""
     encoder = ENCODERS[form](jnp.dtype(precision))
-    panels = np.random.default_rng(0).integers(0, 256, (batch_size, 16, side, side), np.uint8)
+    panels = np.random.default_rng(0).integers(0, 256, (batch_size, PANELS, side, side), np.uint8)
     init = machine.jit(lambda x: encoder.init(jax.random.key(0), x, False), brief=True)
     variables = init(panels[:1])
 

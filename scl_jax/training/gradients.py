@@ -11,8 +11,8 @@ from einops import rearrange
 from flax.training.dynamic_scale import DynamicScale
 from jaxtyping import Array, Bool, Float, Key
 
-from scl_jax.data.dataset import Batch
-from scl_jax.training.task import Metrics, Variables
+from scl_jax.data.split import Batch
+from scl_jax.tasks.task import Metrics, Variables
 
 Loss = Callable[[Variables, Batch, Key[Array, ""]], tuple[Array, tuple[Metrics, Variables]]]
 

@@ -7,7 +7,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,14 @@ import numpy as np
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from data_builders.errors import UserError
-from scl_jax.data.dataset import Batch
+from data_builders.common.errors import UserError
 from scl_jax.data.feeds import Feed
-from scl_jax.training import checkpoints
-from scl_jax.training.checkpoints import Checkpoint, Progress
-from scl_jax.training.metrics import MetricsLog
+from scl_jax.data.split import Batch
+from scl_jax.storage import checkpoints
+from scl_jax.storage.checkpoints import Checkpoint, Progress
+from scl_jax.storage.metrics import MetricsLog
+from scl_jax.tasks.task import Callback, Metrics, Variables
 from scl_jax.training.steps import MAX_STEPS_PER_CALL, SKIPPED, State, Stepper
-from scl_jax.training.task import Metrics, Variables
-
-# Called at each validation with the step and the variables. Its numbers are logged.
-Callback = Callable[[int, Variables], Mapping[str, float]]
 
 _SECONDS_PER_CALL = 2.0  # Long enough to hide the host, short enough to heed Ctrl-C.
 _SECONDS_PER_LINE = 60.0  # Where there is no terminal for a progress bar.

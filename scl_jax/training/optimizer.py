@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
-from ml_collections import ConfigDict
 
+from scl_jax.settings import TrainSettings
 from scl_jax.training.soap import REFRESH_EVERY, scale_by_soap
 
 
-def learning_rate(train: ConfigDict, steps: int) -> optax.Schedule:
+def learning_rate(train: TrainSettings, steps: int) -> optax.Schedule:
     """Rises over `warmup_steps`, holds, and falls to zero over the last `cooldown` of the run."""
 
     def schedule(step: Array) -> Array:
@@ -23,7 +23,7 @@ def learning_rate(train: ConfigDict, steps: int) -> optax.Schedule:
 
 
 def make_optimizer(
-    train: ConfigDict, steps: int, steps_per_epoch: float = 1.0, for_accelerator: bool = False
+    train: TrainSettings, steps: int, steps_per_epoch: float = 1.0, for_accelerator: bool = False
 ) -> optax.GradientTransformation:
     """Returns the optimiser. `adam` and `len_sgd` add the decay first; the others decouple it.
 

@@ -1,18 +1,20 @@
 """Runs a compiled function over a split, so that each example counts exactly once."""
 
-import csv
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from scl_jax import machine
-from scl_jax.data.dataset import Batch, Split
-from scl_jax.data.devices import Devices
 from scl_jax.data.feeds import Feed
-from scl_jax.training.task import Task, Variables
+from scl_jax.data.split import Batch, Split
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import Devices
+from scl_jax.storage.tables import write_csv
+from scl_jax.tasks.task import Task, Variables
 
 
 class Predictor:
@@ -49,15 +51,14 @@ def write_predictions(
     path: str | os.PathLike[str], task: Task, split: Split, predictions: Batch, mode: str = "x"
 ) -> None:
     """Writes a CSV row for each example. The split is read again, for the text that it has."""
-    with open(path, mode, newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        examples = (
-            dict(zip(x, row, strict=True))
-            for x in split.batches()
-            for row in zip(*x.values(), strict=True)
-        )
-        for row, example in enumerate(examples):
-            cells = task.describe(example, {key: x[row] for key, x in predictions.items()})
-            if row == 0:
-                writer.writerow(["id", *cells])
-            writer.writerow([example["id"].decode(), *cells.values()])
+
+    def records() -> Iterator[dict[str, Any]]:
+        examples = (x for batch in split.batches() for x in _one_by_one(batch))
+        for example, prediction in zip(examples, _one_by_one(predictions), strict=True):
+            yield {"id": example["id"].decode()} | task.describe(example, prediction)
+
+    write_csv(Path(path), records(), replace=mode == "w")
+
+
+def _one_by_one(batch: Batch) -> Iterator[Batch]:
+    return (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))

@@ -12,12 +12,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from scl_jax import machine
-from scl_jax.data.dataset import Batch
-from scl_jax.data.devices import Devices
+from scl_jax.data.split import Batch
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import Devices
+from scl_jax.tasks.task import Metrics
 from scl_jax.training import soap
 from scl_jax.training.packing import Packing
-from scl_jax.training.task import Metrics
 
 Packed = list[Array]
 

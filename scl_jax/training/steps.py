@@ -12,13 +12,13 @@ import optax
 from flax.training.dynamic_scale import DynamicScale
 from jaxtyping import Array, Integer
 
-from scl_jax import machine
-from scl_jax.data.dataset import Batch
-from scl_jax.data.devices import AXIS, Devices
+from scl_jax.data.split import Batch
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import AXIS, Devices
+from scl_jax.tasks.task import Metrics, Task, Variables
 from scl_jax.training import soap
 from scl_jax.training.gradients import all_finite, differentiate, next_scale
 from scl_jax.training.queueing import Queue
-from scl_jax.training.task import Metrics, Task, Variables
 
 MAX_STEPS_PER_CALL = 128
 SKIPPED = "skipped"  # A metric in float16: 1 for a step that overflowed.

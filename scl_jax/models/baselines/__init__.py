@@ -37,7 +37,7 @@ __all__ = [
 
 def binary_cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
     """One sigmoid for each candidate, averaged over all of them."""
-    truth = jax.nn.one_hot(batch["target"], 8)
+    truth = jax.nn.one_hot(batch["target"], outputs.scores.shape[-1])
     return optax.sigmoid_binary_cross_entropy(outputs.scores, truth).mean()
 
 

@@ -1,0 +1,233 @@
+"""A TFDS builder that writes its shards in parallel, without TensorFlow or Beam.
+
+TFDS's own `GeneratorBasedBuilder` is serial, and imports TensorFlow once a split passes a
+gigabyte. Here each worker writes whole ArrayRecord shards into a staging folder, which
+becomes the dataset by one rename. An interrupted build keeps its finished shards.
+"""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+from tqdm.auto import tqdm
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import CANDIDATES, SPLITS, Example
+from data_builders.common.files import local_path, write_json
+from data_builders.common.workers import parallel_map, worker_count
+
+FORMAT_VERSION = 1
+_PUZZLE = ("panels", "target")
+_TFDS_DEFAULT = "~/tensorflow_datasets"
+
+# One record to a group gives random access. Panels are mostly white, and shrink 20-fold.
+_WRITER_OPTIONS = "group_size:1,zstd:1"
+
+logger = logging.getLogger("scl_jax.data")
+# TFDS warns of any builder config that is made on the spot, as all of ours are.
+logging.getLogger("absl").addFilter(lambda line: "custom data configuration" not in str(line.msg))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """One file of a split. A worker process calls `examples`."""
+
+    split: str
+    count: int
+    examples: Callable[[], Iterable[Example]]
+
+
+class Written(NamedTuple):
+    """A finished shard: its split, its file's name in the scratch folder, and its totals."""
+
+    split: str
+    file: str
+    examples: int
+    digest: int
+
+
+class Record(NamedTuple):
+    """A serialised example, and a digest of its question and answer."""
+
+    data: bytes
+    digest: int
+
+    @classmethod
+    def of(cls, example: Example, features: Any, content: bytes = b"") -> "Record":
+        """Serialises an example. The digest is of `content`, or else of the panels and target."""
+        digest = hashlib.sha256(content or example["panels"].tobytes() + bytes([example["target"]]))
+        return cls(features.serialize_example(example), int.from_bytes(digest.digest()[:8]))
+
+
+class ShardWriter:
+    """Writes one shard, and sums its records' digests.
+
+    A sum depends on neither order nor sharding, so equal problems give equal fingerprints.
+    """
+
+    def __init__(self, path: Path, split: str) -> None:
+        self._path, self._split, self._count, self._digest = path, split, 0, 0
+        self._writer = self._attempt(ArrayRecordWriter, str(path), _WRITER_OPTIONS)
+
+    def write(self, record: Record) -> None:
+        """Appends a record."""
+        self._attempt(self._writer.write, record.data)
+        self._count, self._digest = self._count + 1, self._digest + record.digest
+
+    def close(self) -> Written:
+        """Finishes the file, and makes sure that it is on disk before any receipt for it."""
+        self._attempt(self._writer.close)
+        with self._path.open("rb") as file:
+            os.fsync(file.fileno())
+        return Written(self._split, self._path.name, self._count, self._digest)
+
+    def _attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise OSError(
+                f"Cannot write {self._path}: {cause}\nThe same command goes on from here."
+            ) from error
+
+
+class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Base class of the builders. A subclass gives `_info` and `_write`.
+
+    Args:
+      label: The readable part of the builder config's name.
+      identity: Everything that the examples depend on. Its digest completes the name, so
+        that other input is never served from an older build.
+      data_dir: As in TFDS.
+      workers: The number of processes. 0 is every core that the work is worth.
+    """
+
+    VERSION = tfds.core.Version(f"{FORMAT_VERSION}.0.0")
+
+    def __init__(
+        self, label: str, identity: Mapping[str, Any], data_dir: str | Path | None, workers: int
+    ) -> None:
+        self.workers = workers
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        super().__init__(
+            config=tfds.core.BuilderConfig(name=f"{label}_{digest[:12]}"),
+            data_dir=local_path(data_dir or os.environ.get("TFDS_DATA_DIR") or _TFDS_DEFAULT),
+            file_format="array_record",
+        )
+
+    @abc.abstractmethod
+    def _write(self, scratch: Path) -> list[Written]:
+        """Writes the shards into `scratch`, which outlives an interruption. Sets the metadata."""
+
+    def download_and_prepare(self, **unused: Any) -> None:
+        """Builds the dataset unless it exists. Nothing is downloaded."""
+        final = Path(self.data_dir)
+        staging, lock = final.with_name("incomplete"), final.with_name(".lock")
+        if final.exists() and not lock.exists():
+            return
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with _waiting_for(lock):
+            if not final.exists():
+                try:
+                    self._build(staging)
+                except UserError:
+                    shutil.rmtree(staging)
+                    raise
+                staging.rename(final)
+            shutil.rmtree(final / "scratch", ignore_errors=True)
+        lock.unlink(missing_ok=True)
+        self.info.read_from_directory(final)
+
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
+        self.download_and_prepare()
+
+    def _described(
+        self, description: str, features: Mapping[str, Any], supervised: tuple[str, str] = _PUZZLE
+    ) -> tfds.core.DatasetInfo:
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description=description,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=supervised,
+            metadata=tfds.core.MetadataDict(),
+        )
+
+    def _write_shards(
+        self, shards: Sequence[Shard], scratch: Path, worthwhile: int = 1
+    ) -> list[Written]:
+        """Has the workers write whole shards, less those that are finished."""
+        jobs = ((shard, scratch / f"{index}.shard") for index, shard in enumerate(shards))
+        write = functools.partial(_write_shard, self.info.features.to_json())
+        total, written = sum(shard.count for shard in shards), []
+        with tqdm(desc="Writing", total=total, unit=" problems", disable=None) as bar:
+            for shard in parallel_map(write, jobs, worker_count(self.workers, worthwhile)):
+                written.append(shard)
+                bar.update(shard.examples)
+        return written
+
+    def _build(self, staging: Path) -> None:
+        scratch = staging / "scratch"
+        scratch.mkdir(parents=True, exist_ok=True)
+        if not (receipt := scratch / "all.json").exists():
+            write_json(receipt, [self._write(scratch), self.info.metadata])
+        rows, metadata = json.loads(receipt.read_text())
+        shards, splits, fingerprints = [Written(*row) for row in rows], [], {}
+        for split in SPLITS:
+            if chosen := [shard for shard in shards if shard.split == split]:
+                splits.append(self._place(staging, split, chosen))
+                fingerprints[split] = f"{sum(shard.digest for shard in chosen) % 2**64:016x}"
+        self.info.set_splits(tfds.core.SplitDict(splits))
+        self.info.metadata.update(
+            metadata, format_version=FORMAT_VERSION, fingerprints=fingerprints
+        )
+        self.info.write_to_directory(staging)
+
+    def _place(self, staging: Path, split: str, shards: list[Written]) -> tfds.core.SplitInfo:
+        template = tfds.core.ShardedFileTemplate(
+            data_dir=staging, dataset_name=self.name, split=split, filetype_suffix="array_record"
+        )
+        paths = [Path(path) for path in template.sharded_filepaths(len(shards))]
+        for shard, path in zip(shards, paths, strict=True):
+            if not path.exists():
+                (staging / "scratch" / shard.file).rename(path)
+        counts, size = [s.examples for s in shards], sum(path.stat().st_size for path in paths)
+        return tfds.core.SplitInfo(split, counts, size, filename_template=template)
+
+
+def puzzle_features(arrays: Mapping[str, Any], candidates: int = CANDIDATES) -> dict[str, Any]:
+    """Returns the TFDS features of a puzzle with arrays like these, an `id` and a `target`."""
+    return {
+        key: tfds.features.Tensor(shape=x.shape, dtype=x.dtype, encoding="bytes")
+        for key, x in arrays.items()
+    } | {"id": tfds.features.Text(), "target": tfds.features.ClassLabel(num_classes=candidates)}
+
+
+def _waiting_for(path: Path) -> filelock.AcquireReturnProxy:
+    lock = filelock.FileLock(path)
+    try:
+        return lock.acquire(timeout=0)
+    except filelock.Timeout:
+        logger.info("Waiting for another process that is building %s", path.parent)
+        return lock.acquire()
+
+
+def _write_shard(features_json: Any, job: tuple[Shard, Path]) -> Written:
+    shard, path = job
+    if not (receipt := path.with_suffix(".json")).exists():
+        features = tfds.features.FeatureConnector.from_json(features_json)
+        writer = ShardWriter(path, shard.split)
+        for example in shard.examples():
+            writer.write(Record.of(example, features))
+        write_json(receipt, writer.close())
+    return Written(*json.loads(receipt.read_text()))

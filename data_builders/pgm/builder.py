@@ -1,0 +1,115 @@
+"""The TFDS builder for PGM, and for generated problems in its style."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import tensorflow_datasets as tfds
+
+from data_builders.common import sources
+from data_builders.common.errors import UserError
+from data_builders.common.examples import Example
+from data_builders.common.files import local_path
+from data_builders.common.puzzles import PuzzleBuilder, Series
+from data_builders.common.shards import Written
+from data_builders.common.workers import worker_count
+from data_builders.pgm import npz
+from data_builders.pgm.drawing import draw
+from data_builders.pgm.generator import PROBLEMS, REVISION, PgmGenerator, name_of, split_of
+from data_builders.pgm.stream import SPAN, Stream
+
+_MOST_READERS = 8  # More would wait for the one process that reads the source.
+
+
+class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Procedurally Generated Matrices (Barrett et al. 2018), in any of the eight regimes.
+
+    Example:
+      builder = Pgm("neutral.tar.gz", image_size=80)
+      builder.download_and_prepare()
+      builder.as_data_source("train")[0]["panels"]
+
+    Args:
+      source: One regime's archive or folder, or a generator.
+      image_size: The side of the stored panels.
+      problems: At most this many: the first 80% as many of training, and 10% each of
+        validation and test. None means all of a source's, or 50,000 from a generator.
+      skip_bad_files: Leave bad files out, and list them in the metadata.
+      data_dir: As in TFDS.
+      workers: The number of cores to use. 0 means every one that the work is worth.
+    """
+
+    SPAN = SPAN
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | PgmGenerator,
+        *,
+        image_size: int = 80,
+        problems: int | None = None,
+        skip_bad_files: bool = False,
+        data_dir: str | Path | None = None,
+        workers: int = 0,
+    ) -> None:
+        if problems is not None and problems < 1:
+            raise UserError(f"problems must be at least 1, not {problems}.")
+        self.image_size, self.limit, self.skip_bad_files = image_size, problems, skip_bad_files
+        identity: dict[str, Any]
+        if isinstance(source, PgmGenerator):
+            self.limit = problems or PROBLEMS
+            self.series = [_series(source, self.limit)]
+            self.notice = {"data": source.describe(), "revision": REVISION}
+            label, identity = "generated", {"seed": source.seed, "revision": REVISION}
+        else:
+            self.source = local_path(source)
+            digest, self._size = sources.signature(self.source)
+            identity = {"files": digest, "skip_bad_files": skip_bad_files}
+            label = "limited" if problems else "files"
+        identity["limit"] = self.limit
+        super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        about = "Matrices of shapes and lines: eight context panels, eight candidates."
+        return self._described(about, self._features(npz.labels([])))
+
+    def _read_files(self, scratch: Path) -> list[Written]:
+        worthwhile = min(self._size >> 24, _MOST_READERS, (self.limit or self._size) // 500)
+        stream = Stream(
+            self.source, self.info.features, self.image_size, self.limit, self.skip_bad_files
+        )
+        spans = stream.write(scratch, worker_count(self.workers, worthwhile))
+        shards = [shard for span in spans for shard in span.shards]
+        skipped = {name: fault for span in spans for name, fault in span.skipped.items()}
+        if not shards:
+            raise UserError(f"{self.source} holds no {'good ' if skipped else ''}.npz files.")
+        is_generated = any(span.generated for span in spans)
+        kind = "generated PGM-style problems (not PGM)" if is_generated else f"PGM {stream.regime}"
+        part = f", limited to {self.limit:,} problems" if self.limit else ""
+        self.info.metadata.update(
+            origin="generated" if is_generated else "files",
+            source=f"{kind} in {self.source}{part}",
+            regime=stream.regime,
+            limit=self.limit,
+            skipped=skipped,
+        )
+        return shards
+
+
+def write_pgm(
+    generator: PgmGenerator, out: str | os.PathLike[str], count: int | None = None, workers: int = 0
+) -> int:
+    """Fills a new or empty folder with files in DeepMind's format. Returns their number."""
+    return Pgm(generator, problems=count or None, workers=workers).write_files(out)
+
+
+def _series(generator: PgmGenerator, count: int) -> Series:
+    def example(number: int) -> Example:
+        problem = generator.problem(number)
+        example = {"id": name_of(number), "panels": draw(problem.scenes), "target": problem.target}
+        return example | npz.labels(list(problem.triples))
+
+    def files(number: int) -> dict[str, bytes]:
+        problem = generator.problem(number)
+        return {name_of(number): npz.write_problem(problem, draw(problem.scenes))}
+
+    return Series(count, example, files, split_of)

@@ -1,0 +1,66 @@
+"""Draws PGM-style scenes: lines first, and upright outlined shapes over them."""
+
+import functools
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+
+from data_builders.common.panels import resize
+from data_builders.pgm.problem import Scene
+
+SIDE = 160
+SHAPES = ("circle", "triangle", "square", "pentagon", "hexagon", "octagon", "star")
+LINES = ("falling", "rising", "vertical", "horizontal", "diamond", "circle")
+GREYS = tuple(range(225, -1, -25))
+RADII = tuple(range(10, 20))
+
+_CELL = 40  # Between the centres of two slots.
+_CORNERS = {"circle": 48, "triangle": 3, "square": 4, "pentagon": 5, "hexagon": 6, "octagon": 8}
+_FINE = 4  # Shapes are drawn this much larger: on whole pixels, some squares would be alike.
+_PATHS = {
+    "falling": [(0, 0), (160, 160)],
+    "rising": [(0, 160), (160, 0)],
+    "vertical": [(80, 0), (80, 160)],
+    "horizontal": [(0, 80), (160, 80)],
+    "diamond": [(80, 0), (160, 80), (80, 160), (0, 80), (80, 0)],
+}
+
+
+def draw(scenes: Sequence[Scene]) -> UInt8[np.ndarray, "panel side side"]:
+    """Returns the panels of the scenes, with white as 255."""
+    panels = np.full((len(scenes), SIDE, SIDE), 255, np.uint8)
+    for panel, scene in zip(panels, scenes, strict=True):
+        for kind, color in scene.lines:
+            panel.ravel()[_line_pixels(kind)] = GREYS[color]
+        for position, *looks in scene.shapes:
+            top, left = (_CELL // 2 + _CELL * k for k in divmod(position, 3))
+            cv2.copyTo(*_sprite(*looks), panel[top : top + _CELL, left : left + _CELL])
+    return panels
+
+
+@functools.cache
+def _line_pixels(kind: int) -> np.ndarray:
+    mask = np.zeros((SIDE, SIDE), np.uint8)
+    if LINES[kind] == "circle":
+        cv2.circle(mask, (SIDE // 2, SIDE // 2), SIDE // 5, (1,), 2)
+    else:
+        cv2.polylines(mask, [np.array(_PATHS[LINES[kind]], np.int32)], False, (1,), 2)
+    return np.flatnonzero(mask)
+
+
+@functools.cache
+def _sprite(kind: int, size: int, color: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a shape's grey values, and the mask of the pixels that it covers."""
+    name = SHAPES[kind]
+    corners = _CORNERS.get(name, 10)
+    turns = 2 * np.pi * (np.arange(corners) + 0.5 * (name in ("square", "octagon"))) / corners
+    radii = RADII[size] * (np.tile([1, 0.5], 5) if name == "star" else np.ones(corners))
+    points = _CELL / 2 + radii[:, None] * np.stack([np.sin(turns), -np.cos(turns)], axis=1)
+    outline = [np.rint(points * _FINE - 0.5).astype(np.int32)]
+    fine = np.full((_CELL * _FINE, _CELL * _FINE), 255, np.uint8)
+    cv2.fillPoly(fine, outline, (GREYS[color],))
+    cv2.polylines(fine, outline, True, (0,), _FINE)
+    sprite = resize(fine, _CELL)
+    return sprite, (sprite < 255).astype(np.uint8)

@@ -1,0 +1,151 @@
+"""Turns a source of PGM files into shards, in one pass and in bounded memory.
+
+The three splits come mixed, in any order. So the source is cut into spans of consecutive
+files, and each span gives a shard for each split that it has. A receipt follows every span,
+and a build that was interrupted passes over the files of the spans that have one.
+"""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow_datasets as tfds
+from tqdm.auto import tqdm
+
+from data_builders.common import sources
+from data_builders.common.errors import UserError, bad_file
+from data_builders.common.files import write_json
+from data_builders.common.panels import resize
+from data_builders.common.shards import Record, ShardWriter, Written
+from data_builders.common.sources import Member
+from data_builders.common.workers import parallel_map
+from data_builders.pgm import npz
+from data_builders.pgm.generator import split_of
+
+SPAN = 10_000  # A whole regime then has 142 shards a split, which can all stay open.
+
+logger = logging.getLogger("scl_jax.data")
+
+
+@dataclasses.dataclass
+class Span:
+    """What came of some consecutive files. It is also the receipt."""
+
+    shards: list[Written] = dataclasses.field(default_factory=list)
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    generated: int = 0
+    enlarged: int = 0
+
+
+@dataclasses.dataclass
+class Stream:
+    """One pass over a source.
+
+    Attributes:
+      limit: Stop at this many files, shared among the splits as generated problems are.
+      regime: After `write`, the regime of the files.
+    """
+
+    source: Path
+    features: Any
+    side: int
+    limit: int | None
+    skip_bad_files: bool
+    regime: str = ""
+
+    def write(self, scratch: Path, workers: int) -> list[Span]:
+        """Writes the shards that `scratch` does not have yet, and returns all spans."""
+        spans: list[Span] = []
+        files = self._chosen()
+        with tqdm(desc="Reading", total=self.limit, unit=" problems", disable=None) as bar:
+            while (receipt := scratch / f"span-{len(spans)}.json").exists():
+                span = Span(**json.loads(receipt.read_text()))
+                span.shards = [Written(*shard) for shard in span.shards]
+                spans.append(span)
+                bar.update(sum(1 for _ in itertools.islice(files, SPAN)))
+            jobs = sources.in_jobs(entry.read() for entry in files)
+            decode = functools.partial(_decode_job, self.features.to_json(), self.side)
+            decoded = itertools.chain.from_iterable(parallel_map(decode, jobs, workers))
+            for first in decoded:
+                part = itertools.chain([first], itertools.islice(decoded, SPAN - 1))
+                spans.append(self._write_span(part, scratch / f"span-{len(spans)}.json", bar))
+        if enlarged := sum(span.enlarged for span in spans):
+            logger.warning("%d problems were enlarged to side %d.", enlarged, self.side)
+        return spans
+
+    def _chosen(self) -> Iterator[sources.Entry]:
+        """Yields the wanted files. Only names decide, so a resumed build chooses the same."""
+        room = collections.Counter(map(split_of, range(self.limit or 0)))
+        seen: dict[str, set[int]] = collections.defaultdict(set)
+        for entry in sources.entries(self.source, (".npz",)):
+            name = entry.name
+            try:
+                regime, split, number = npz.parse_name(name)
+            except UserError:
+                yield entry  # It is rejected with the other bad files.
+                continue
+            self.regime = self.regime or regime
+            if regime != self.regime:
+                raise UserError(f"{self.source} mixes {self.regime} and {regime}. Name one regime.")
+            if number in seen[split]:
+                raise UserError(f"{name} occurs twice in {self.source}.")
+            seen[split].add(number)
+            if self.limit is None or room[split] > 0:
+                room[split] -= 1
+                yield entry
+            if self.limit is not None and not room.total():
+                return
+
+    def _write_span(self, files: Iterable["_Decoded"], receipt: Path, bar: tqdm) -> Span:
+        span, writers = Span(), {}
+        for file in files:
+            if file.record is None:
+                if not self.skip_bad_files:
+                    raise bad_file(file.name, self.source, file.fault)
+                span.skipped[file.name] = file.fault
+                continue
+            if file.split not in writers:
+                path = receipt.with_suffix(f".{file.split}.shard")
+                writers[file.split] = ShardWriter(path, file.split)
+            writers[file.split].write(file.record)
+            span.generated += file.is_generated
+            span.enlarged += file.is_enlarged
+            bar.update()
+        span.shards = [writer.close() for writer in writers.values()]
+        write_json(receipt, vars(span))
+        return span
+
+
+@dataclasses.dataclass(frozen=True)
+class _Decoded:
+    name: str
+    split: str
+    record: Record | None = None
+    fault: str = ""
+    is_generated: bool = False
+    is_enlarged: bool = False
+
+
+def _decode_job(features_json: Any, side: int, members: list[Member]) -> list[_Decoded]:
+    features = tfds.features.FeatureConnector.from_json(features_json)
+    return [_decode(features, side, member) for member in members]
+
+
+def _decode(features: Any, side: int, member: Member) -> _Decoded:
+    try:
+        _, split, _ = npz.parse_name(member.name)
+        if fault := member.fault or (member.link and f"it is only a link, to {member.link}"):
+            raise UserError(fault)
+        example = npz.read_problem(member.data)
+    except UserError as error:
+        return _Decoded(member.name, "", fault=str(error))
+    is_enlarged = example["panels"].shape[-1] < side
+    example |= {"id": member.name, "panels": resize(example["panels"], side)}
+    is_generated = member.data.endswith(npz.GENERATED)
+    return _Decoded(member.name, split, Record.of(example, features), "", is_generated, is_enlarged)

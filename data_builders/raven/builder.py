@@ -1,0 +1,133 @@
+"""The TFDS builder for RAVEN, I-RAVEN and RAVEN-FAIR."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from data_builders.common import sources
+from data_builders.common.errors import UserError
+from data_builders.common.examples import SPLITS, Example
+from data_builders.common.files import local_path
+from data_builders.common.puzzles import PuzzleBuilder, Series
+from data_builders.common.shards import Shard, Written
+from data_builders.common.workers import worker_count
+from data_builders.raven import npz, xml
+from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
+from data_builders.raven.layouts import KNOWN, LAYOUTS, Layout, draw, find_layouts
+from data_builders.raven.problem import unlabelled
+from data_builders.raven.spool import Entry, Spool, read_entries
+
+
+class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Raven's Progressive Matrices, from files or from the generator.
+
+    Example:
+      builder = Raven("RAVEN-10000.zip", image_size=80)
+      builder.download_and_prepare()
+      builder.as_data_source("train")[0]["panels"]
+
+    Args:
+      source: A folder or an archive of `.npz` files, or a generator.
+      image_size: The side of the stored panels.
+      layouts: The layouts to keep. None named means all.
+      problems_per_layout: How many to keep, lowest numbers first. None means all of a
+        source's, or 10,000 from a generator.
+      skip_bad_files: Leave bad files out, and list them in the metadata.
+      data_dir: As in TFDS.
+      workers: The number of processes. 0 means every core that the work is worth.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | RavenGenerator,
+        *,
+        image_size: int = 80,
+        layouts: Sequence[str] = (),
+        problems_per_layout: int | None = None,
+        skip_bad_files: bool = False,
+        data_dir: str | Path | None = None,
+        workers: int = 0,
+    ) -> None:
+        self.image_size, self.skip_bad_files = image_size, skip_bad_files
+        self.layouts, self.limit = find_layouts(layouts), problems_per_layout
+        if isinstance(source, RavenGenerator):
+            self.layouts, self.limit = check_request(source, layouts, problems_per_layout)
+            self.series = [_series(source, layout, self.limit) for layout in self.layouts]
+            self.notice = {"data": source.describe(), "revision": REVISION}
+            label, identity = "generated", {**dataclasses.asdict(source), "revision": REVISION}
+        else:
+            self.source = local_path(source)
+            digest, self._size = sources.signature(self.source)
+            label, identity = "files", {"files": digest, "skip_bad_files": skip_bad_files}
+        identity |= {"layouts": [layout.name for layout in self.layouts], "limit": self.limit}
+        self._added = [x for x in self.layouts or KNOWN.values() if x not in LAYOUTS]
+        for layout in self._added:
+            identity[f"layout {layout.name}"] = _series(RavenGenerator(), layout, 0).digest()
+        super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        labels = {key: x for key, x in unlabelled().items() if key != "layout"}
+        named = tfds.features.ClassLabel(names=[layout.name for layout in LAYOUTS])
+        return self._described(
+            "Raven's Progressive Matrices: eight context panels, eight candidates.",
+            self._features(labels) | {"layout": np.int64 if self._added else named},
+        )
+
+    def _read_files(self, scratch: Path) -> list[Written]:
+        worthwhile = self._size >> (25 if self.source.is_dir() else 21)
+        spool = Spool(self.source, scratch / "spool", self.image_size, self.skip_bad_files)
+        entries = self._select(spool.fill(worker_count(self.workers, worthwhile)))
+        if not entries:
+            raise UserError(f"{self.source} holds no {'good ' * bool(spool.skipped)}.npz files.")
+        self.info.metadata.update(origin="files", source=str(self.source), skipped=spool.skipped)
+        shards = []
+        for split in SPLITS:
+            chosen = [entry for entry in entries if entry.split == split]
+            for start in range(0, len(chosen), self.SPAN // 2):
+                part = chosen[start : start + self.SPAN // 2]
+                read = functools.partial(read_entries, spool.path, part)
+                shards.append(Shard(split, len(part), read))
+        return self._write_shards(shards, scratch, worthwhile)
+
+    def _select(self, entries: list[Entry]) -> list[Entry]:
+        groups = {key: list(group) for key, group in itertools.groupby(entries, lambda e: e.layout)}
+        wanted = [layout.index for layout in self.layouts] or list(groups)
+        if missing := [KNOWN[index].name for index in wanted if index not in groups]:
+            raise UserError(f"{self.source} holds no problems of the layout {', '.join(missing)}.")
+        return [entry for index in wanted for entry in groups[index][: self.limit]]
+
+
+def write_raven(
+    generator: RavenGenerator,
+    out: str | os.PathLike[str],
+    layouts: Sequence[str] = (),
+    problems_per_layout: int | None = None,
+    workers: int = 0,
+) -> int:
+    """Fills a new or empty folder with `.npz` and `.xml` files. Returns their problems' number."""
+    chosen = Raven(
+        generator, layouts=layouts, problems_per_layout=problems_per_layout, workers=workers
+    )
+    return chosen.write_files(out)
+
+
+def _series(generator: RavenGenerator, layout: Layout, count: int) -> Series:
+    def example(number: int) -> Example:
+        problem = generator.problem(layout, number)
+        panels = draw(layout, problem.scenes)
+        return problem.to_arrays() | {"panels": panels, "id": name_of(layout, number)}
+
+    def files(number: int) -> dict[str, bytes]:
+        problem, name = generator.problem(layout, number), name_of(layout, number)
+        return {
+            name.removesuffix(".npz") + ".xml": xml.write_problem(problem),
+            name: npz.write_problem(problem, draw(layout, problem.scenes)),
+        }
+
+    return Series(count, example, files)

@@ -1,0 +1,169 @@
+"""Layouts: the seven of RAVEN (Zhang et al. 2019), and any that a user adds."""
+
+import dataclasses
+import itertools
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from random import Random
+
+import numpy as np
+from jaxtyping import UInt8
+
+from data_builders.common.errors import UserError, unknown
+from data_builders.raven.checker import holds
+from data_builders.raven.drawing import GREYS, SIDE, SIZES, paste
+from data_builders.raven.matrices import Plan, fill_matrix
+from data_builders.raven.rules import Rule, draw_rules
+from data_builders.raven.scenes import Group, Region, Scene, Shape
+
+MOST_COMPONENTS, MOST_SLOTS = 2, 9  # What a prepared example has room for.
+
+
+class Component(Region):
+    """A region that holds shapes. Another kind of object is a subclass with its own methods."""
+
+    def choose_rules(self, rng: Random) -> dict[str, Rule]:
+        """Returns a rule for each attribute."""
+        return draw_rules(rng, self)
+
+    def sample(self, rng: Random, plan: Plan) -> list[Group]:
+        """Returns objects for the nine panels, which obey the plan's rules."""
+        return fill_matrix(rng, plan)
+
+    def draw(self, ink: UInt8[np.ndarray, "side side"], shape: Shape) -> None:
+        """Lays one object on a panel of ink, in which white is 0."""
+        paste(ink, self, shape)
+
+    def check(
+        self, groups: Sequence[Group], attribute: str, rules: Mapping[str, str], uniform: bool
+    ) -> bool:
+        """Returns whether the objects of nine panels obey an attribute's rule."""
+        return holds(groups, attribute, rules, uniform, len(self.slots))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """One or two components, with the names that papers and files give them."""
+
+    name: str
+    folder: str
+    root: str
+    components: tuple[Component, ...]
+
+    @property
+    def index(self) -> int:
+        """What a prepared example stores. That of a new layout depends on its name alone."""
+        if self in LAYOUTS:
+            return LAYOUTS.index(self)
+        return len(LAYOUTS) + zlib.crc32(self.name.encode()) // 4
+
+    @property
+    def structure(self) -> list[str]:
+        """The scene tree in pre-order, with `/` closing each node."""
+        nodes = [node for c in self.components for node in (c.name, c.arrangement, "/", "/")]
+        return ["Scene", self.root, *nodes, "/", "/"]
+
+
+def _grid(*centres: float) -> tuple[tuple[float, float], ...]:
+    return tuple(itertools.product(centres, centres))
+
+
+def _half(name: str, row: float, column: float) -> Component:
+    return Component(name, f"{name}_Center_Single", ((row, column),), 0.5)
+
+
+_OUTER = Component("Out", "Out_Center_Single", size=range(3, 6), color=range(1))
+
+# The paper's seven. Stored examples and published tables depend on this order.
+LAYOUTS = (
+    Layout("Center", "center_single", "Singleton", (Component("Grid", "Center_Single"),)),
+    Layout(
+        "2x2",
+        "distribute_four",
+        "Singleton",
+        (Component("Grid", "Distribute_Four", _grid(0.25, 0.75), 0.5),),
+    ),
+    Layout(
+        "3x3",
+        "distribute_nine",
+        "Singleton",
+        (Component("Grid", "Distribute_Nine", _grid(0.16, 0.5, 0.83), 0.33),),
+    ),
+    Layout(
+        "L-R",
+        "left_center_single_right_center_single",
+        "Left_Right",
+        (_half("Left", 0.5, 0.25), _half("Right", 0.5, 0.75)),
+    ),
+    Layout(
+        "U-D",
+        "up_center_single_down_center_single",
+        "Up_Down",
+        (_half("Up", 0.25, 0.5), _half("Down", 0.75, 0.5)),
+    ),
+    Layout(
+        "O-IC",
+        "in_center_single_out_center_single",
+        "Out_In",
+        (_OUTER, Component("In", "In_Center_Single", side=0.33)),
+    ),
+    Layout(
+        "O-IG",
+        "in_distribute_four_out_center_single",
+        "Out_In",
+        (_OUTER, Component("In", "In_Distribute_Four", _grid(0.42, 0.58), 0.15, range(2, 6))),
+    ),
+)
+KNOWN = dict(enumerate(LAYOUTS))  # By index: these, and all that are registered.
+
+
+def register_layout(layout: Layout) -> None:
+    """Makes a layout available in `data.layouts`. A run that names none still gets the seven."""
+    slots = [len(component.slots) for component in layout.components]
+    if not 0 < len(slots) <= MOST_COMPONENTS or max(slots) > MOST_SLOTS:
+        raise UserError(f"A layout has up to {MOST_COMPONENTS} components of {MOST_SLOTS} slots.")
+    for x in layout.components:  # With fewer levels, there are not enough wrong answers.
+        if (
+            len(x.size) < 3
+            or len(x.color) == 2
+            or x.size[-1] >= len(SIZES)
+            or x.color[-1] >= len(GREYS)
+        ):
+            raise UserError(f"{x.name} needs 3 to 6 levels of size, and 1 or 3 to 10 of colour.")
+    for other in KNOWN.values():
+        if other.index != layout.index and _names(other) & _names(layout):
+            raise UserError(f"{layout.name} has the name, folder or arrangements of {other.name}.")
+    KNOWN[layout.index] = layout
+
+
+def _names(layout: Layout) -> set[object]:
+    """Returns all by which settings and files tell a layout from the others."""
+    arrangements = tuple(component.arrangement for component in layout.components)
+    return {layout.name.lower(), layout.folder.lower(), arrangements}
+
+
+def find_layout(name: str) -> Layout:
+    """Returns the layout with this short name or folder name, in any letter case."""
+    for layout in KNOWN.values():
+        if name.lower() in _names(layout):
+            return layout
+    raise unknown("layout", name, (layout.name for layout in KNOWN.values()))
+
+
+def find_layouts(names: Iterable[str]) -> list[Layout]:
+    """Returns the named layouts, once each and in the usual order."""
+    return sorted(set(map(find_layout, names)), key=lambda layout: layout.index)
+
+
+def draw(layout: Layout, scenes: Sequence[Scene]) -> UInt8[np.ndarray, "panel side side"]:
+    """Returns the panels of the scenes, with white as 255."""
+    ink = np.zeros((len(scenes), SIDE, SIDE), np.uint8)
+    for panel, scene in zip(ink, scenes, strict=True):
+        for component, group in zip(layout.components, scene, strict=True):
+            for shape in group:
+                component.draw(panel, shape)
+    if layout.root == "Left_Right":
+        ink[:, :, SIDE // 2] = 255
+    elif layout.root == "Up_Down":
+        ink[:, SIDE // 2] = 255
+    return np.invert(ink, out=ink)

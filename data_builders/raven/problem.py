@@ -1,0 +1,105 @@
+"""A RAVEN problem in symbols, and the arrays that store it in a prepared example."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import Int8, UInt8
+
+from data_builders.common.examples import ABSENT, CONTEXT, PANELS, Example, Verdict
+from data_builders.raven.layouts import KNOWN, MOST_COMPONENTS, MOST_SLOTS, Layout
+from data_builders.raven.scenes import ATTRIBUTES, RULES, Scene, Shape
+
+_MATRIX_ROWS = 4  # Of `meta_matrix`, for each component. Number and position share one.
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Everything about a problem but its pixels.
+
+    Attributes:
+      scenes: Eight context panels, then eight candidates.
+      rules: For each component, the rule on each attribute that has one.
+      uniform: For each component, whether its objects are alike.
+      target: The index of the right candidate.
+    """
+
+    layout: Layout
+    scenes: tuple[Scene, ...]
+    rules: tuple[Mapping[str, str], ...]
+    uniform: tuple[bool, ...]
+    target: int
+
+    def to_arrays(self) -> Example:
+        """Returns the labels of a prepared example."""
+        labels = unlabelled()
+        for panel, scene in enumerate(self.scenes):
+            for component, group in enumerate(scene):
+                for shape in group:
+                    labels["objects"][panel, component, shape.slot] = shape[1:]
+        for component, rules in enumerate(self.rules):
+            for attribute, rule in rules.items():
+                column = ATTRIBUTES.index(attribute)
+                bits = [RULES.index(rule), len(RULES) + column]
+                labels["rules"][component, column] = bits[0]
+                labels["meta_matrix"][_MATRIX_ROWS * component + max(column - 1, 0), bits] = 1
+        labels["uniform"][: len(self.uniform)] = self.uniform
+        return labels | {"layout": self.layout.index, "target": self.target}
+
+    @classmethod
+    def from_arrays(cls, example: Example) -> "Problem":
+        """Returns the problem of a prepared example that has object labels."""
+        layout = KNOWN[int(example["layout"])]
+        components = len(layout.components)
+        scenes = tuple(
+            tuple(
+                tuple(Shape(slot, *at) for slot, at in enumerate(group) if at[0] != ABSENT)
+                for group in scene[:components]
+            )
+            for scene in example["objects"].tolist()
+        )
+        rules = tuple(
+            {name: RULES[r] for name, r in zip(ATTRIBUTES, row, strict=True) if r != ABSENT}
+            for row in example["rules"][:components]
+        )
+        uniform = tuple(bool(flag) for flag in example["uniform"][:components])
+        return cls(layout, scenes, rules, uniform, int(example["target"]))
+
+
+def check(problem: Problem) -> Verdict:
+    """Tries each candidate against each stated rule."""
+    broken = [broken_rules(problem, candidate) for candidate in problem.scenes[CONTEXT:]]
+    fitting = tuple(index for index, rules in enumerate(broken) if not rules)
+    return Verdict(broken[problem.target], fitting)
+
+
+def broken_rules(problem: Problem, candidate: Scene) -> tuple[tuple[int, str], ...]:
+    """Returns the (component, attribute) pairs whose rule a candidate breaks."""
+    matrices = list(zip(*problem.scenes[:CONTEXT], candidate, strict=True))
+    components, uniform = problem.layout.components, problem.uniform
+    return tuple(
+        (k, attribute)
+        for k, rules in enumerate(problem.rules)
+        for attribute in rules
+        if not components[k].check(matrices[k], attribute, rules, uniform[k])
+    )
+
+
+def unlabelled() -> Example:
+    """Returns the labels of an example about which nothing is known."""
+    return {
+        "layout": ABSENT,
+        "rules": np.full((MOST_COMPONENTS, len(ATTRIBUTES)), ABSENT, np.int8),
+        "meta_matrix": np.zeros((12, 9), np.uint8),
+        "objects": np.full((PANELS, MOST_COMPONENTS, MOST_SLOTS, 4), ABSENT, np.int8),
+        "uniform": np.full(MOST_COMPONENTS, ABSENT, np.int8),
+    }
+
+
+def rules_of(meta_matrix: UInt8[np.ndarray, "row 9"]) -> Int8[np.ndarray, "2 5"]:
+    """Returns the rule on each attribute of each component, as an index into `RULES`."""
+    rules = unlabelled()["rules"]
+    for row, bits in enumerate(meta_matrix[: MOST_COMPONENTS * _MATRIX_ROWS]):
+        if bits[:4].any():
+            rules[row // _MATRIX_ROWS, bits[4:] != 0] = bits[:4].argmax()
+    return rules

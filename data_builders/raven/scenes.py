@@ -1,0 +1,48 @@
+"""The words of RAVEN: its rules, attributes and objects, and the regions that hold them."""
+
+import dataclasses
+from typing import NamedTuple
+
+RULES = ("Constant", "Progression", "Arithmetic", "Distribute_Three")
+ATTRIBUTES = ("number", "position", "type", "size", "color")
+LOOKS = ATTRIBUTES[2:]  # The attributes that each object has for itself.
+
+
+class Shape(NamedTuple):
+    """One object: its slot, and the level of each attribute."""
+
+    slot: int
+    type: int
+    size: int
+    color: int
+    angle: int
+
+
+Group = tuple[Shape, ...]  # The objects of one component in one panel.
+Scene = tuple[Group, ...]  # One panel.
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """A group of slots whose objects share four rules.
+
+    Attributes:
+      name: The component's node in the scene tree.
+      arrangement: The name of the node below it.
+      slots: Row and column of each centre, as fractions of the panel, in reading order.
+      side: The side of a slot, as a fraction of the panel.
+      size: The size levels that its objects can have; `color` likewise.
+    """
+
+    name: str
+    arrangement: str
+    slots: tuple[tuple[float, float], ...] = ((0.5, 0.5),)
+    side: float = 1
+    size: range = range(6)
+    color: range = range(10)
+
+    def levels(self, attribute: str) -> range:
+        """Returns an attribute's levels. The level of a number is the count less one."""
+        if attribute in ("number", "position"):
+            return range(len(self.slots))
+        return {"type": range(1, 6), "size": self.size, "color": self.color}[attribute]

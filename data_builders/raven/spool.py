@@ -1,0 +1,172 @@
+"""Pairs the `.npz` and `.xml` files of a source, whatever order they come in.
+
+A tar can be read only from start to end, and a problem's two files may lie far apart. So
+workers decode each file as it comes, the compact results go to one scratch file, and only
+an index stays in memory. The index is then sorted, which makes the dataset the same for a
+folder and for any archive of it.
+"""
+
+import dataclasses
+import functools
+import logging
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from tqdm.auto import tqdm
+
+from data_builders.common import sources
+from data_builders.common.errors import UserError, bad_file
+from data_builders.common.examples import ABSENT, Example
+from data_builders.common.panels import resize
+from data_builders.common.sources import Member
+from data_builders.common.workers import parallel_map
+from data_builders.raven import npz as raven_npz
+from data_builders.raven import xml as raven_xml
+from data_builders.raven.layouts import KNOWN, Layout
+from data_builders.raven.problem import unlabelled
+
+_SPLIT_WORDS = {"train": "train", "val": "val", "validation": "val", "test": "test"}
+
+logger = logging.getLogger("scl_jax.data")
+
+
+class Entry(NamedTuple):
+    """A problem in the scratch file. Entries sort into the dataset's order."""
+
+    layout: int
+    number: int
+    name: str
+    split: str
+    spans: tuple[tuple[int, int], ...]  # Offset and length of each decoded file.
+
+
+class _Decoded(NamedTuple):
+    member: Member  # With the decoded arrays as its data.
+    layout: int = ABSENT
+    side: int = 0
+    span: tuple[int, int] = (0, 0)
+
+
+@dataclasses.dataclass
+class Spool:
+    """Decodes a source into the file `path`.
+
+    Attributes:
+      skipped: After `fill`, the fault of each bad file, by name.
+    """
+
+    source: Path
+    path: Path
+    side: int
+    skip_bad_files: bool
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def fill(self, workers: int) -> list[Entry]:
+        """Reads the source once, and returns its problems in order."""
+        files = self._decode_all(workers)
+        xml = {_stem(name): file for name, file in files.items() if sources.suffix(name) == ".xml"}
+        entries = []
+        for name, file in files.items():
+            if sources.suffix(name) == ".npz" and (
+                entry := self._entry(name, file, xml.pop(_stem(name), None))
+            ):
+                entries.append(entry)
+        if xml:
+            first = next(iter(xml.values())).member.name
+            logger.warning("%d XML files have no .npz beside them, such as %s", len(xml), first)
+        if small := sum(0 < file.side < self.side for file in files.values()):
+            logger.warning("%d problems were enlarged to side %d.", small, self.side)
+        return sorted(entries)
+
+    def _decode_all(self, workers: int) -> dict[str, _Decoded]:
+        files: dict[str, _Decoded] = {}
+        decode = functools.partial(_decode_job, self.side, KNOWN)
+        jobs = sources.in_jobs(sources.members(self.source))
+        with self.path.open("wb") as out, tqdm(desc="Reading", unit=" files", disable=None) as bar:
+            for results in parallel_map(decode, jobs, workers):
+                for file in results:
+                    name, data, fault = file.member.name, file.member.data, file.member.fault
+                    if name in files:
+                        raise UserError(f"{name} occurs twice in {self.source}.")
+                    if fault and sources.suffix(name) == ".npz":
+                        self._reject(name, fault)  # Now, not after reading all the rest.
+                    emptied = dataclasses.replace(file.member, data=b"")
+                    files[name] = file._replace(member=emptied, span=(out.tell(), len(data)))
+                    out.write(data)
+                bar.update(len(results))
+        for name, file in files.items():
+            if link := file.member.link:
+                original = files.get(link)
+                fault = f"it is a link to {link}, which is not a file of the archive"
+                is_file = original is not None and not original.member.link
+                files[name] = files[link] if is_file else _Decoded(Member(name, fault=fault))
+        return files
+
+    def _entry(self, name: str, npz: _Decoded, xml: _Decoded | None) -> Entry | None:
+        files = [npz, xml] if xml else [npz]
+        words = re.split(r"[\W_]+", posixpath.basename(_stem(name)).lower())
+        splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+        layouts = {file.layout for file in files} - {ABSENT}
+        if bad := [file.member for file in files if file.member.fault]:
+            self._reject(bad[0].name, bad[0].fault)
+        elif len(splits) != 1:
+            self._reject(name, "its name does not give one split, as RAVEN_0_train.npz does")
+        elif len(layouts) > 1:
+            self._reject(name, "its XML file describes another layout")
+        else:
+            folder = (self.source / name).parent.name.lower()
+            layouts = layouts or {k for k, x in KNOWN.items() if x.folder.lower() == folder}
+            layout = layouts.pop() if layouts else ABSENT
+            number = next((int(word) for word in words if word.isdecimal()), 0)
+            return Entry(layout, number, name, splits.pop(), tuple(file.span for file in files))
+        return None
+
+    def _reject(self, name: str, fault: str) -> None:
+        if not self.skip_bad_files:
+            raise bad_file(name, self.source, fault)
+        self.skipped[name] = fault
+
+
+def read_entries(path: Path, entries: Sequence[Entry]) -> Iterator[Example]:
+    """Yields the examples of entries in a filled spool."""
+    with path.open("rb") as file:
+        for entry in entries:
+            example = unlabelled()
+            for offset, length in reversed(entry.spans):  # The .npz has the last word.
+                file.seek(offset)
+                example |= safetensors.numpy.load(zlib.decompress(file.read(length)))
+            target = example["target"].item()
+            yield example | {"id": entry.name, "layout": entry.layout, "target": target}
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def _decode_job(side: int, layouts: dict[int, Layout], members: list[Member]) -> list[_Decoded]:
+    KNOWN.update(layouts)  # A worker process has not run the user's config file.
+    return [_decode(side, member) for member in members]
+
+
+def _decode(side: int, member: Member) -> _Decoded:
+    if member.fault or member.link:
+        return _Decoded(member)
+    stored_side = 0
+    try:
+        if sources.suffix(member.name) == ".xml":
+            arrays = raven_xml.read_problem(member.data).to_arrays()
+        else:
+            arrays = raven_npz.read_problem(member.data)
+            stored_side = arrays["panels"].shape[-1]
+            arrays["panels"] = resize(arrays["panels"], side)
+    except UserError as error:
+        return _Decoded(Member(member.name, fault=str(error)))
+    layout = arrays.pop("layout", ABSENT)
+    packed = safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
+    return _Decoded(Member(member.name, zlib.compress(packed, 1)), layout, stored_side)

@@ -1,0 +1,145 @@
+"""RAVEN's XML files, which list every object of every panel."""
+
+import json
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import defusedxml.ElementTree
+import numpy as np
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import CONTEXT, PANELS
+from data_builders.raven import drawing
+from data_builders.raven.edits import Edit
+from data_builders.raven.layouts import KNOWN, Component, Layout
+from data_builders.raven.problem import Problem
+from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Group, Scene, Shape
+
+_UNIFORM = "3"  # The one level of `Uniformity` that means yes.
+_LEVELS = {"Type": range(1, 6), "Size": range(6), "Color": range(10), "Angle": range(8)}
+
+
+def read_problem(data: bytes, target: int = 0) -> Problem:
+    """Returns the problem that a file describes. The target is not in the XML."""
+    try:
+        root = defusedxml.ElementTree.fromstring(data)
+        panels = [_arrangements(panel) for panel in root.findall("Panels/Panel")]
+        if len(panels) != PANELS:
+            raise ValueError(f"{len(panels)} panels")
+        layout = _layout(panels[0])
+        scenes = tuple(
+            tuple(_group(node, c) for node, c in zip(nodes, layout.components, strict=True))
+            for nodes in panels
+        )
+        groups = root.findall("Rules/Rule_Group")[: len(layout.components)]
+        uniform = tuple(node.get("Uniformity") == _UNIFORM for node in panels[0])
+        return Problem(layout, scenes, tuple(map(_rules, groups)), uniform, target)
+    except (ElementTree.ParseError, ValueError, LookupError, TypeError) as error:
+        raise UserError(f"it is cut off, or not RAVEN's XML ({error})") from error
+
+
+def write_problem(problem: Problem) -> bytes:
+    """Returns a file in the form of I-RAVEN's."""
+    root = Element("Data")
+    panels = SubElement(root, "Panels")
+    for scene in problem.scenes:
+        panels.append(_panel(problem, scene))
+    rules = SubElement(root, "Rules")
+    for index, names in enumerate(problem.rules):
+        group = SubElement(rules, "Rule_Group", id=str(index))
+        first = [name for name in ATTRIBUTES[:2] if name in names]
+        SubElement(group, "Rule", attr="/".join(first).title(), name=names[first[0]])
+        for look in LOOKS:
+            if look in names:
+                SubElement(group, "Rule", attr=look.title(), name=names[look])
+    modified = SubElement(root, "Modified_attributes")
+    for index, scene in enumerate(problem.scenes[CONTEXT:]):
+        candidate = SubElement(modified, "Candidate", id=str(index))
+        for component, name in differences(problem.scenes[CONTEXT + problem.target], scene):
+            SubElement(candidate, "Attribute", component_id=str(component), name=name.title())
+    return ElementTree.tostring(root)
+
+
+def differences(right: Scene, other: Scene) -> list[Edit]:
+    """Returns the attributes in which a candidate visibly differs from the right one."""
+    found = []
+    for index, (old, new) in enumerate(zip(right, other, strict=True)):
+        recounted = len(old) != len(new)
+        if {shape.slot for shape in old} != {shape.slot for shape in new}:
+            found.append(Edit(index, "number" if recounted else "position"))
+        for look in LOOKS:
+            before, after = (sorted(getattr(s, look) for s in group) for group in (old, new))
+            if set(before).isdisjoint(after) if recounted else before != after:
+                found.append(Edit(index, look))
+    return found
+
+
+def _arrangements(panel: Element) -> list[Element]:
+    """A mesh, as in I-RAVEN-Mesh, is a further component made of lines, not objects."""
+    nodes = panel.findall("Struct/Component/Layout")
+    return [node for node in nodes if "Mesh" not in node.attrib["name"]]
+
+
+def _layout(nodes: list[Element]) -> Layout:
+    names = [node.attrib["name"] for node in nodes]
+    for layout in KNOWN.values():
+        if names == [component.arrangement for component in layout.components]:
+            return layout
+    raise ValueError(f"unknown layout {names}")
+
+
+def _group(node: Element, component: Component) -> Group:
+    shapes = []
+    for entity in node.findall("Entity"):
+        levels = [int(entity.attrib[name]) for name in _LEVELS]
+        if any(level not in valid for level, valid in zip(levels, _LEVELS.values(), strict=True)):
+            raise ValueError(f"levels {levels} are out of range")
+        row, column, *_ = json.loads(entity.attrib["bbox"])
+        shapes.append(Shape(component.slots.index((row, column)), *levels))
+    return tuple(shapes)
+
+
+def _rules(group: Element) -> dict[str, str]:
+    rules = {
+        attribute: rule.attrib["name"]
+        for rule in group
+        for attribute in rule.attrib["attr"].lower().split("/")
+    }
+    if not (set(rules) <= set(ATTRIBUTES) and set(rules.values()) <= set(RULES)):
+        raise ValueError(f"unknown rules {rules}")
+    return rules
+
+
+def _panel(problem: Problem, scene: Scene) -> Element:
+    panel = Element("Panel")
+    struct = SubElement(panel, "Struct", name=problem.layout.root)
+    for index, (component, group) in enumerate(zip(problem.layout.components, scene, strict=True)):
+        boxes = [[*slot, component.side, component.side] for slot in component.slots]
+        node = SubElement(
+            SubElement(struct, "Component", id=str(index), name=component.name),
+            "Layout",
+            Number=str(len(group) - 1),
+            Position=str(boxes),
+            Uniformity=_UNIFORM if problem.uniform[index] else "0",
+            name=component.arrangement,
+        )
+        for shape in group:
+            levels = {name: str(getattr(shape, name.lower())) for name in sorted(_LEVELS)}
+            box = {"bbox": str(boxes[shape.slot])}
+            SubElement(node, "Entity", levels | box | _footprint(component, shape))
+    return panel
+
+
+def _footprint(component: Component, shape: Shape) -> dict[str, str]:
+    """Returns the pixels that a shape covers, as run lengths and as a box."""
+    ink = np.zeros((drawing.SIDE, drawing.SIDE), np.uint8)
+    component.draw(ink, shape._replace(color=len(drawing.GREYS) - 1))
+    covered = ink > 0
+    runs = np.flatnonzero(np.diff(covered.ravel(), prepend=False, append=False)) + 1
+    runs[1::2] -= runs[::2]
+    rows, columns = (np.flatnonzero(covered.any(axis)) / drawing.SIDE for axis in (1, 0))
+    box = [rows.mean(), columns.mean(), np.ptp(rows), np.ptp(columns)]
+    return {
+        "mask": str(runs.tolist()).replace(" ", ""),
+        "real_bbox": str(np.round(box, 4).tolist()),
+    }

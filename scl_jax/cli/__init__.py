@@ -1,0 +1,1 @@
+"""The command line: its flags, a function for each command, and what they print."""

@@ -1,0 +1,196 @@
+"""One function for each command. It returns a JSON document, and the same as text.
+
+Each imports what it needs, so that `solve` and `--help` start quickly.
+"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import scl_jax
+from data_builders.common.errors import UserError
+from data_builders.common.files import local_path
+from scl_jax.cli import printing
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+    from scl_jax.data.dataset import Dataset
+
+Result = tuple[Any, str]
+_DEFAULT_CONFIG = "configs/raven.py"
+_FEW_PUZZLES = 50
+
+
+def train(flags: argparse.Namespace) -> Result:
+    """Prepare the data, train or resume, and test the best-validated weights."""
+    config = _config(flags)
+    name = Path(flags.config).name.replace(".py", "").replace(":", "-")
+    workdir = flags.workdir or f"runs/{name}"
+    results = scl_jax.train(config, workdir)
+    return results, f"{printing.training_summary(results)}\n\nThe run is in {workdir}"
+
+
+def prepare(flags: argparse.Namespace) -> Result:
+    """Build the TFDS dataset."""
+    dataset = scl_jax.prepare(_config(flags))
+    return {"path": str(dataset.path), **dataset.describe()}, str(dataset.path)
+
+
+def generate(flags: argparse.Namespace) -> Result:
+    """Write generated problems in the original file format."""
+    from scl_jax.api import generate
+
+    about = generate(_config(flags), flags.out)
+    return about, f"Wrote {about['count']:,} problems ({about['source']}) to {about['path']}"
+
+
+def evaluate(flags: argparse.Namespace) -> Result:
+    """Score a model on a split."""
+    predictions = _new_file(flags.predictions) if flags.predictions else None
+    solver = _solver(flags)
+    report = scl_jax.evaluate(solver, _dataset(flags, solver), flags.split, predictions)
+    title = f"{flags.model} on {report['data']['source']}, split {flags.split}"
+    return report, printing.accuracy_table(report, title, True, report["criterion"])
+
+
+def solve(flags: argparse.Namespace) -> Result:
+    """Answer puzzles: .npz files, or folders of images. A model of texts takes texts."""
+    from scl_jax.inference.puzzle_files import read_puzzle
+
+    plot = _new_file(flags.plot) if flags.plot else None
+    solver = _solver(flags, brief=len(flags.files) <= _FEW_PUZZLES)
+    if not solver.takes_panels:
+        if plot or flags.explain:
+            raise UserError("--plot and --explain are for puzzles, not texts.")
+        replies: list[Any] = [solver(text) for text in flags.files]
+        return replies, "\n".join(map(printing.reply_line, replies))
+    puzzles = [read_puzzle(name, solver.geometry) for name in flags.files]
+    odds = [solver(panels) for panels in puzzles]
+    answers = [
+        {"file": name, "answer": int(p.argmax()), "probabilities": p.tolist()}
+        for name, p in zip(flags.files, odds, strict=True)
+    ]
+    reasons = []
+    if flags.explain:
+        from scl_jax.inference.explanation import explain
+
+        reasons = [explain(solver, panels) for panels in puzzles]
+        answers = [a | {"explanation": x.to_json()} for a, x in zip(answers, reasons, strict=True)]
+    if plot:
+        from scl_jax.analysis.puzzle_plot import plot_puzzles
+        from scl_jax.storage.figures import save_figure
+
+        save_figure(plot_puzzles(puzzles, odds, flags.files, (), reasons, solver.geometry), plot)
+    return answers, "\n".join(map(printing.answer_lines, answers))
+
+
+def export(flags: argparse.Namespace) -> Result:
+    """Write a model as one safetensors file."""
+    from scl_jax.storage.weights import write_weights
+
+    path = _new_file(flags.out)
+    write_weights(_solver(flags).weights, path)
+    return {"path": str(path)}, f"Wrote {path}"
+
+
+def analyze(flags: argparse.Namespace) -> Result:
+    """Write a report on what a model has learned."""
+    solver = _solver(flags)
+    numbers = scl_jax.analyze(solver, _dataset(flags, solver), flags.out, flags.split)
+    return numbers, f"Wrote {Path(flags.out, 'report.html')}"
+
+
+def compare(flags: argparse.Namespace) -> Result:
+    """Compare runs or prediction files on one test set."""
+    from scl_jax.experiments import comparison
+
+    for name in flags.overrides:
+        raise UserError(f"--config.{name} has no effect on compare.")
+    table, plots = comparison.compare(flags.runs), [_new_file(flags.plot)] if flags.plot else []
+    curves = comparison.curves(flags.runs)
+    if plots and not curves:
+        raise UserError("--plot needs run folders: a prediction file has no curves.")
+    if flags.out:
+        (out := _new_file(flags.out)).mkdir()
+        table.write(out / "comparison")
+        plots += [out / "curves.png", out / "curves.pdf"] if curves else []
+    for path in plots:
+        from scl_jax.analysis.plots import plot_curves
+        from scl_jax.storage.figures import save_figure
+
+        save_figure(plot_curves(curves, flags.against), path)
+    return table.records, table.markdown()
+
+
+def experiment(flags: argparse.Namespace) -> Result:
+    """Run one of the paper's tables, and print ours beside the published figures."""
+    from scl_jax.experiments import runner
+    from scl_jax.experiments.plan import plan
+
+    base = scl_jax.load_config(flags.config) if flags.config else None
+    runs = plan(flags.name, flags.budget, flags.overrides, flags.models, flags.only, base)
+    workdir = local_path(flags.workdir)
+    if flags.dry_run:
+        listing = runner.describe(runs, workdir)
+        return {"count": len(listing), "runs": listing}, printing.run_list(listing, runs.conditions)
+    if flags.seconds is not None:
+        if flags.index is not None or not 0 < flags.seconds < float("inf"):
+            raise UserError("--seconds must be above 0, and needs one machine, so no --index.")
+        runs = runner.with_equal_time(runs, workdir, flags.seconds)
+    table = runner.run(runs, workdir, flags.index)
+    document = {"title": table.title, "rows": table.records, "notes": table.notes}
+    return document | {"runs": runner.describe(runs, workdir)}, table.markdown()
+
+
+COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {
+    "eval" if command is evaluate else command.__name__: command
+    for command in (train, prepare, generate, evaluate, solve, export, analyze, compare, experiment)
+}
+
+
+def _config(flags: argparse.Namespace) -> "ConfigDict":
+    if not flags.config:
+        raise UserError(f"{flags.command} needs a config, such as --config={_DEFAULT_CONFIG}.")
+    return scl_jax.load_config(flags.config, flags.overrides)
+
+
+def _solver(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":
+    for name in flags.overrides:
+        if flags.command not in ("eval", "analyze") or not name.startswith("data."):
+            raise UserError(f"--config.{name} has no effect on {flags.command}.")
+    if flags.config:
+        scl_jax.load_config(flags.config)  # It may register the model.
+    return scl_jax.load(flags.model, brief)
+
+
+def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
+    """Takes the data settings from the flags, else the config, else the model's training."""
+    from scl_jax.config import default_config, override
+    from scl_jax.data.building import is_prepared
+
+    source = flags.source or flags.overrides.get("data.source")
+    trained_on = solver.weights.card.get("config", {}).get("data")
+    if flags.config:
+        config = scl_jax.load_config(flags.config)
+    elif source or trained_on:
+        config = default_config()
+        kept = set(config.data) - {"dir", "workers"}
+        if source:
+            kept = {"name"} if is_prepared(source) else {"name", "subset", "labels"}
+        config.data.update({k: v for k, v in (trained_on or {}).items() if k in kept})
+    else:
+        raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")
+    config.data.image_size = solver.weights.image_size
+    return scl_jax.prepare(
+        override(config, flags.overrides | ({"data.source": source} if source else {}))
+    )
+
+
+def _new_file(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        raise UserError(f"{path} exists, and is never overwritten. Remove it, or name another.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

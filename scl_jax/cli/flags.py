@@ -1,0 +1,93 @@
+"""The command line's flags."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import scl_jax
+from data_builders.common.errors import UserError
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+_MODEL = {
+    "help": "a run folder, a weights file, a .pth file, iraven or iraven-scl",
+    "required": True,
+}
+_OUT = {"help": "where to write; never overwritten", "required": True}
+_DATA: dict[str, dict[str, Any]] = {
+    "--model": _MODEL,
+    "--source": {"help": "a folder or an archive (default: the data that the model learned from)"},
+    "--split": {"choices": ("train", "val", "test", "all"), "default": "test"},
+}
+_FLAGS: dict[str, dict[str, dict[str, Any]]] = {
+    "train": {"--workdir": {"help": "the run folder (default: runs/CONFIG)"}},
+    "prepare": {},
+    "generate": {"--out": _OUT},
+    "eval": _DATA | {"--predictions": {"help": "a CSV file to write, a row for each problem"}},
+    "solve": {
+        "--model": _MODEL | {"required": False, "default": "iraven"},
+        "--plot": {"help": "an image file to draw the puzzles and answers in"},
+        "--explain": {"action": "store_true", "help": "say what favoured each answer"},
+        "files": {"nargs": "+", "help": "puzzles, or for a model of texts the texts themselves"},
+    },
+    "export": {"--model": _MODEL, "--out": _OUT},
+    "analyze": _DATA | {"--out": _OUT},
+    "compare": {
+        "--out": {"help": "a new folder for the table and the curves"},
+        "--plot": {"help": "an image file to draw the runs' curves in"},
+        "--against": {"choices": ("step", "seconds"), "default": "step", "help": "of the curves"},
+        "runs": {"nargs": "+", "help": "run folders, folders of seeds, or prediction files"},
+    },
+    "experiment": {
+        "name": {"help": "table1 to table3, table5 to table15, or search"},
+        "--workdir": {"default": "runs/experiments", "help": "default: %(default)s"},
+        "--budget": {"default": "paper", "help": "paper (default), large, medium, small or tiny"},
+        "--models": {"type": _words, "default": (), "help": "these in place of the paper's"},
+        "--only": {"type": _words, "default": (), "help": "only these variants"},
+        "--seconds": {"type": float, "help": "train every run for about this long"},
+        "--index": {"type": int, "help": "train only this run, as a task of a job array"},
+        "--dry-run": {"action": "store_true", "help": "list the runs, and train nothing"},
+    },
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def parse(
+    argv: list[str], commands: Mapping[str, Callable[..., Any]], description: str | None
+) -> argparse.Namespace:
+    """Returns the flags, with the `command`, and the `--config.*` ones as `overrides`."""
+    parser = _Parser(prog="scl-jax", description=description, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=scl_jax.__version__)
+    subparsers = parser.add_subparsers(dest="command")
+    for name, function in commands.items():
+        about = function.__doc__
+        command = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        command.add_argument("--config", help="a config file, as in configs/raven.py:quick")
+        command.add_argument("--json", action="store_true", help="print one JSON document")
+        for flag, options in _FLAGS[name].items():
+            command.add_argument(flag, **options)
+
+    overrides, rest = {}, []
+    while argv:
+        word = argv.pop(0)
+        if word.startswith("--config."):
+            name, equals, value = word.removeprefix("--config.").partition("=")
+            if not equals:
+                value = argv.pop(0) if argv and not argv[0].startswith("--") else "True"
+            overrides[name] = value
+        else:
+            rest.append(word)
+    if rest[:1] == ["--json"] and rest[1:2] and rest[1] in commands:
+        rest[:2] = rest[1::-1]
+    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help", "--version"):
+        rest.insert(0, "train")
+    flags = parser.parse_args(rest or ["train" if overrides else "--help"])
+    flags.overrides = overrides
+    return flags

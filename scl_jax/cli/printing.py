@@ -1,0 +1,72 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from scl_jax.storage.tables import format_table
+
+_REASONS = 5
+_ALIGNMENT = ("left", "right", "right")
+_COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens")
+
+
+def accuracy_table(
+    report: Mapping[str, Any], title: str, with_rules: bool = False, measure: str = "accuracy"
+) -> str:
+    """Returns a report's measure overall and in each of its groups, and anything cut."""
+    tables = [key for key in report if key.startswith("by_") and (with_rules or key != "by_rule")]
+    rows: list[Sequence[str]] = []
+    for group in [*(report[key] for key in tables if report[key]), {"All": report}]:
+        for name, row in group.items():
+            score = "-" if row[measure] is None else f"{row[measure]:.2%}"
+            rows.append((name, score, f"{row['count']:,}"))
+        rows.append(("", "", ""))
+    table = format_table(rows[:-1], ("", measure, "problems"), "plain", colalign=_ALIGNMENT)
+    cut = [f"{key.replace('_', ' ')}: {report[key]:,}" for key in _COUNTED if report.get(key)]
+    return "\n\n".join([f"{title}\n{table}", *cut])
+
+
+def training_summary(results: Mapping[str, Any]) -> str:
+    """Returns the test table of a run, and for several seeds each one's score too."""
+    source, measure = results["data"]["source"], results.get("criterion", "accuracy")
+    if "seeds" not in results:
+        title = f"Test of the best-validated weights (step {results['best_step']:,}) on {source}"
+        return accuracy_table(results["test"], title, measure=measure)
+    lines = [
+        f"seed {seed}: validation {run['val'][measure]:.2%}, test {run['test'][measure]:.2%}"
+        for seed, run in results["seeds"].items()
+    ]
+    spread = (
+        "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
+    )
+    title = f"Test of the best-validated seed ({results['best_seed']}) on {source}"
+    table = accuracy_table(results["test"], title, measure=measure)
+    return "\n".join([*lines, f"mean test {measure} {results['test_mean']:.2%}{spread}", "", table])
+
+
+def reply_line(reply: Mapping[str, Any]) -> str:
+    """Returns the answer of `solve` to a typed text."""
+    odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())
+    return f"{reply['input']} -> {reply.get('answer', odds)}"
+
+
+def answer_lines(answer: Mapping[str, Any]) -> str:
+    """Returns one answer of `solve`, and the weightiest parts of its explanation."""
+    line = f"{answer['file']}: answer {answer['answer']} ({max(answer['probabilities']):.1%})"
+    if not (why := answer.get("explanation")):
+        return line
+    parts = [(row["name"], row["contribution"]) for row in why["contributions"]]
+    parts[_REASONS:] = [("all others", sum(value for _, value in parts[_REASONS:]))]
+    lines = [f"  {value:+7.2f}  {name}" for name, value in parts]
+    return "\n".join([f"{line}, ahead of {why['runner_up']} by {why['margin']:.2f}", *lines])
+
+
+def run_list(runs: Sequence[Mapping[str, Any]], conditions: str) -> str:
+    """Returns the dry run of an experiment."""
+    steps, epochs = (sum(run[key] or 0 for run in runs) for key in ("steps", "epochs"))
+    size = " and ".join(f"{n:,g} {unit}" for n, unit in ((steps, "steps"), (epochs, "epochs")) if n)
+    return (
+        f"{format_table(runs, 'keys')}\n\n{conditions}\n"
+        f"{len(runs)} runs, of {size} in all; {sum(run['done'] for run in runs)} are done.\n"
+        f"With Slurm: --array=0-{len(runs) - 1}, and add --index=$SLURM_ARRAY_TASK_ID."
+    )

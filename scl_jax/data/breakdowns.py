@@ -1,0 +1,48 @@
+"""The groups of problems by which accuracy is reported."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+from jaxtyping import Bool
+
+from data_builders.common.examples import ABSENT
+from data_builders.pgm import problem as pgm
+from data_builders.raven.layouts import KNOWN
+from data_builders.raven.scenes import ATTRIBUTES, RULES
+
+# The table's name, which begins with `by_`, the row's name, and the problems in that row.
+Group = tuple[str, str, Bool[np.ndarray, " problem"]]
+Breakdown = Callable[[Mapping[str, np.ndarray]], Iterable[Group]]
+
+
+def raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
+    """By layout, and by each rule on an attribute that can vary."""
+    rules = labels["rules"].copy()
+    for index, layout in KNOWN.items():
+        chosen = labels["layout"] == index
+        yield "by_layout", layout.name, chosen
+        for row, component in enumerate(layout.components):
+            for column, attribute in enumerate(ATTRIBUTES):
+                if len(component.levels(attribute)) == 1:  # It cannot vary, so it has no rule.
+                    rules[chosen, row, column] = ABSENT
+    yield "by_layout", "unknown", ~np.isin(labels["layout"], list(KNOWN))
+    for column, attribute in enumerate(ATTRIBUTES):
+        for index, rule in enumerate(RULES):
+            yield "by_rule", f"{attribute}/{rule}", (rules[:, :, column] == index).any(axis=1)
+
+
+def pgm_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
+    """A problem counts in the group of each of its triples."""
+    triples = labels["triples"]
+    kinds = {"object": pgm.OBJECTS, "attribute": pgm.ATTRIBUTES, "relation": pgm.RELATIONS}
+    for column, (kind, names) in enumerate(kinds.items()):
+        for index, name in enumerate(names):
+            yield f"by_{kind}", name, (triples[..., column] == index).any(axis=1)
+    counts = (triples[..., 0] != ABSENT).sum(axis=1)
+    for count in range(pgm.MAX_TRIPLES + 1):
+        name = f"{count} triple{'s' * (count > 1)}" if count else "unknown"
+        yield "by_triples", name, counts == count
+    for triple in itertools.product(*kinds.values()):
+        indices = pgm.to_indices([pgm.Triple(*triple)])[0]
+        yield "by_rule", "/".join(triple), (triples == indices).all(axis=2).any(axis=1)

@@ -1,0 +1,127 @@
+"""The table from a dataset's name to its builder, its task, and all else that depends on it.
+
+The builders are imported late, because TFDS is slow to import and `solve` does not need it.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from data_builders import pgm, raven
+from data_builders.common.errors import UserError, unknown
+from data_builders.common.examples import Example, Geometry
+from scl_jax.data.breakdowns import Breakdown, pgm_groups, raven_groups
+from scl_jax.settings import DataSettings
+
+PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
+TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
+_PUZZLE_SETTINGS = ("problems_per_layout", "mask_context")
+
+Builder = Callable[[DataSettings], Any]  # It returns a `ParallelBuilder`.
+
+
+@dataclasses.dataclass(frozen=True)
+class DatasetKind:
+    """An entry of the table.
+
+    Attributes:
+      builder: Takes the `data` settings, and returns the TFDS builder.
+      augmentations: The values of `train.augment` that keep its answers.
+      breakdown: Takes the labels of a split, and yields groups to report on.
+      task: `puzzles`, `sequences` or `molecules`, for a model that brings no task of its own.
+      criterion: The measure that picks the best checkpoint.
+      settings: Those of its `data` settings that some datasets do not have.
+      is_imitation: Whether its generated problems only resemble the published ones.
+    """
+
+    builder: Builder
+    augmentations: tuple[str, ...] = ()
+    breakdown: Breakdown | None = None
+    task: str = "puzzles"
+    criterion: str = "accuracy"
+    settings: tuple[str, ...] = _PUZZLE_SETTINGS
+    is_imitation: bool = False
+
+
+DATASETS: dict[str, DatasetKind] = {}
+
+
+def register_dataset(name: str, builder: Builder, **fields: Any) -> None:
+    """Makes a dataset available as `data.name`. The `fields` are those of `DatasetKind`."""
+    DATASETS[name] = DatasetKind(builder, **fields)
+
+
+def find_dataset(name: str) -> DatasetKind:
+    """Returns the table's entry for a name."""
+    if name not in DATASETS:
+        raise unknown("data.name", name, DATASETS)
+    return DATASETS[name]
+
+
+def generated(problem: Callable[[np.random.Generator], Example], geometry: Geometry) -> Builder:
+    """Returns a builder of the puzzles that a function draws.
+
+    Args:
+      problem: Takes all its randomness from its argument. It returns `panels`, as grey values
+        of the shape (panel, side, side), the `target`, and any labels as numbers or arrays.
+      geometry: That of every problem.
+    """
+
+    def builder(data: DataSettings) -> Any:
+        from data_builders.common.puzzles import GeneratedPuzzles
+
+        if data.source:
+            raise UserError(
+                f"{data.name} is generated. Its data.source can only be a prepared one."
+            )
+        return GeneratedPuzzles(problem, geometry, data)
+
+    return builder
+
+
+def _options(data: DataSettings, *names: str) -> dict[str, Any]:
+    return {name: getattr(data, name) for name in (*names, "skip_bad_files")} | {
+        "data_dir": data.dir
+    }
+
+
+def _raven(data: DataSettings) -> Any:
+    generator = raven.RavenGenerator(data.seed, data.answers, data.held_out, data.relations)
+    options = _options(data, "image_size", "workers", "problems_per_layout")
+    return raven.Raven(data.source or generator, layouts=list(map(str, data.layouts)), **options)
+
+
+def _pgm(data: DataSettings) -> Any:
+    source, options = (
+        data.source or pgm.PgmGenerator(data.seed),
+        _options(data, "image_size", "workers"),
+    )
+    return pgm.Pgm(source, problems=data.problems_per_layout, **options)
+
+
+def _texts(data: DataSettings) -> Any:
+    from data_builders import can
+
+    return getattr(can, data.name.title())(data.source, **_options(data, *TEXT_SETTINGS, "seed"))
+
+
+_SAFE = ("shuffle_candidates", *PIXEL_AUGMENTATIONS)
+_OF_RAVEN = (*_PUZZLE_SETTINGS, "layouts", "answers", "held_out", "relations")
+_LENGTHS = ("max_input", "max_output")
+_SUBWORDS = (*_LENGTHS, "vocabulary")
+
+# RAVEN's rules hold along rows only, and PGM's along rows or columns.
+DATASETS["raven"] = DatasetKind(_raven, ("swap_rows", *_SAFE), raven_groups, settings=_OF_RAVEN)
+DATASETS["pgm"] = DatasetKind(_pgm, ("transpose", *_SAFE), pgm_groups, is_imitation=True)
+register_dataset("scan", _texts, task="sequences", settings=(*_LENGTHS, "subset"))
+register_dataset("code", _texts, task="sequences", criterion="bleu", settings=_SUBWORDS)
+register_dataset("summaries", _texts, task="sequences", criterion="rouge_l", settings=_SUBWORDS)
+register_dataset(
+    "molecules",
+    _texts,
+    task="molecules",
+    criterion="roc_auc",
+    settings=("subset", "labels", "max_input"),
+)

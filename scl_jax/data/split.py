@@ -1,0 +1,46 @@
+"""A split of a dataset, as all code above this folder sees it."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Integer
+
+from data_builders.common.examples import Geometry
+
+Batch = dict[str, Any]
+Rows = Integer[np.ndarray, " row"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Examples with random access. `read` takes row numbers, and returns stacked arrays.
+
+    Attributes:
+      is_portable: Whether worker processes may call `read`. It must then be picklable, use no
+        JAX, and give numeric arrays of the same shapes for every row.
+      dataset: The name under which its dataset is registered, if it is.
+    """
+
+    name: str
+    count: int
+    read: Callable[[Rows], Batch]
+    is_portable: bool = False
+    dataset: str = ""
+
+    def batches(self, size: int = 64) -> Iterator[Batch]:
+        """Yields every example once, in order."""
+        return map(self.read, np.split(np.arange(self.count), range(size, self.count, size)))
+
+    def thinned(self, most: int) -> "Split":
+        """Returns at most so many of the examples, evenly spaced."""
+        chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
+        return dataclasses.replace(
+            self, count=len(chosen), read=lambda rows: self.read(chosen[rows])
+        )
+
+
+def geometry_of(assets: Mapping[str, Any]) -> Geometry:
+    """Returns the geometry in a dataset's assets, which runs and weights keep a copy of."""
+    return Geometry(**assets.get("geometry", {}))

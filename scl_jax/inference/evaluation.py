@@ -1,0 +1,69 @@
+"""`evaluate`: a trained model's scores on a dataset."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from data_builders.common.errors import UserError
+from scl_jax.data.dataset import Dataset
+from scl_jax.data.feeds import Feed
+from scl_jax.data.split import Batch, Split, geometry_of
+from scl_jax.inference.solver import Solver
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import Devices
+from scl_jax.tasks.registry import learns_from
+from scl_jax.tasks.task import Variables
+from scl_jax.training.prediction import Predictor, write_predictions
+
+
+def evaluate(
+    solver: Solver,
+    dataset: Dataset,
+    split: str = "test",
+    predictions: str | os.PathLike[str] | None = None,
+    batch_size: int = 64,
+) -> dict[str, Any]:
+    """Scores a model on every problem of a split.
+
+    Args:
+      solver: As `load` returns it.
+      dataset: As `prepare` returns it.
+      split: `train`, `val`, `test` or `all`.
+      predictions: A new CSV file to write, with a row for each problem.
+      batch_size: It changes the speed, and not the result.
+
+    Returns:
+      `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split` and `data`.
+    """
+    name, own = solver.weights.model["name"], solver.weights.assets
+    is_other_text = not solver.takes_panels and own["data"] != dataset.name
+    if is_other_text or not learns_from(name, dataset.name):
+        raise UserError(f"This {name} model cannot be scored on {dataset.name} data.")
+    if (geometry := geometry_of(dataset.assets)) != solver.geometry:
+        raise UserError(f"The model is for {solver.geometry}, but the data has {geometry}.")
+    if (labels := dataset.assets.get("labels")) and labels != own["labels"]:
+        raise UserError(f"The model predicts {own['labels']}, but the data has {labels}.")
+    task = solver.task
+    examples = task.examples(dataset.split(split, solver.weights.image_size))
+    outputs = run_on_split(solver, examples, task.predict, batch_size)
+    if predictions:
+        write_predictions(predictions, task, examples, outputs)
+    return task.report(outputs, examples) | {
+        "criterion": task.criterion,
+        "split": split,
+        "data": dataset.describe(),
+    }
+
+
+def run_on_split(
+    solver: Solver,
+    split: Split,
+    function: Callable[[Variables, Batch], Batch],
+    batch_size: int = 64,
+) -> dict[str, np.ndarray]:
+    """Returns `function(variables, batch)` for every example of a split, on one device."""
+    devices = Devices(1)
+    feed = Feed(split, machine.jit(solver.task.preprocess), devices)
+    return Predictor(function, devices, min(batch_size, split.count))(solver.variables, feed)

@@ -1,0 +1,66 @@
+"""Why a model preferred its answer to the runner-up."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from data_builders.common.errors import UserError
+from data_builders.common.panels import resize
+from scl_jax.inference.solver import Solver
+from scl_jax.models.outputs import Head
+from scl_jax.models.protocols import Explains
+from scl_jax.runtime import machine
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation:
+    """The answer's score less the runner-up's, split among heads and relations.
+
+    Attributes:
+      contributions: They add up to `margin`.
+      heads: What each row of them stands for.
+      values: Each head's feature in each panel, or NaN where a head is not one feature.
+    """
+
+    answer: int
+    runner_up: int
+    margin: float
+    contributions: Float[np.ndarray, "head relation"]
+    heads: list[Head]
+    values: Float[np.ndarray, "panel head"]
+
+    def ranked(self) -> list[int]:
+        """Returns the heads, from the weightiest either way to the lightest."""
+        return np.argsort(-abs(self.contributions.sum(1)), kind="stable").tolist()
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns it as `solve --explain --json` prints it."""
+        rows = [
+            {
+                "head": index,
+                "name": self.heads[index].name,
+                "contribution": float(self.contributions[index].sum()),
+                "by_relation": self.contributions[index].tolist(),
+            }
+            for index in self.ranked()
+        ]
+        return {"runner_up": self.runner_up, "margin": self.margin, "contributions": rows}
+
+
+def explain(solver: Solver, panels: UInt8[np.ndarray, "panel side side"]) -> Explanation:
+    """Explains one puzzle, for a model that `Explains`."""
+    if not isinstance(model := solver.model, Explains):
+        name = solver.weights.model["name"]
+        raise UserError(f"The model {name} has no features and relations to explain a score by.")
+    outputs = solver.outputs(panels)
+    scores, features = np.asarray(outputs.scores), np.asarray(outputs.features)
+    answer, runner_up = np.argsort(-scores, kind="stable")[:2].tolist()
+    small = resize(panels, solver.weights.image_size)[None]
+    split = machine.jit(model.contributions, brief=True)(solver.variables, small, answer, runner_up)
+    heads, blank = model.heads(), np.full(len(panels), np.nan)
+    values = [blank if h.feature is None else features[:, h.feature] for h in heads]
+    margin = float(scores[answer] - scores[runner_up])
+    return Explanation(answer, runner_up, margin, jax.device_get(split), heads, np.stack(values, 1))

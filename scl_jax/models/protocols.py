@@ -1,0 +1,54 @@
+"""What a model may offer beyond its scores. It does so by having the members named here."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import optax
+from jaxtyping import Array
+
+from data_builders.common.examples import Geometry
+from scl_jax.models.outputs import Head, Panels
+
+
+@runtime_checkable
+class HasFrontEnd(Protocol):
+    """Its first stage has no weights, so training computes it just once for each problem."""
+
+    def front_end(self, panels: Panels) -> Array:
+        """Returns descriptors, whose first two axes are the batch and the panel."""
+
+    def reason(self, descriptors: Array, train: bool = False) -> Any:
+        """Returns what the model does, given the descriptors."""
+
+
+@runtime_checkable
+class Explains(Protocol):
+    """It can split a score among its heads, for `solve --explain`."""
+
+    def contributions(self, variables: Any, panels: Panels, better: Any, worse: Any) -> Array:
+        """Splits the gap between two candidates' scores in one problem, as (head, relation)."""
+
+    def heads(self) -> list[Head]:
+        """Names the rows of `contributions`."""
+
+
+@runtime_checkable
+class AdaptsOptimizer(Protocol):
+    """It changes how its weights are updated."""
+
+    def adapt_optimizer(self, optimizer: optax.GradientTransformation) -> Any:
+        """Returns the optimiser that training uses."""
+
+
+@runtime_checkable
+class HasEncoders(Protocol):
+    """It has the forms of `machine.encoder`, which share their weights."""
+
+    def with_encoder(self, form: str) -> Any:
+        """Returns the same model in that form."""
+
+
+@runtime_checkable
+class TakesGeometry(Protocol):
+    """Its field is set to the data's geometry. Any other model gets only the standard one."""
+
+    geometry: Geometry

@@ -1,0 +1,261 @@
+"""The Scattering Compositional Learner, as its authors built it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from einops import rearrange, repeat
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.models.layers import MLP, Residual
+from scl_jax.models.outputs import Head, Outputs, Panels
+from scl_jax.models.scattering import Scattering
+from scl_jax.models.scl import native_encoder
+from scl_jax.models.scl.banded_encoder import BandedEncoder
+from scl_jax.models.scl.encoder import PlainEncoder
+from scl_jax.models.scl.folded_encoder import FoldedEncoder
+from scl_jax.models.scl.native_heads import native_attributes, native_relations
+from scl_jax.models.scl.start import tiled_start, with_joint_step
+from scl_jax.models.settings import check_choices, check_positive
+
+
+def _fused_encoder(*arguments: Any, **options: Any) -> nn.Module:
+    """Pallas is slow to import, and only this form needs it."""
+    from scl_jax.models.scl.fused_encoder import FusedEncoder
+
+    return FusedEncoder(*arguments, **options)
+
+
+ENCODERS: dict[str, Callable[..., nn.Module]] = {
+    "plain": PlainEncoder,
+    "folded": FoldedEncoder,
+    "banded": BandedEncoder,
+    "native": native_encoder.NativeEncoder,
+    "fused": _fused_encoder,
+}
+
+
+class SCL(nn.Module):
+    """Scores each candidate by composing object, attribute and relation networks.
+
+    The defaults are the network of the authors' code, with 137,286 parameters at side 160.
+
+    Reference: Wu, Dong, Grosse and Ba 2020, "The Scattering Compositional Learner:
+    Discovering Objects, Attributes, Relationships in Analogical Reasoning".
+
+    Attributes:
+      variant: `code`, or `appendix` for the different network of the paper's Appendix A.
+      features: The number of features of a panel.
+      object_heads: The heads that share the attribute network.
+      attribute_heads: The heads that share the relation networks.
+      relations: The number of relation outputs of each head.
+      shared: False gives every head its own attribute and relation networks.
+      encoder: The form of the convolutions: `plain`, `folded`, `banded`, `fused` or `native`.
+        docs/models.md says which suits which machine.
+      dtype: The type of the large products. Weights, statistics and scores are float32.
+      axis_name: The axis of `pmap`, if any.
+      start: The first weights: the `authors`', or our `tiled` ones. See `start.py`.
+      joint_step: In training, the scorer also takes a step that all heads share.
+      geometry: A relation network reads one value from each cell of the matrix.
+    """
+
+    variant: str = "code"
+    features: int = 80
+    object_heads: int = 10
+    attribute_heads: int = 80
+    relations: int = 5
+    shared: bool = True
+    encoder: str = "plain"
+    dtype: DTypeLike = jnp.float32
+    axis_name: str | None = None
+    start: str = "authors"
+    joint_step: bool = False
+    geometry: Geometry = STANDARD
+
+    def __post_init__(self) -> None:
+        check_choices(self, variant=("code", "appendix"), start=("authors", "tiled"))
+        if self.start == "tiled" and self.variant == "appendix":
+            raise UserError("model.start=tiled needs model.variant=code, whose heads see places.")
+        check_positive(self, "features", "relations")
+        for name in ("object_heads", "attribute_heads"):
+            if (heads := getattr(self, name)) < 1 or self.features % heads:
+                raise UserError(f"model.{name} must divide {self.features} features, not {heads}.")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, panels: Panels, train: bool = False) -> Outputs:
+        """Takes grey values as stored, with white as 255: the context, then the candidates."""
+        encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
+        maps = encoder(jnp.asarray(panels), train)
+        if self._has_native_heads():
+            features = self._native_attributes(maps)
+            relations = self._native_relations(features)
+        else:
+            features = self._attributes(self._objects(maps))
+            relations = self._relations(features)
+        scores = MLP((128, 1), name="scorer")(self._merged(relations))[..., 0]
+        if self.is_initializing() and self.start == "tiled":
+            self._start_tiled()
+        return Outputs(scores, features, relations)
+
+    @nn.nowrap
+    def with_encoder(self, form: str) -> "SCL":
+        """Returns the same model in another form."""
+        return self.clone(encoder=form)
+
+    @nn.nowrap
+    def adapt_optimizer(
+        self, optimizer: optax.GradientTransformation
+    ) -> optax.GradientTransformation:
+        """Returns the optimiser that training uses."""
+        return with_joint_step(optimizer, self.relations) if self.joint_step else optimizer
+
+    @nn.nowrap
+    def contributions(
+        self, variables: Any, panels: Panels, better: Any, worse: Any
+    ) -> Float[Array, "head relation"]:
+        """Splits the gap between two candidates' scores in one problem, exactly.
+
+        Between the two, each of the scorer's ReLUs counts as the straight line that joins them.
+        """
+        outputs: Any = self.apply(variables, panels)
+        x = self._merged(outputs.relations)[0, jnp.array([better, worse])]
+        first, last = (variables["params"]["scorer"][f"dense_{k}"] for k in (0, 1))
+        a, b = x @ first["kernel"] + first["bias"][None]
+        slopes = jnp.where(a == b, a > 0, (nn.relu(a) - nn.relu(b)) / (a - b))
+        weights = first["kernel"] @ (slopes * last["kernel"][:, 0])
+        return (weights * (x[0] - x[1])).reshape(-1, self.relations)
+
+    @nn.nowrap
+    def heads(self) -> list[Head]:
+        """Names the rows of `contributions`."""
+        if self.attribute_heads == self.features:
+            return [Head(f"feature {k}", k) for k in range(self.features)]
+        return [Head(f"head {k}") for k in range(self.attribute_heads)]
+
+    @nn.nowrap
+    def _merged(self, relations: Array) -> Float[Array, "batch candidate outputs"]:
+        return rearrange(
+            relations if self.variant == "appendix" else nn.softmax(relations),
+            "batch candidate head relation -> batch candidate (head relation)",
+        )
+
+    def _objects(
+        self, maps: Float[Array, "batch panel channel location"]
+    ) -> Float[Array, "batch panel objects"]:
+        dense = MLP((self.features,), self.dtype, name="objects")
+        if self.variant == "appendix":
+            flat = rearrange(maps, "... channel location -> ... (channel location)")
+            return Residual(appendix=True, name="object_residual")(nn.relu(dense(flat)))
+        return rearrange(
+            dense(maps), "... channel (head d) -> ... (head channel d)", head=self.object_heads
+        )
+
+    def _attributes(
+        self, objects: Float[Array, "batch panel objects"]
+    ) -> Float[Array, "batch panel feature"]:
+        appendix = self.variant == "appendix"
+        widths = (128, self.features // self.object_heads)
+        network = _Head(widths, not appendix, self.dtype, parent=None)
+        attributes = Scattering(network, self.object_heads, self.shared, name="attributes")(objects)
+        return Residual(appendix, name="feature_residual")(attributes)
+
+    def _relations(
+        self, features: Float[Array, "batch panel feature"]
+    ) -> Float[Array, "batch candidate head relation"]:
+        context, candidates = jnp.split(features, [self.geometry.context], axis=1)
+        context = repeat(context, "batch panel f -> batch k f panel", k=candidates.shape[1])
+        matrices = jnp.concatenate([context, candidates[..., None]], axis=-1)
+        network: nn.Module
+        if self.variant == "appendix":
+            network = _Head((64, 32, self.relations), False, self.dtype, parent=None)
+        else:
+            together = self.encoder in ("folded", "banded", "fused")
+            network = _Experts(self.relations, self.dtype, together, parent=None)
+        outputs = Scattering(network, self.attribute_heads, self.shared, name="relations")(
+            rearrange(matrices, "batch candidate f panel -> batch candidate (f panel)")
+        )
+        return rearrange(outputs, "... (head r) -> ... head r", r=self.relations)
+
+    def _start_tiled(self) -> None:
+        key, authors = self.make_rng("params"), self.variables["params"]
+        for name, params in tiled_start(key, authors, self.object_heads, self.relations).items():
+            self.put_variable("params", name, params)
+
+    def _has_native_heads(self) -> bool:
+        """The C kernels have the authors' network built in, but for the number of relations."""
+        fixed = ("variant", "features", "object_heads", "attribute_heads", "shared", "dtype")
+        is_theirs = all(getattr(self, name) == getattr(SCL, name) for name in (*fixed, "geometry"))
+        if self.encoder != "native" or not is_theirs or self.is_initializing():
+            return False
+        return native_encoder.library() is not None
+
+    def _native_attributes(
+        self, maps: Float[Array, "batch panel channel location"]
+    ) -> Float[Array, "batch panel feature"]:
+        network: Any = self.get_variable("params", "attributes")["network"]
+        outputs = native_attributes(self.get_variable("params", "objects"), network["mlp"], maps)
+        attributes = _residual(network, outputs)
+        return Residual(name="feature_residual")(
+            rearrange(attributes, "... head d -> ... (head d)")
+        )
+
+    def _native_relations(
+        self, features: Float[Array, "batch panel feature"]
+    ) -> Float[Array, "batch candidate head relation"]:
+        network: Any = self.get_variable("params", "relations")["network"]
+        experts = [network[f"expert_{k}"] for k in range(self.relations)]
+        # On a lone value, a residual block only adds a constant.
+        shifts = [_residual(expert, jnp.zeros((1, 1, 1, 1))) for expert in experts]
+        outputs = native_relations([expert["mlp"] for expert in experts], features)
+        return outputs + jnp.concatenate(shifts, axis=-1)
+
+
+def _residual(head: Any, x: Float[Array, "*batch outputs"]) -> Any:
+    """Applies the residual block from the parameters of a `_Head`."""
+    return Residual(parent=None).apply({"params": head["residual"]}, x)
+
+
+class _Head(nn.Module):
+    """An MLP, followed in the authors' code by a residual block."""
+
+    widths: tuple[int, ...]
+    residual: bool
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        y = MLP(self.widths, self.dtype, name="mlp")(x).astype(jnp.float32)
+        return Residual(name="residual")(y) if self.residual else y
+
+
+class _Experts(nn.Module):
+    """Separate relation networks, each with one output.
+
+    Attributes:
+      together: Run them under `vmap`, which on a GPU takes a fifth of the kernels.
+    """
+
+    count: int
+    dtype: DTypeLike
+    together: bool
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch relation"]:
+        expert = functools.partial(_Head, (64, 32, 1), True, self.dtype)
+        names = [f"expert_{k}" for k in range(self.count)]
+        if self.is_initializing() or not self.together:
+            return jnp.concatenate([expert(name=name)(x) for name in names], axis=-1)
+        params: list[Any] = [self.get_variable("params", name) for name in names]
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *params)
+        # With an input for each, all products have one layout, and none needs a transpose.
+        inputs = repeat(x, "... -> relation ...", relation=self.count)
+        outputs: Any = jax.vmap(expert(parent=None).apply)({"params": stacked}, inputs)
+        return rearrange(outputs, "relation ... 1 -> ... relation")

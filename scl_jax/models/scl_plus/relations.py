@@ -1,0 +1,211 @@
+"""The relation networks of `scl_plus`.
+
+Arrays here have their channels first and the batch last. On a CPU that makes every product,
+backward ones included, a fast one, and lets elementwise work run along the long axis.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import einsum, repeat
+from jaxtyping import Array, Float
+
+from data_builders.common.examples import CANDIDATES, CONTEXT, PANELS
+from scl_jax.models.scattering import over_heads
+
+_SOFTNESS = 0.3  # Differences well below this count as none. Sharper tests learn more slowly.
+_FORM_SCALES = (1.5, 1.5, 0.45)  # Of a form's weights on a, b and |a - b|. That on c is 1.
+_LARGEST_LOGIT, _LARGEST_SHARPNESS = 8, 3  # They keep the exponentials finite.
+_NO_RULE_ODDS = 10  # At the start, against 1 for each relation.
+_NO_RULE_MATCH, _LEAST_MATCH = 0.1, 1e-3
+_PRECISION = 1.5  # At the start: how sharply a candidate is compared with the given rows.
+_STEPS = (1, -1, 2, -2)  # By which objects move around a cycle of slots.
+_GAIN_RATE, _MOTION_SHARPNESS = 3, 3
+# Each pair of neighbours in a row: five within the context, and then one for each candidate.
+_GIVEN_PAIRS = 5
+_LEFT = np.r_[0, 1, 3, 4, 6, [7] * CANDIDATES]
+_RIGHT = np.r_[1, 2, 4, 5, 7, CONTEXT:PANELS]
+
+Features = Float[Array, "panel head batch"]
+Value = Float[Array, "head batch"]  # Each feature in one panel.
+ByRelation = Float[Array, "relation head batch"]
+Scores = Float[Array, "candidate head batch"]
+Matches = Float[Array, "relation candidate head batch"]
+
+
+class SharedMLP(nn.Module):
+    """One MLP, scattered over every position of the axes after the first.
+
+    It has no biases, which would make `vmap` transpose each activation. Constant inputs
+    take their place.
+
+    Attributes:
+      last_scale: The standard deviation of the last layer's first weights. None is He's.
+    """
+
+    widths: Sequence[int]
+    last_scale: float | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, " inputs *heads"]) -> Float[Array, " outputs *heads"]:
+        y = x.reshape(len(x), -1)
+        for index, width in enumerate(self.widths):
+            is_last = index == len(self.widths) - 1
+            scale = self.last_scale if is_last and self.last_scale else (2 / len(y)) ** 0.5
+            dense = _Linear(width, scale, name=f"dense_{index}")
+            y = over_heads(dense, nn.relu(y) if index else y, axis=1)
+        return y.reshape(-1, *x.shape[1:])
+
+
+class RowInvariants(nn.Module):
+    """Learns relations as quantities that are the same in every row.
+
+    Relation k is a learned unit vector w_k on a row (a, b, c), as r_k = w_k · (a, b, |a - b|, c).
+    A gate weighs the relations by how the two given rows compare. A candidate scores
+    log Σ_k gate_k / (1 + u_k²), where u_k is how far it leaves its row's r_k from theirs.
+    No rule of the data is built in: the vectors start at random.
+
+    Attributes:
+      relations: The number of learned quantities.
+      set_rules: Adds what rules on sets of slots need: the term |a - b|, with which union
+        and difference are linear, and gates that hear from the other slots.
+    """
+
+    relations: int
+    set_rules: bool = True
+    width: int = 32
+
+    @nn.compact
+    def __call__(
+        self,
+        features: Features,
+        kinds: Float[np.ndarray, "kind head"],
+        peers: Float[np.ndarray, "group head"],
+    ) -> tuple[Scores, Matches]:
+        """`kinds` says what each head is, and `peers` which heads are slots of one grid."""
+        z, level = _standardised(features)
+        forms = self._forms()
+        weight_of_c = forms[:, -1, None, None]
+
+        # 1. Each relation's value r_k in the two given rows.
+        first = _without_c(forms, a=z[0], b=z[1]) + weight_of_c * z[None, 2]
+        second = _without_c(forms, a=z[3], b=z[4]) + weight_of_c * z[None, 5]
+        usual = (first + second) / 2
+        disagreement = jnp.log(abs(first - second) + _SOFTNESS)
+
+        # 2. From those rows alone: which relation holds, how exactly, and whether it matters.
+        tags = repeat(kinds, "kind head -> kind head batch", batch=z.shape[-1])
+        evidence = jnp.concatenate([disagreement, abs(usual), level, tags])
+        odds, odds_of_none, precision, importance = self._gate(evidence, peers)
+        total = odds.sum(0, keepdims=True) + odds_of_none
+
+        # 3. How far each candidate leaves the last row's r_k from the usual one.
+        missing = usual - _without_c(forms, a=z[6], b=z[7])
+        supplied = weight_of_c[:, None] * z[None, CONTEXT:]
+        u = (supplied - missing[:, None]) * precision[:, None]
+        matches = (odds / total)[:, None] / (1 + u**2)
+        floor = _NO_RULE_MATCH * odds_of_none / total + _LEAST_MATCH
+        return jnp.log(matches.sum(0) + floor) * importance, matches
+
+    def _forms(self) -> Float[Array, "relation 4"]:
+        """Returns the unit vectors w_k."""
+        shape = (self.relations, len(_FORM_SCALES))
+        free = self.param("forms", lambda key: jax.random.uniform(key, shape, minval=-1))
+        scales = np.multiply([_FORM_SCALES], (1, 1, self.set_rules), dtype=np.float32)
+        forms = jnp.concatenate([free * scales, jnp.ones((self.relations, 1))], axis=1)
+        return forms / jnp.linalg.norm(forms, axis=1, keepdims=True)
+
+    def _gate(self, evidence: Float[Array, "clue head batch"], peers: Any) -> tuple[Array, ...]:
+        """Returns the odds of each relation and of none, a precision and an importance."""
+        hidden = nn.relu(SharedMLP((self.width,), name="evidence")(evidence))
+        if self.set_rules:
+            averaging = peers / peers.sum(1, keepdims=True)
+            pooled = einsum(hidden, averaging, "unit head batch, group head -> unit group batch")
+            heard = SharedMLP((self.width,), last_scale=0.1, name="peers")(pooled)
+            heard = einsum(heard, peers, "unit group batch, group head -> unit head batch")
+            hidden = nn.relu(hidden + heard)
+        gate = SharedMLP((self.relations + 3,), last_scale=0.02, name="gate")(hidden)
+        logits, none, sharpness, importance = jnp.split(gate, self.relations + np.arange(3))
+        odds = jnp.exp(logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
+        odds_of_none = _NO_RULE_ODDS * jnp.exp(none.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
+        precision = _PRECISION * jnp.exp(sharpness.clip(-_LARGEST_SHARPNESS, _LARGEST_SHARPNESS))
+        return odds, odds_of_none, precision, nn.softplus(importance)
+
+
+def _without_c(forms: Float[Array, "relation 4"], a: Value, b: Value) -> ByRelation:
+    """Returns the part of each r_k that a row's first two values give."""
+    terms = jnp.stack([a, b, abs(a - b)])
+    return (forms[:, :-1] @ terms.reshape(len(terms), -1)).reshape(-1, *a.shape)
+
+
+class NineScalars(nn.Module):
+    """The paper's relation network: an MLP on a feature's nine values. An ablation here."""
+
+    relations: int
+
+    @nn.compact
+    def __call__(self, features: Features, kinds: Any, peers: Any) -> tuple[Scores, Matches]:
+        z, _ = _standardised(features)
+        candidates = z[None, CONTEXT:]
+        context = repeat(z[:CONTEXT], "panel ... -> panel k ...", k=candidates.shape[1])
+        inputs = jnp.concatenate([context, candidates, jnp.ones_like(candidates)])
+        outputs = SharedMLP((64, 32, self.relations), name="network")(inputs)
+        return SharedMLP((1,), 0.05, name="score")(outputs)[0], outputs
+
+
+class Motion(nn.Module):
+    """Scores steady motion around cycles of windows, which no single feature shows.
+
+    For each cycle and step, it measures how far each panel's presence is from that of the
+    panel to its left, moved on by the step. Where that is small throughout the context, a
+    candidate for which it is large loses score.
+    """
+
+    cycles: tuple[tuple[int, ...], ...]
+
+    @nn.compact
+    def __call__(self, presence: Float[Array, "panel window batch"]) -> Float[Array, "k batch"]:
+        left, right = presence[_LEFT], presence[_RIGHT]
+        motions = [(x, step) for x in self.cycles for step in _STEPS if 2 * abs(step) < len(x)]
+        errors = [left[:, np.roll(x, step)] - right[:, np.array(x)] for x, step in motions]
+        distances = jnp.stack([abs(error).sum(1) for error in errors], axis=1)
+        in_context, of_candidates = jnp.split(distances, [_GIVEN_PAIRS])  # (pair, motion, batch)
+
+        gains = self.param("gains", nn.initializers.zeros, (2,))
+        strength, sharpness = jnp.exp(_GAIN_RATE * gains)
+        doubt = _MOTION_SHARPNESS * sharpness * in_context.mean(0, keepdims=True)
+        return -(strength * jnp.exp(-doubt) * of_candidates).sum(1)
+
+
+def share_among_relations(
+    gaps: Float[Array, " head"], changes: Float[Array, "head relation"]
+) -> Float[Array, "head relation"]:
+    """Splits each head's gap in score in proportion to how its relations' outputs change.
+
+    Where the changes cancel, their sizes decide instead, so that the parts stay finite.
+    """
+    sizes = abs(changes) + 1e-30
+    net, gross = changes.sum(1, keepdims=True), sizes.sum(1, keepdims=True)
+    cancels = abs(net) <= gross / 10
+    return gaps[:, None] * jnp.where(cancels, sizes / gross, changes / net)
+
+
+class _Linear(nn.Module):
+    width: int
+    scale: float
+
+    @nn.compact
+    def __call__(self, x: Float[Array, " inputs"]) -> Float[Array, " outputs"]:
+        return self.param("kernel", nn.initializers.normal(self.scale), (self.width, len(x))) @ x
+
+
+def _standardised(features: Features) -> tuple[Features, Float[Array, "2 head batch"]]:
+    """Returns features relative to their own context, and that context's mean and spread."""
+    mean = features[:CONTEXT].mean(0, keepdims=True)
+    variance = ((features[:CONTEXT] - mean) ** 2).mean(0, keepdims=True)
+    spread = jnp.sqrt(variance + _SOFTNESS**2)
+    return (features - mean) / spread, jnp.concatenate([mean, (jnp.log(spread) + 1) / 2])

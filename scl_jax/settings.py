@@ -1,0 +1,104 @@
+"""Every setting, with its type, default and limits. docs/settings.md explains each.
+
+`config.py` fills these in from a config. All code below it takes the typed values.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+LARGEST_SEED = 2**31 - 1
+
+
+def _setting(default: Any = None, **limits: Any) -> Any:
+    """Without a default, a setting is unset until the user or the model's recipe fills it in."""
+    return dataclasses.field(default=default, metadata=limits)
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """Which problems, and how they reach the devices."""
+
+    name: str = "raven"
+    source: str = ""
+    dir: str = ""
+    layouts: tuple[str, ...] = ()
+    problems_per_layout: int | None = _setting(positive=True)
+    image_size: int = _setting(positive=True, most=1024)
+    skip_bad_files: bool = False
+    seed: int = 0
+    answers: str = "i-raven"
+    held_out: tuple[str, ...] = ()
+    relations: int = 0
+    mask_context: bool = False
+    subset: str = ""
+    labels: tuple[str, ...] = ()
+    max_input: int | None = _setting(positive=True)
+    max_output: int | None = _setting(positive=True)
+    vocabulary: int = _setting(8000, positive=True)
+    workers: int = 0
+    placement: str = _setting("auto", choices=("auto", "device", "stream"))
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """The recipe, and the intervals of the loop."""
+
+    steps: int | None = _setting(positive=True)
+    epochs: float = _setting(positive=True)
+    batch_size: int = _setting(positive=True)
+    micro_batches: int = _setting(1, positive=True)
+    optimizer: str = _setting(choices=("adamw", "adam", "radam", "soap", "len_sgd"))
+    refresh_every: int = _setting(20, positive=True)
+    learning_rate: float = _setting(positive=True)
+    weight_decay: float = _setting()
+    decay_all: bool = _setting()
+    warmup_steps: int = _setting()
+    cooldown: float = _setting(most=1)
+    clip_norm: float = _setting()
+    augment: tuple[str, ...] = _setting()
+    first_layouts: tuple[str, ...] = ()
+    first_steps: int = 0
+    repeat_layouts: tuple[str, ...] = ()
+    eval_every: int | None = _setting(positive=True)
+    checkpoint_every: int | None = _setting(positive=True)
+    log_every: int = _setting(50, positive=True)
+    track_composition: bool = False
+    precision: str = _setting(choices=("auto", "float32", "bfloat16", "float16"))
+
+
+@dataclasses.dataclass(frozen=True)
+class MachineSettings:
+    """How the work is run. None of these changes what is computed."""
+
+    encoder: str = _setting(
+        "auto", choices=("auto", "plain", "folded", "banded", "fused", "native")
+    )
+    parallel: str = _setting("jit", choices=("jit", "pmap"))
+    devices: int = 0
+    seeds_together: bool | None = None
+    coordinator: str = ""
+    processes: int = _setting(1, positive=True)
+    process_id: int = 0
+    local_process_id: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Those of one run. `model` has the model's `name`, and the fields of its module."""
+
+    data: DataSettings
+    model: Mapping[str, Any]
+    train: TrainSettings
+    machine: MachineSettings
+    seed: int = _setting(0, most=LARGEST_SEED)
+    seeds: tuple[int, ...] = ()
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each setting's dotted name and value."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

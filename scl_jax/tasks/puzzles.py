@@ -1,0 +1,161 @@
+"""The task of picking the candidate that completes a matrix."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Key, UInt8
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import ABSENT, STANDARD, Geometry
+from data_builders.common.panels import resize
+from data_builders.raven.layouts import KNOWN
+from scl_jax.data import augment
+from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
+from scl_jax.data.split import Batch, Split
+from scl_jax.models.outputs import Outputs, as_outputs
+from scl_jax.models.protocols import AdaptsOptimizer, HasFrontEnd
+from scl_jax.models.registry import Loss
+from scl_jax.runtime import machine
+from scl_jax.tasks.task import Metrics, Variables
+
+_INPUTS = ("panels", "descriptors", "objects", "meta_matrix")
+_KEYED = ("rules", "objects", "triples")  # They tell problems of one name apart, at any side.
+_BATCH_SIZE = 32  # Of a solver.
+
+
+@dataclasses.dataclass
+class PuzzleTask:
+    """A `Task` for any model that scores candidates."""
+
+    model: nn.Module
+    custom_loss: Loss | None = None
+    augmentations: tuple[str, ...] = ()
+    criterion: str = "accuracy"
+    geometry: Geometry = STANDARD
+
+    def solver(self, variables: Variables, image_size: int, brief: bool) -> "PuzzleSolver":
+        return PuzzleSolver(self, variables, image_size, brief)
+
+    def examples(self, split: Split) -> Split:
+        return split
+
+    def optimizer(
+        self, make: Callable[[float], optax.GradientTransformation]
+    ) -> optax.GradientTransformation:
+        if isinstance(self.model, AdaptsOptimizer):
+            return self.model.adapt_optimizer(make(1.0))
+        return make(1.0)
+
+    def preprocess(self, batch: Batch) -> Batch:
+        moves_pixels = set(self.augmentations) & set(PIXEL_AUGMENTATIONS)
+        if moves_pixels or not isinstance(self.model, HasFrontEnd):
+            return batch
+        labels = {key: x for key, x in batch.items() if key != "panels"}
+        return labels | {"descriptors": self.model.front_end(batch["panels"])}
+
+    def augment(self, key: Key[Array, ""], example: Batch) -> Batch:
+        return augment.augment(self.augmentations, key, example, self.geometry)
+
+    def init(self, key: Key[Array, ""], batch: Batch) -> Variables:
+        inputs, method = _entry(batch)
+        return self.model.init(key, inputs, train=False, method=method)
+
+    def outputs(self, variables: Variables, batch: Batch) -> Outputs:
+        """Runs the model for evaluation."""
+        inputs, method = _entry(batch)
+        return as_outputs(self.model.apply(variables, inputs, train=False, method=method))
+
+    def loss(
+        self, variables: Variables, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
+    ) -> tuple[Float[Array, ""], tuple[Metrics, Variables]]:
+        inputs, method = _entry(batch)
+        mutable = [name for name in variables if name != "params"]
+        result, changed = self.model.apply(
+            variables, inputs, train=True, method=method, mutable=mutable, rngs={"dropout": key}
+        )
+        outputs = as_outputs(result)
+        loss = (self.custom_loss or cross_entropy)(outputs, batch)
+        return loss, ({"accuracy": (outputs.scores.argmax(-1) == batch["target"]).mean()}, changed)
+
+    def predict(self, variables: Variables, batch: Batch) -> Batch:
+        labels = {key: x for key, x in batch.items() if key not in _INPUTS}
+        return labels | {"log_probabilities": jax.nn.log_softmax(self.outputs(variables, batch)[0])}
+
+    def report(self, predictions: Mapping[str, np.ndarray], split: Split) -> Metrics:
+        scores, target = predictions["log_probabilities"], predictions["target"]
+        correct = scores.argmax(-1) == target
+        report: dict[str, Any] = _tally(correct)
+        report["loss"] = -float(scores[np.arange(len(target)), target].mean(dtype=np.float64))
+        report |= {"by_layout": {}, "by_rule": {}}
+        breakdown = find_dataset(split.dataset).breakdown if split.dataset else None
+        for table, name, chosen in breakdown(predictions) if breakdown else ():
+            rows = report.setdefault(table, {})
+            if chosen.any():
+                rows[name] = _tally(correct[chosen])
+        return report
+
+    def describe(self, example: Batch, prediction: Batch) -> dict[str, Any]:
+        scores, layout = prediction["log_probabilities"], KNOWN.get(example.get("layout", ABSENT))
+        target, answer = example["target"], scores.argmax()
+        labels = b"".join(example[key].tobytes() for key in _KEYED if key in example)
+        return {
+            "layout": layout.name if layout else "",
+            "target": target,
+            "answer": answer,
+            "correct": int(answer == target),
+            **{f"p{k}": f"{p:.6g}" for k, p in enumerate(np.exp(scores))},
+            "key": f"k{zlib.crc32(labels):08x}",
+        }
+
+
+class PuzzleSolver:
+    """Scores any number of puzzles, of any side."""
+
+    def __init__(self, task: PuzzleTask, variables: Variables, side: int, brief: bool) -> None:
+        self._panels, self._variables, self._side = task.geometry.panels, variables, side
+        self._apply = machine.jit(task.outputs, brief)
+
+    def __call__(self, panels: Any) -> Float[np.ndarray, "*batch candidate"]:
+        scores = np.asarray(self.outputs(panels).scores)
+        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def outputs(self, panels: Any) -> Outputs:
+        panels = np.asarray(panels)
+        if panels.dtype != np.uint8 or panels.shape[-3:-2] != (self._panels,) or not panels.size:
+            wanted = f"uint8 (..., {self._panels}, side, side)"
+            raise UserError(f"Panels must be {wanted}, not {panels.dtype} {panels.shape}.")
+        flat = panels.reshape(-1, *panels.shape[-3:])
+        parts = [self._outputs(flat[k : k + _BATCH_SIZE]) for k in range(0, len(flat), _BATCH_SIZE)]
+        return jax.tree.map(
+            lambda *x: np.concatenate(x)[: len(flat)].reshape(*panels.shape[:-3], *x[0].shape[1:]),
+            *parts,
+        )
+
+    def example(self) -> Batch:
+        panels = np.zeros((1, self._panels, self._side, self._side), np.uint8)
+        return {"panels": panels, "target": np.zeros(1, np.int32)}
+
+    def _outputs(self, panels: UInt8[np.ndarray, "batch panel height width"]) -> Outputs:
+        size = 1 if len(panels) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
+        padded = np.resize(resize(panels, self._side), (size, self._panels, self._side, self._side))
+        return jax.device_get(self._apply(self._variables, {"panels": padded}))
+
+
+def cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
+    """The mean softmax cross-entropy of the right candidate."""
+    return optax.softmax_cross_entropy_with_integer_labels(outputs.scores, batch["target"]).mean()
+
+
+def _entry(batch: Batch) -> tuple[Array, str | None]:
+    return (batch["panels"], None) if "panels" in batch else (batch["descriptors"], "reason")
+
+
+def _tally(correct: Bool[np.ndarray, " problem"]) -> dict[str, Any]:
+    return {"accuracy": float(correct.mean()), "count": len(correct)}

@@ -1,0 +1,54 @@
+"""From a model's settings to its task."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from scl_jax.data.registry import DATASETS, find_dataset
+from scl_jax.data.split import geometry_of
+from scl_jax.models.can.network import Network
+from scl_jax.models.registry import Loss, build, find_model
+from scl_jax.tasks.objective import RavenTask
+from scl_jax.tasks.puzzles import PuzzleTask
+from scl_jax.tasks.task import Task
+
+
+def task_for(
+    settings: Mapping[str, Any],
+    assets: Mapping[str, Any] | None = None,
+    augmentations: Sequence[str] = (),
+    **machine: Any,
+) -> Task:
+    """Builds a model, and returns the task that it was registered with, or else its dataset's.
+
+    Args:
+      settings: `config.model`.
+      assets: What a dataset gives its models, such as a vocabulary.
+      augmentations: `train.augment`.
+      **machine: As for `build`.
+    """
+    entry, assets = find_model(settings["name"]), assets or {}
+    model = build(settings, geometry_of(assets), **machine)
+    if entry.task:
+        return entry.task(model, assets, tuple(augmentations))
+    return make_task(model, assets, tuple(augmentations), entry.loss)
+
+
+def make_task(
+    model: Any,
+    assets: Mapping[str, Any],
+    augmentations: tuple[str, ...] = (),
+    loss: Loss | None = None,
+) -> Task:
+    """Returns the task of the dataset that the `assets` name. Without one, it is puzzles."""
+    dataset = DATASETS.get(assets.get("data", ""))
+    if dataset is None or dataset.task == "puzzles":
+        kind = RavenTask if isinstance(model, Network) else PuzzleTask
+        return kind(model, loss, augmentations, geometry=geometry_of(assets))
+    from scl_jax.tasks import texts  # It imports TFDS, which solving a puzzle does not need.
+
+    return texts.TASKS[dataset.task](model, assets, dataset.criterion)
+
+
+def learns_from(model: str, dataset: str) -> bool:
+    """Returns whether a model is registered for a dataset, or for its task."""
+    return not {dataset, find_dataset(dataset).task}.isdisjoint(find_model(model).datasets)

@@ -1,0 +1,84 @@
+"""Puts a task and an optimiser together into compiled steps that suit the devices."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from data_builders.common.errors import UserError
+from scl_jax.models.protocols import HasEncoders
+from scl_jax.models.registry import find_model
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import AXIS, Devices
+from scl_jax.settings import Settings
+from scl_jax.tasks.registry import task_for
+from scl_jax.training import encoder_race
+from scl_jax.training.optimizer import make_optimizer
+from scl_jax.training.steps import Stepper
+
+
+def make_stepper(
+    config: Settings,
+    devices: Devices,
+    steps: int,
+    steps_per_epoch: float = 1.0,
+    assets: Mapping[str, Any] | None = None,
+) -> Stepper:
+    """Returns the compiled steps of a run, tuned for the devices."""
+    train, use_pmap = config.train, config.machine.parallel == "pmap"
+    if train.batch_size % devices.count:
+        raise UserError(f"train.batch_size must be a multiple of the {devices.count} devices.")
+    if train.batch_size // devices.count % train.micro_batches:
+        raise UserError(
+            f"train.micro_batches must divide the {train.batch_size // devices.count} "
+            f"problems that a device takes, and {train.micro_batches} does not."
+        )
+    if use_pmap and jax.process_count() > 1:
+        raise UserError("machine.parallel=pmap is for one host. Several hosts use jit.")
+    device = devices.all[0]
+    precision = machine.choose_precision(train.precision, device)
+    task = task_for(
+        dict(config.model),
+        assets,
+        train.augment,
+        dtype=jnp.dtype(precision),
+        encoder=_choose_encoder(config, devices, precision),
+        axis_name=AXIS if use_pmap else None,
+    )
+    is_queued = machine.is_accelerator(device) and not use_pmap
+    refresh_every = None
+
+    def make(share: float) -> optax.GradientTransformation:
+        nonlocal refresh_every
+        # The host knows when a refresh is due only for a SOAP that acts at every step.
+        if by_host := is_queued and share == 1 and train.optimizer == "soap":
+            refresh_every = train.refresh_every
+        return make_optimizer(train, math.ceil(share * steps), share * steps_per_epoch, by_host)
+
+    optimizer = task.optimizer(make)
+    return Stepper(
+        task,
+        optimizer,
+        devices,
+        steps,
+        use_pmap,
+        scale_loss=precision == "float16",
+        micro_batches=train.micro_batches,
+        refresh_every=refresh_every,
+    )
+
+
+def _choose_encoder(config: Settings, devices: Devices, precision: str) -> str:
+    setting, device = config.machine.encoder, devices.all[0]
+    is_sharded = devices.count > 1 and config.machine.parallel == "jit"
+    if setting != "auto":
+        return machine.choose_encoder(setting, device, is_sharded)
+    module = find_model(config.model["name"]).module
+    has_kernel = issubclass(module, HasEncoders) and precision != "float32"
+    if has_kernel and machine.can_run_kernel(device) and not is_sharded:
+        at_once = config.train.batch_size // devices.count // config.train.micro_batches
+        return encoder_race.winner(device, precision, at_once, config.data.image_size)
+    return machine.choose_encoder(setting, device, devices.count > 1)

@@ -1,0 +1,237 @@
+"""From settings to a finished run folder."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import math
+import os
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import SPLITS
+from data_builders.common.files import local_path, write_json
+from scl_jax.data.augment import check_augmentations
+from scl_jax.data.building import build_dataset
+from scl_jax.data.curriculum import curriculum
+from scl_jax.data.feeds import Feed
+from scl_jax.data.registry import DATASETS
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import Devices
+from scl_jax.settings import Settings
+from scl_jax.storage import checkpoints, run_folder
+from scl_jax.storage.metrics import MetricsLog
+from scl_jax.tasks.registry import learns_from
+from scl_jax.tasks.task import Callback, Metrics, Variables
+from scl_jax.training.assembly import make_stepper
+from scl_jax.training.loop import Loop, Run, Schedule
+from scl_jax.training.prediction import Predictor, write_predictions
+
+# The shares of a device's memory that the training and validation splits may take.
+_TRAIN_SHARE, _VAL_SHARE = 0.4, 0.14
+
+logger = logging.getLogger(__name__)
+
+
+def run_session(
+    config: Settings, workdir: str | os.PathLike[str], callbacks: Sequence[Callback]
+) -> dict[str, Any]:
+    """Does the work of `scl_jax.train`, given resolved settings and connected hosts."""
+    started, root = time.monotonic(), local_path(workdir)
+    if not learns_from(model := config.model["name"], config.data.name):
+        kinds = " or ".join(name for name in DATASETS if learns_from(model, name))
+        raise UserError(f"The model {model} is for {kinds}, not {config.data.name}.")
+    check_augmentations(config.train.augment, config.data.name)
+    machine.keep_freed_memory()
+    machine.use_compilation_cache()
+    folders = {seed: root / f"seed-{seed}" for seed in config.seeds} or {config.seed: root}
+    if (root / "config.json").exists() and config.seeds:
+        raise UserError(f"{root} holds a run of one seed. Use another --workdir for seeds.")
+    with machine.one_blas_thread(), contextlib.ExitStack() as stack:
+        for seed, folder in folders.items():
+            if jax.process_index() == 0:
+                run_folder.check_settings(folder, _settings(config, seed))
+                stack.enter_context(run_folder.locked(folder))
+        results = _Session(config, stack, callbacks, started).train(folders)
+        if not config.seeds:
+            return results[config.seed]
+        summary = summarise(results)
+        if jax.process_index() == 0:
+            write_json(root / "results.json", summary)
+        return summary
+
+
+def summarise(results: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
+    """Returns each seed's results, their mean and spread, and the paper's best-validated pick."""
+    criterion = next(iter(results.values())).get("criterion", "accuracy")
+    scores = [result["test"][criterion] for result in results.values()]
+    best = max(results, key=lambda seed: results[seed]["val"][criterion])
+    return {
+        **{key: results[best][key] for key in ("val", "test", "data")},
+        "criterion": criterion,
+        "best_seed": best,
+        "test_mean": statistics.mean(scores),
+        "test_std": statistics.stdev(scores) if len(scores) > 1 else None,
+        "seeds": {str(seed): result for seed, result in results.items()},
+    }
+
+
+def _settings(config: Settings, seed: int) -> dict[str, Any]:
+    settings: dict[str, Any] = dataclasses.asdict(config) | {"seed": seed, "seeds": ()}
+    if config.data.source:
+        settings["data"]["source"] = str(local_path(config.data.source))
+    return settings
+
+
+def _parameters(run: Run) -> int:
+    return sum(x.size for x in jax.tree.leaves(run.state.variables["params"]))
+
+
+class _Session:
+    """What the seeds of one command share: the data, the devices and the compiled steps."""
+
+    def __init__(
+        self,
+        config: Settings,
+        stack: contextlib.ExitStack,
+        callbacks: Sequence[Callback],
+        started: float,
+    ) -> None:
+        self.config, self.stack, self.callbacks, self.started = config, stack, callbacks, started
+        self.devices = Devices(config.machine.devices)
+        self._announce_device()
+        dataset = build_dataset(config.data)
+        self.data, self.assets = dataset.describe(), dataset.assets
+        splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
+        train = config.train
+        epoch = splits["train"].count / train.batch_size
+        eval_every = train.eval_every or math.ceil(epoch)
+        self.schedule = Schedule(
+            steps=train.steps or math.ceil(train.epochs * epoch),
+            batch_size=train.batch_size,
+            log_every=train.log_every,
+            eval_every=eval_every,
+            checkpoint_every=train.checkpoint_every or eval_every,
+        )
+        self.stepper = make_stepper(config, self.devices, self.schedule.steps, epoch, self.assets)
+        self.splits = {name: self.stepper.task.examples(split) for name, split in splits.items()}
+        self.preprocess = machine.jit(self.stepper.task.preprocess)
+        at_once = train.batch_size // train.micro_batches
+        self.predict = Predictor(self.stepper.task.predict, self.devices, at_once)
+
+    def train(self, folders: Mapping[int, Path]) -> dict[int, dict[str, Any]]:
+        steps, results = self.schedule.steps, {}
+        for seed, folder in folders.items():
+            if jax.process_index() == 0:
+                run_folder.begin(
+                    folder, _settings(self.config, seed), self.data, steps, self.assets
+                )
+        self.devices.any(False)  # The other hosts wait here until the folders are ready.
+        for seed, folder in folders.items():
+            if (done := run_folder.read_results(folder)) and done["steps"] == steps:
+                logger.info("%s is already trained.", folder)
+                results[seed] = done
+        runs = [self._open(seed, folder) for seed, folder in folders.items() if seed not in results]
+        if runs:
+            self._announce(runs[0])
+            validate = functools.partial(self._report, self._feed("val", _VAL_SHARE))
+            feed = self._feed("train", _TRAIN_SHARE)
+            feed.order = curriculum(self.config.train, feed) or feed.order
+            loop = Loop(self.stepper, feed, self.schedule, validate, self.callbacks)
+            together = self.config.machine.seeds_together
+            if together is None:
+                together = len(runs) > 1 and self._is_cheaper_together(runs[0], feed)
+            setup_seconds = time.monotonic() - self.started
+            for group in [runs] if together else [[run] for run in runs]:
+                for run in group:
+                    run.progress.seconds += setup_seconds
+                loop.train(group)
+                results |= {run.seed: self._finish(run, validate(run.best)) for run in group}
+        return {seed: results[seed] for seed in folders}
+
+    def _is_cheaper_together(self, run: Run, feed: Feed) -> bool:
+        """Seeds together share their kernels' launches, but make convolutions grouped ones."""
+        if not machine.is_accelerator(self.devices.all[0]):
+            return False
+        return not self.stepper.convolves(run.state, feed.example)
+
+    @functools.cached_property
+    def _test(self) -> Feed:
+        workers = self.config.data.workers
+        return Feed(self.splits["test"], self.preprocess, self.devices, workers=workers)
+
+    def _feed(self, name: str, share: float) -> Feed:
+        placement, workers = self.config.data.placement, self.config.data.workers
+        return Feed(self.splits[name], self.preprocess, self.devices, placement, share, workers)
+
+    def _report(self, feed: Feed, variables: Variables) -> Metrics:
+        return self.stepper.task.report(self.predict(variables, feed), feed.split)
+
+    def _open(self, seed: int, folder: Path) -> Run:
+        is_first_host = jax.process_index() == 0
+        state = self.stepper.init(seed, self._test.example)
+        best, progress = state.variables, checkpoints.Progress()
+        checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=is_first_host)
+        if checkpoint:
+            state = self.devices.replicate(checkpoint.state(like=state))
+            best, progress = checkpoint.best(), checkpoint.progress
+            progress.resumed_from_step = progress.step
+            logger.info("Resuming %s from step %d.", folder, progress.step)
+        log = MetricsLog(folder, progress.step) if is_first_host else None
+        if log:
+            self.stack.callback(log.close)
+        return Run(seed, folder, state, best, progress, log)
+
+    def _announce_device(self) -> None:
+        name = machine.describe()["device"]
+        logger.info("Device: %d x %s, in %s", self.devices.count, name, self._precision)
+        if card := machine.unseen_card():
+            logger.warning(
+                f"This machine has a GPU ({card}), but JAX cannot see it, so the CPU trains. "
+                "Install the extra cuda12 or cuda13, whichever version nvidia-smi names."
+            )
+
+    def _announce(self, run: Run) -> None:
+        size = _parameters(run)
+        recipe = vars(self.config.train) | {"steps": self.schedule.steps}
+        recipe["precision"] = self._precision
+        logger.info(f"Model: {self.config.model['name']}, {size:,} parameters")
+        logger.info("Recipe: %s", ", ".join(f"{k}={v}" for k, v in recipe.items() if v is not None))
+
+    @property
+    def _precision(self) -> str:
+        return machine.choose_precision(self.config.train.precision, self.devices.all[0])
+
+    def _finish(self, run: Run, val: Metrics) -> dict[str, Any]:
+        started, progress = time.monotonic(), run.progress
+        predictions = self.predict(run.best, self._test)
+        test = self.stepper.task.report(predictions, self._test.split)
+        views = progress.timed_steps * self.schedule.batch_size
+        results = {
+            "criterion": self.stepper.task.criterion,
+            "val": val,
+            "test": test,
+            "parameters": _parameters(run),
+            "steps": progress.step,
+            "best_step": progress.best_step,
+            "resumed_from_step": progress.resumed_from_step,
+            "final_loss": progress.loss,
+            "seconds": progress.seconds + time.monotonic() - started,
+            "problems_per_second": views / progress.timed_seconds if views else None,
+            "seed": run.seed,
+            "data": self.data,
+            "precision": self._precision,
+            "devices": self.devices.count,
+            **machine.describe(),
+        }
+        if run.log:
+            path = run.folder / "predictions.csv"
+            write_predictions(path, self.stepper.task, self._test.split, predictions, "w")
+            write_json(run.folder / "results.json", results)
+        return results

@@ -1,0 +1,163 @@
+"""The paper's experiments run end to end, and `compare` pairs only what belongs together."""
+
+import csv
+import json
+import re
+
+import flax.linen as nn
+import jax.numpy as jnp
+import pytest
+from reference_data import ROOT
+from tiny_runs import CONFIG, train
+
+from scl_jax.experiments import runner
+from scl_jax.experiments.catalogue import EXPERIMENTS
+from scl_jax.experiments.plan import plan
+from scl_jax.models import Recipe, register
+
+pytestmark = pytest.mark.usefixtures("brief")
+
+
+class StandIn(nn.Module):
+    """Takes the settings that the experiments vary, and compiles in a moment."""
+
+    shared: bool = True
+    attribute_heads: int = 80
+    object_heads: int = 10
+
+    @nn.compact
+    def __call__(self, panels, train=False):
+        return panels[:, 8:, 16, 16] * self.param("gain", lambda key: jnp.float32(0.01))
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    register("stand_in", StandIn, Recipe())
+    return "--budget=tiny", "--models=stand_in", f"--workdir={tmp_path_factory.mktemp('tables')}"
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_runs_end_to_end(name, stand_in, run):
+    """All runs of the paper's models are checked, and each kind of table is trained."""
+    experiment = EXPERIMENTS[name]
+    size = len(experiment.models) * len(experiment.variants)
+    assert len({job.folder for job in plan(name, overrides={"seed": 0}).jobs}) == size
+    variants = list(experiment.variants)[-1:] if name != "table11" else []
+    result = run("experiment", name, *stand_in, f"--only={','.join(variants)}")
+    ours = [row for row in result["rows"] if row["model"] == "stand_in"]
+    assert len(ours) == len(experiment.columns) * (len(variants) or 3)
+    assert all(-1 <= row["ours"] <= 1 for row in ours)
+    stem = stand_in[2].removeprefix("--workdir=") + f"/{name}"
+    with open(f"{stem}.csv") as table, open(f"{stem}.tex") as latex:
+        assert len(list(csv.DictReader(table))) == len(result["rows"])
+        assert r"stand\_in" in latex.read()
+    has_published = any(row["published"] for row in result["rows"])
+    assert has_published == (name in ("table1", "table3", "table6", "table7", "table11", "table15"))
+
+
+def test_a_runs_folder_has_a_lasting_name_that_experiments_share():
+    settings = {"seed": 0, "data.layouts": "Center"}
+    (a,), (b,) = (
+        plan("table8", "small", settings, only=["shared"]).jobs,
+        plan("table9", "small", only=["80"]).jobs,
+    )
+    assert a.folder == b.folder == "scl-56b087dcff"
+
+
+def test_a_dry_run_trains_nothing_and_an_index_trains_one(stand_in, tmp_path, run, refused):
+    assert run("experiment", "table5", "--dry-run", f"--workdir={tmp_path}")["count"] == 2 * 9 * 5
+    assert not list(tmp_path.iterdir())
+    flags = ("experiment", "table6", *stand_in[:2], f"--workdir={tmp_path}", "--only=Center,2x2")
+    assert [x["done"] for x in run(*flags, "--index=1")["runs"]] == [False, True]
+    assert [x["done"] for x in run(*flags)["runs"]] == [True, True]
+    assert run.messages.count("already trained") == 1
+    assert "from 0 to 1" in refused(*flags, "--index=2")
+    assert "Did you mean 'Center'" in refused(*flags, "--only=Centre")
+    assert "varies data.layouts" in refused(*flags, "--config.data.layouts=L-R")
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"), [("table6", "scl mean +| 70.0 +| 20.0 (85.4)"), ("table8", "| 40.0 ± 28.3")]
+)
+def test_tables_pick_by_validation_or_take_the_mean_as_the_paper_does(name, cell, tmp_path):
+    runs = plan(name, overrides={"seeds": (0, 1)}, models=["scl"])
+    for job in runs.jobs:
+        val, test = [(0.5, 0.6), (0.7, 0.2)][job.config.seed]
+        results = {"val": {"accuracy": val}, "test": {"accuracy": test, "by_layout": {}}}
+        results["data"] = {"name": "raven", "origin": "files", "source": "made up"}
+        (tmp_path / job.folder).mkdir()
+        (tmp_path / job.folder / "results.json").write_text(json.dumps(results))
+    assert re.search(re.escape(cell).replace(r"\+", "+"), runner._table(runs, tmp_path).markdown())
+
+
+def test_equal_time_turns_a_pilots_speed_into_steps(stand_in, tmp_path, run):
+    flags = ("table6", *stand_in[:2], "--only=Center", f"--workdir={tmp_path}")
+    (job,) = run("experiment", *flags, "--seconds=0.01")["runs"]
+    pilot = json.loads(next(tmp_path.glob("pilots/*/results.json")).read_text())
+    assert job["steps"] == max(round(0.01 * pilot["problems_per_second"] / 2), 1)
+
+
+def test_equal_time_reports_the_time_that_a_misjudged_run_got(stand_in, tmp_path, run):
+    flags = ("table6", *stand_in[:2], "--only=Center", f"--workdir={tmp_path}")
+    run("experiment", *flags, "--seconds=0.001")
+
+    def set_rate(folder, rate):
+        results = json.loads((folder / "results.json").read_text())
+        (folder / "results.json").write_text(json.dumps(results | {"problems_per_second": rate}))
+
+    set_rate(next(tmp_path.glob("pilots/*")), 2.0)
+    (job,) = run("experiment", *flags, "--seconds=6")["runs"]
+    set_rate(tmp_path / job["folder"], 4.0)
+    run("experiment", *flags, "--seconds=6")
+    assert "Steps taken: stand_in Center, 6 in 3.0 s." in (tmp_path / "table6.md").read_text()
+
+
+def test_the_manuals_own_model_works_in_every_command(tmp_path, run):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/baselines.md").read_text(), re.S)
+    assert len([line for line in code.splitlines() if line]) <= 20
+    (tmp_path / "mine.py").write_text(code)
+    config = f"--config={tmp_path}/mine.py"
+    table = run(
+        "experiment", "table6", config, "--budget=tiny", "--only=L-R", f"--workdir={tmp_path}"
+    )
+    flags = (
+        f"--model={tmp_path}/{table['runs'][0]['folder']}",
+        config,
+        "--config.data.layouts=L-R",
+    )
+    flags += ("--config.data.problems_per_layout=10",)
+    assert run("eval", *flags)["accuracy"] == table["rows"][1]["ours"]
+    assert run("analyze", *flags, f"--out={tmp_path}/report")["accuracy"]["count"] == 2
+
+
+def predictions(path, answers, targets="0" * 10, line="{},{},{}\n", header="id,target,answer\n"):
+    rows = [line.format(k, *pair) for k, pair in enumerate(zip(targets, answers, strict=True))]
+    path.write_text(header + "".join(rows), newline="")
+    return path
+
+
+def test_compare_gives_mcnemars_test_and_refuses_other_problems(tmp_path, run, refused):
+    a = predictions(tmp_path / "a.csv", "0001111111")
+    saved = {"line": "{};{};{}\r\n;;\r\n", "header": "\ufeffID;Target;Answer\r\n"}
+    b = predictions(tmp_path / "b.csv", "1000000001", **saved)
+    second = run("compare", a, b)[1]
+    assert (second["accuracy"], second["wins"], second["losses"]) == (0.8, 6, 1)
+    assert second["p"] == pytest.approx(2 * (1 + 7) / 2**7)
+    assert "another problem" in refused("compare", a, predictions(b, "0" * 10, "0" * 9 + "1"))
+    assert "only one has 9" in refused("compare", a, predictions(b, "0" * 9, "0" * 9))
+    assert "no column 'answer'" in refused("compare", a, predictions(b, "", "", header="id,target"))
+
+
+def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refused):
+    summary = train(tmp_path / "$a$", seeds=(0, 1))
+    run("eval", CONFIG, f"--model={tmp_path}/$a$/seed-1", f"--predictions={tmp_path}/p.csv")
+    both, one = run("compare", tmp_path / "$a$", tmp_path / "p.csv", f"--out={tmp_path}/out")
+    assert (both["accuracy"], both["std"]) == pytest.approx(
+        (summary["test_mean"], summary["test_std"])
+    )
+    assert one["accuracy"] == summary["seeds"]["1"]["test"]["accuracy"]
+    assert len(list((tmp_path / "out").iterdir())) == 5
+    (tmp_path / "p.csv").write_text(
+        re.sub(",k[0-9a-f]{8}", ",k0", (tmp_path / "p.csv").read_text())
+    )
+    assert "different test sets" in refused("compare", tmp_path / "$a$", tmp_path / "p.csv")

@@ -1,0 +1,150 @@
+"""What only a real card can show. `run.py test` runs these where there is one."""
+
+import contextlib
+import functools
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from kernel_checks import assert_kernels_match_numpy
+from scl_cases import random_case
+from train_speed import problems
+
+import scl_jax
+from scl_jax.config import load_config, resolve
+from scl_jax.models import MODELS, SCL
+from scl_jax.runtime import machine
+from scl_jax.runtime.devices import Devices
+from scl_jax.storage import checkpoints
+from scl_jax.training import encoder_race
+from scl_jax.training.assembly import make_stepper
+
+pytestmark = pytest.mark.gpu
+
+# Relative errors of the scores, the statistics and the worst part's gradient. From Ampere on,
+# float32 products are TF32 unless asked otherwise, and keep only as many digits as float16.
+TOLERANCES = {
+    "exact float32": (1e-5, 1e-5, 1e-2),
+    "float32": (2e-3, 1e-3, 0.15),
+    "float16": (2e-3, 1e-3, 0.15),
+    "bfloat16": (2e-2, 1e-2, 0.3),
+}
+BUILT_IN = [name for name, model in MODELS.items() if model.module.__module__.startswith("scl_jax")]
+
+
+def needs_hopper():
+    if not machine.can_run_kernel(jax.devices()[0]):
+        pytest.skip("the kernel needs a Hopper GPU and jax 0.11")
+
+
+def distance(found, expected):
+    a, b = (np.concatenate(jax.tree.leaves(x), axis=None, dtype=float) for x in (found, expected))
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+def training_pass(model):
+    """Differentiates the mean score. An untrained network scores all candidates about alike, so
+    the gradient of its loss is a small difference of large terms, which rounding swamps."""
+    variables, panels, _ = random_case(32)
+
+    def mean_score(params, panels):
+        own = variables | {"params": params}
+        outputs, stats = model.apply(own, panels, True, mutable="batch_stats")
+        return outputs.scores.mean(), (outputs.scores, stats)
+
+    return machine.jit(jax.grad(mean_score, has_aux=True))(variables["params"], panels)
+
+
+@functools.cache
+def on_the_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        return jax.device_get(training_pass(SCL()))
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("form", ["plain", "folded", "banded", "fused"])
+def test_each_form_in_each_precision_matches_the_cpu(form, precision, brief):
+    if form == "fused":
+        needs_hopper()
+    model = SCL(encoder=form, dtype=jnp.dtype(precision.removeprefix("exact ")))
+    is_exact = precision.startswith("exact")
+    with jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext():
+        gradients, outputs = training_pass(model)
+    expected_gradients, expected = on_the_cpu()
+    of_parts = [distance(gradients[name], expected_gradients[name]) for name in gradients]
+    errors = [*map(distance, outputs, expected), np.max(of_parts)]
+    print(f"{form}, {precision}: scores, statistics, gradient", *(f"{x:.1e}" for x in errors))
+    np.testing.assert_array_less(errors, TOLERANCES[precision])
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize(("panels", "side"), [(16, 13), (80, 47), (128, 160)])
+def test_the_kernels_match_numpy(panels, side, dtype):
+    needs_hopper()
+    assert_kernels_match_numpy(panels, side, dtype)
+
+
+def test_auto_takes_the_kernel_on_hopper(tmp_path, monkeypatch):
+    needs_hopper()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    encoder_race.winner(jax.devices()[0], "bfloat16", 32, 80)
+    (verdict,) = tmp_path.glob("scl-jax/encoders/*.json")
+    print(verdict.read_text())
+    assert " apart" in verdict.read_text()  # It ran and matched. Which was faster may vary.
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.name": "scl", "train.precision": "bfloat16", "machine.encoder": "banded"},
+        {"model.name": "scl", "train.precision": "float16", "machine.encoder": "banded"},
+        {"model.name": "scl_plus"},
+        {"model.name": "scl_plus", "data.placement": "stream", "train.micro_batches": 2},
+    ],
+    ids=lambda settings: "-".join(map(str, settings.values())),
+)
+def test_a_short_run_fits_and_resumes(settings, tmp_path, brief):
+    small = {"data.layouts": "Center", "data.problems_per_layout": 100, "data.image_size": 48}
+    small |= {"train.steps": 300, "train.batch_size": 20, "train.eval_every": 280}
+    small |= {"train.learning_rate": 0.003, "train.cooldown": 0.5, "train.log_every": 20}
+    config = load_config("configs/raven.py", small | settings)
+    results = scl_jax.train(config, tmp_path)
+    assert results["device"] == jax.devices()[0].device_kind
+    assert results["final_loss"] < np.log(8) / 4
+
+    whole = checkpoints.restore(tmp_path / "checkpoints").arrays
+    before = checkpoints._read(tmp_path / "checkpoints/280").arrays
+    (tmp_path / "results.json").unlink()
+    shutil.rmtree(tmp_path / "checkpoints/300")
+    assert scl_jax.train(config, tmp_path)["resumed_from_step"] == 280
+    resumed = checkpoints.restore(tmp_path / "checkpoints").arrays
+    # A GPU may add in another order each time, so the two need not agree bit for bit.
+    names = [name for name in whole if name.startswith("state/variables/params")]
+    moves = ([end[name] - before[name] for name in names] for end in (resumed, whole))
+    assert distance(*moves) < 0.1
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_model_takes_steps(name, brief):
+    settings = {"model.name": name, "train.batch_size": 4, "machine.encoder": "banded"}
+    config = resolve(load_config("configs/raven.py", settings | {"train.warmup_steps": 0}))
+    assets = {}
+    if "raven" in MODELS[name].datasets:
+        data = dict(zip(("panels", "target"), problems(4, config.data.image_size), strict=True))
+    else:
+        tokens = np.random.default_rng(0).integers(3, 9, (2, 4, 6), np.int32)
+        is_sequence = name == "can"
+        targets = tokens[1] if is_sequence else np.float32(tokens[1, :, :1] > 5)
+        data = {"inputs": tokens[0], "targets": targets}
+        assets = {"vocabulary": {"kind": "words", "tokens": [""] * 9}, "labels": ["a"]}
+        assets["data"] = MODELS[name].datasets[0]
+    devices = Devices(1)
+    stepper = make_stepper(config, devices, 100, 100, assets)
+    data = devices.replicate(machine.jit(stepper.task.preprocess)(data))
+    state = stepper.init(0, data)
+    (later,), metrics = stepper.on_resident([state], data, np.tile(np.arange(4), (1, 12, 1)))
+    assert later.step == 12
+    assert np.isfinite(metrics["loss"][11, 0])
+    assert 0 < distance(later.variables["params"], state.variables["params"]) < 1
