@@ -2,7 +2,9 @@
 
 import csv
 import json
+import random
 import re
+from pathlib import Path
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from scl_jax.experiments import runner
 from scl_jax.experiments.catalogue import EXPERIMENTS
 from scl_jax.experiments.plan import plan
 from scl_jax.models import Recipe, register
+from scl_jax.settings import flatten
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -36,6 +39,23 @@ def stand_in(tmp_path_factory):
     return "--budget=tiny", "--models=stand_in", f"--workdir={tmp_path_factory.mktemp('tables')}"
 
 
+def plant_accuracies(folder):
+    """A tiny run scores about alike everywhere. So each of its reports gets a figure of its own."""
+    results = json.loads((folder / "results.json").read_text())
+    path = folder / "other_tests.json"
+    others = json.loads(path.read_text()) if path.exists() else {}
+    assert all(name in report["data"]["source"] for name, report in others.items())
+    reports = {"val": results["val"], "test": results["test"], **results["test"]["by_layout"]}
+    rng = random.Random(folder.name)
+    for report in (reports | others).values():
+        report["accuracy"] = rng.random()
+    (folder / "results.json").write_text(json.dumps(results))
+    if others:
+        path.write_text(json.dumps(others))
+    planted = {name: report["accuracy"] for name, report in (reports | others).items()}
+    return planted | {"drop": planted["val"] - planted["test"]}
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs_end_to_end(name, stand_in, run):
     """All runs of the paper's models are checked, and each kind of table is trained."""
@@ -43,11 +63,20 @@ def test_every_experiment_runs_end_to_end(name, stand_in, run):
     size = len(experiment.models) * len(experiment.variants)
     assert len({job.folder for job in plan(name, overrides={"seed": 0}).jobs}) == size
     variants = list(experiment.variants)[-1:] if name != "table11" else []
-    result = run("experiment", name, *stand_in, f"--only={','.join(variants)}")
+    command = ("experiment", name, *stand_in, f"--only={','.join(variants)}")
+    workdir, expected = Path(stand_in[2].removeprefix("--workdir=")), {}
+    for job in run(*command)["runs"]:
+        folder, variant = workdir / job["folder"], job["variant"]
+        trained_with = dict(flatten(json.loads((folder / "config.json").read_text())["config"]))
+        wanted = json.loads(json.dumps({**experiment.settings, **experiment.variants[variant]}))
+        assert wanted.items() <= trained_with.items()
+        planted = plant_accuracies(folder)
+        expected |= {(variant, column): planted[column] for column in experiment.columns}
+    result = run(*command)
     ours = [row for row in result["rows"] if row["model"] == "stand_in"]
+    assert {(row["variant"], row["column"]): row["ours"] for row in ours} == expected
     assert len(ours) == len(experiment.columns) * (len(variants) or 3)
-    assert all(-1 <= row["ours"] <= 1 for row in ours)
-    stem = stand_in[2].removeprefix("--workdir=") + f"/{name}"
+    stem = workdir / name
     with open(f"{stem}.csv") as table, open(f"{stem}.tex") as latex:
         assert len(list(csv.DictReader(table))) == len(result["rows"])
         assert r"stand\_in" in latex.read()

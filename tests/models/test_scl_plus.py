@@ -35,10 +35,11 @@ def test_the_shipped_weights_solve_fresh_problems(solver):
     assert np.mean(accuracies) > 0.985
 
 
-def test_the_shipped_weights_are_small_and_carry_their_card(solver):
-    assert (SHIPPED / "iraven.safetensors").stat().st_size < 2_000_000
-    assert sum(x.size for x in jax.tree.leaves(solver.variables)) <= 500_000
-    assert solver.weights.card["data"]["fingerprint"] in (SHIPPED / "iraven.md").read_text()
+def test_the_shipped_weights_are_what_their_card_says(solver):
+    page, card = (SHIPPED / "iraven.md").read_text(), solver.weights.card
+    assert sum(x.size for x in jax.tree.leaves(solver.variables)) == 18_162
+    assert card["data"]["fingerprint"] in page
+    assert f"{100 * card['results']['test']['accuracy']:.2f}" in page
 
 
 def test_a_candidates_score_does_not_depend_on_the_others(solver, panels):
@@ -48,15 +49,19 @@ def test_a_candidates_score_does_not_depend_on_the_others(solver, panels):
     np.testing.assert_allclose(found, scores[:, order], rtol=1e-4, atol=1e-3)
 
 
-def test_swapping_the_given_rows_changes_nothing(solver, panels):
-    np.testing.assert_allclose(solver(panels[:, np.r_[3:6, :3, 6:16]]), solver(panels), atol=1e-4)
+def test_swapping_the_given_rows_changes_no_score_and_reversing_one_does(solver, panels):
+    """Scores, because the probabilities are all but 0 and 1, and would hide a change."""
+    orders = np.r_[:16], np.r_[3:6, :3, 6:16], np.r_[2, 1, 0, 3:16]
+    scores, swapped, reversed_row = (solver.outputs(panels[:, x]).scores for x in orders)
+    np.testing.assert_allclose(swapped, scores, rtol=1e-4, atol=1e-3)
+    assert abs(reversed_row - scores).max() > 1
 
 
 def test_the_solver_takes_any_leading_axes_and_only_uint8(solver, panels):
-    np.testing.assert_array_equal(
-        solver(panels.reshape(2, 2, 16, 160, 160))[1, 0], solver(panels)[2]
-    )
-    np.testing.assert_allclose(solver(panels[2]), solver(panels)[2], atol=1e-4)
+    third = solver.outputs(panels).scores[2]
+    in_a_grid = solver.outputs(panels.reshape(2, 2, 16, 160, 160)).scores
+    np.testing.assert_array_equal(in_a_grid[1, 0], third)
+    np.testing.assert_allclose(solver.outputs(panels[2]).scores, third, rtol=1e-4, atol=1e-3)
     for bad in (panels / 255, panels[:, :9]):
         with pytest.raises(scl_jax.UserError, match="uint8"):
             solver(bad)
@@ -97,7 +102,7 @@ def test_training_from_nothing_learns_center(run, tmp_path):
         "--config.train.steps=800",
         f"--workdir={tmp_path}",
     )
-    assert results["test"]["accuracy"] > 0.5  # Chance is 0.125.
+    assert results["test"]["accuracy"] > 0.6  # Two of the three attributes would give only 0.5.
 
 
 def test_solve_answers_files_and_draws_them(clean, tmp_path, run):

@@ -92,9 +92,11 @@ def test_every_regime_comes_back_pixel_for_pixel(regime, tmp_path, run):
     )
 
 
-def test_a_transpose_would_not_give_the_panels_back():
+def test_the_declared_shape_is_undone_by_reshaping_and_not_by_transposing():
     image = np.load(io.BytesIO(real_file(0)))["image"]
-    assert np.mean(image.transpose(2, 0, 1) == panels(0)) < 0.05
+    found = pgm_npz.panels_of(image)
+    np.testing.assert_array_equal(found, panels(0))
+    assert np.mean(found == image.transpose(2, 0, 1)) < 0.05
 
 
 @pytest.mark.parametrize("dropped", ["relation_structure", "relation_structure_encoded"])
