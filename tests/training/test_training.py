@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from tiny_runs import CONFIG, TINY, arrays, rows, train
 
 import scl_jax
+from scl_jax import config
 from scl_jax.data.feeds import batch_rows
 from scl_jax.storage import run_folder
 from scl_jax.tasks.puzzles import PuzzleTask
@@ -47,6 +49,16 @@ def test_each_epoch_shows_every_problem_once_in_a_new_order():
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(30))
     assert list(epochs[0]) != list(epochs[1])
     np.testing.assert_equal(batch_rows(1, 7, 1, 4, 30)[0], epochs.ravel()[28:32])
+
+
+def test_augmentation_reaches_the_model(finished, tmp_path):
+    assert train(tmp_path, train__augment=())["final_loss"] != finished[1]["final_loss"]
+
+
+def test_settings_are_resolved_once(tmp_path):
+    with mock.patch.object(config, "resolve", wraps=config.resolve) as resolve:
+        train(tmp_path, train__steps=1, train__track_composition=True)
+    assert resolve.call_count == 1
 
 
 def test_streaming_gives_the_same_run_as_data_on_the_device(finished, tmp_path):
