@@ -1,6 +1,6 @@
 """The authors' network in PyTorch, as the baseline of `train_speed.py`.
 
-`tests/test_scl.py` checks that it computes what `scl` does.
+`tests/models/test_scl.py` checks that it computes what `scl` does.
 """
 
 import itertools

@@ -54,6 +54,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         if problems is not None and problems < 1:
             raise UserError(f"problems must be at least 1, not {problems}.")
         self.image_size, self.limit, self.skip_bad_files = image_size, problems, skip_bad_files
+        self.source: Any = source
         identity: dict[str, Any]
         if isinstance(source, PgmGenerator):
             self.limit = problems or PROBLEMS

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -56,6 +57,7 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
     ) -> None:
         self.image_size, self.skip_bad_files = image_size, skip_bad_files
         self.layouts, self.limit = find_layouts(layouts), problems_per_layout
+        self.source: Any = source
         if isinstance(source, RavenGenerator):
             self.layouts, self.limit = check_request(source, layouts, problems_per_layout)
             self.series = [_series(source, layout, self.limit) for layout in self.layouts]
@@ -111,10 +113,8 @@ def write_raven(
     workers: int = 0,
 ) -> int:
     """Fills a new or empty folder with `.npz` and `.xml` files. Returns their problems' number."""
-    chosen = Raven(
-        generator, layouts=layouts, problems_per_layout=problems_per_layout, workers=workers
-    )
-    return chosen.write_files(out)
+    chosen: Any = {"layouts": layouts, "problems_per_layout": problems_per_layout}
+    return Raven(generator, workers=workers, **chosen).write_files(out)
 
 
 def _series(generator: RavenGenerator, layout: Layout, count: int) -> Series:

@@ -73,18 +73,15 @@ def generated(problem: Callable[[np.random.Generator], Example], geometry: Geome
         from data_builders.common.puzzles import GeneratedPuzzles
 
         if data.source:
-            raise UserError(
-                f"{data.name} is generated. Its data.source can only be a prepared one."
-            )
+            raise UserError(f"{data.name} is generated, so data.source must be a prepared one.")
         return GeneratedPuzzles(problem, geometry, data)
 
     return builder
 
 
 def _options(data: DataSettings, *names: str) -> dict[str, Any]:
-    return {name: getattr(data, name) for name in (*names, "skip_bad_files")} | {
-        "data_dir": data.dir
-    }
+    common = {"data_dir": data.dir, "skip_bad_files": data.skip_bad_files}
+    return common | {name: getattr(data, name) for name in names}
 
 
 def _raven(data: DataSettings) -> Any:
@@ -94,11 +91,8 @@ def _raven(data: DataSettings) -> Any:
 
 
 def _pgm(data: DataSettings) -> Any:
-    source, options = (
-        data.source or pgm.PgmGenerator(data.seed),
-        _options(data, "image_size", "workers"),
-    )
-    return pgm.Pgm(source, problems=data.problems_per_layout, **options)
+    source, limit = data.source or pgm.PgmGenerator(data.seed), data.problems_per_layout
+    return pgm.Pgm(source, problems=limit, **_options(data, "image_size", "workers"))
 
 
 def _texts(data: DataSettings) -> Any:
@@ -111,6 +105,7 @@ _SAFE = ("shuffle_candidates", *PIXEL_AUGMENTATIONS)
 _OF_RAVEN = (*_PUZZLE_SETTINGS, "layouts", "answers", "held_out", "relations")
 _LENGTHS = ("max_input", "max_output")
 _SUBWORDS = (*_LENGTHS, "vocabulary")
+_OF_TABLES = ("subset", "labels", "max_input")
 
 # RAVEN's rules hold along rows only, and PGM's along rows or columns.
 DATASETS["raven"] = DatasetKind(_raven, ("swap_rows", *_SAFE), raven_groups, settings=_OF_RAVEN)
@@ -118,10 +113,4 @@ DATASETS["pgm"] = DatasetKind(_pgm, ("transpose", *_SAFE), pgm_groups, is_imitat
 register_dataset("scan", _texts, task="sequences", settings=(*_LENGTHS, "subset"))
 register_dataset("code", _texts, task="sequences", criterion="bleu", settings=_SUBWORDS)
 register_dataset("summaries", _texts, task="sequences", criterion="rouge_l", settings=_SUBWORDS)
-register_dataset(
-    "molecules",
-    _texts,
-    task="molecules",
-    criterion="roc_auc",
-    settings=("subset", "labels", "max_input"),
-)
+register_dataset("molecules", _texts, task="molecules", criterion="roc_auc", settings=_OF_TABLES)
