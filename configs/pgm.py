@@ -1,6 +1,6 @@
 """PGM. Without `data.source`, the data is generated in PGM's style, and is not PGM.
 
-    python -m scl_jax.main --config=configs/pgm.py
+    python -m scl_jax.main --config=configs/pgm.py --workdir=runs/pgm-style
     python -m scl_jax.main --config=configs/pgm.py --config.data.source=neutral.tar.gz
     python -m scl_jax.main --config=configs/pgm.py:paper --config.data.source=neutral.tar.gz
 

@@ -144,7 +144,7 @@ def _table(plan: Plan, workdir: Path) -> Table:
 
     data = [figures["data"] for runs in done.values() for figures in runs]
     is_imitation = any(
-        x["origin"] == "generated" and find_dataset(x["name"]).is_imitation for x in data
+        find_dataset(x["name"]).is_imitation and x["origin"] == "generated" for x in data
     )
     published = {} if is_imitation else experiment.published
     variants = {variant for _, variant in done}

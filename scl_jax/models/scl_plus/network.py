@@ -178,9 +178,8 @@ def _heads(presence: Presence, own: Attributes, shared: Attributes) -> list[_Hea
     attributes = rearrange(own, "a panel window b -> panel (a window) b")
 
     # A window counts if it is filled throughout the context, and a grid if any window is.
-    context = presence[:CONTEXT]
-    filled = context.min(0)
-    used = jnp.stack([context[:, np.flatnonzero(grid)].max(1).mean(0) for grid in _SLOTS])
+    filled = presence[:CONTEXT].min(0)
+    used = jnp.stack([presence[:CONTEXT, np.flatnonzero(grid)].max(1).mean(0) for grid in _SLOTS])
     grid_of_slot = _SLOTS[:, 1:].argmax(0)
     return [
         _Heads(attributes, jnp.tile(filled, (len(own), 1))),
