@@ -166,7 +166,7 @@ def _parse(text: str, kind: type) -> Any:
 def _check(config: ConfigDict) -> None:
     own = find_dataset(config.data.name).settings
     for path, value in flatten(config.to_dict()):
-        if path in _FIELDS and value is not None:
+        if path in _FIELDS:
             _check_limits(path, value, **_FIELDS[path].metadata)
     seeds = config.seeds
     is_valid = [isinstance(seed, int) and 0 <= seed <= LARGEST_SEED for seed in seeds]

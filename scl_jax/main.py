@@ -13,7 +13,7 @@ from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
 from scl_jax.runtime.messages import output_to_stderr, show_messages
 
-# The commands were once functions of this file.
+# Released programs may import the commands from this file.
 __getattr__ = lazy("scl_jax.cli", **{x.__name__: "commands" for x in COMMANDS.values()})
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from reference_data import ROOT
 
+from data_builders.common.errors import UserError
 from scl_jax.config import default_config, load_config, resolve
 from scl_jax.data.augment import augment
 from scl_jax.runtime import machine
@@ -28,6 +29,11 @@ def test_choosing_a_model_brings_its_recipe_unless_overridden():
 @pytest.mark.parametrize("text", ["2x2,L-R", "(2x2, L-R)", "('2x2','L-R')", '["2x2", "L-R"]'])
 def test_a_list_reads_the_same_however_it_is_typed(text):
     assert load_config("configs/raven.py", {"data.layouts": text}).data.layouts == ("2x2", "L-R")
+
+
+def test_a_setting_with_choices_cannot_be_unset():
+    with pytest.raises(UserError, match=r"Unknown data\.placement None"):
+        resolve(load_config("configs/raven.py", {"data.placement": None}))
 
 
 def test_every_setting_is_documented():

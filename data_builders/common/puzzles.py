@@ -98,7 +98,7 @@ class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[ca
 
 
 class GeneratedPuzzles(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Builds the puzzles that a user's function draws. `register_dataset` explains it."""
+    """Builds the puzzles that a user's function draws. See `scl_jax.data.generated`."""
 
     def __init__(
         self, problem: Callable[[np.random.Generator], Example], geometry: Geometry, data: Any

@@ -7,7 +7,6 @@ from typing import Any
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax.experiments import published
 from scl_jax.experiments.published import Published
-from scl_jax.models.registry import FAST
 from scl_jax.models.scl.recipe import SCL_METHOD
 
 Overrides = Mapping[str, Any]
@@ -54,8 +53,8 @@ def _short(steps: int, batch: int, side: int, cooldown: float, eval_every: int) 
     return length | {"train.cooldown": cooldown, "train.eval_every": eval_every}
 
 
-_OPTIMIZER = "optimizer learning_rate warmup_steps clip_norm weight_decay decay_all"
-_WITH_SOAP = {f"train.{name}": getattr(FAST, name) for name in _OPTIMIZER.split()}
+_WITH_SOAP = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_steps": 50}
+_WITH_SOAP |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
 _AT_80 = {"data.image_size": 80}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
