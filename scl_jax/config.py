@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import inspect
 import math
+import os
 import runpy
 import types
 import typing
@@ -66,7 +67,7 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
       overrides: Values by dotted name. A string is read as on the command line.
     """
     name, _, preset = spec.rpartition(":") if ".py:" in spec else (spec, "", "")
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     candidates = [path]
     if path.parent.name in ("", "configs"):
         candidates += [folder / path.name for folder in _PACKAGED_CONFIGS]
@@ -84,6 +85,8 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
         if "config is locked" not in str(error):
             raise
         raise UserError(f"{name}: {' '.join(str(error).splitlines()[:2])}") from error
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{name}: get_config() must return a ConfigDict, not {config!r:.60}.")
     return override(config, overrides or {})
 
 
@@ -107,11 +110,15 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
 def resolve(config: ConfigDict) -> ConfigDict:
     """Returns a checked copy, with the model's settings and recipe filled in."""
     given = {path: value for path, value in flatten(config.to_dict()) if value is not None}
+    for name in {"model", *_GROUPS} - set(config):
+        raise UserError(f"The config has no {name} settings. Start from scl_jax.default_config().")
     model = find_model(config.model.name)
     config = copy.deepcopy(config).unlock()
     for path in given.keys() - _FIELDS.keys():
         if not path.startswith("model."):
             raise unknown("setting", path, _FIELDS)
+    for path in _FIELDS.keys() - given.keys():
+        _fill_unset(config, path)
     own = {key: value for key, value in config.model.items() if value is not None}
     config.model = ConfigDict(model.settings | own)
     build(config.model.to_dict())
@@ -158,16 +165,30 @@ def _parse(text: str, kind: type) -> Any:
     try:
         value = ast.literal_eval(text)
         return tuple(value) if isinstance(value, (tuple, list)) else (value,)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
         words = (word.strip(" '\"") for word in text.strip("()[]").split(","))
         return tuple(word for word in words if word)
+
+
+def _fill_unset(config: ConfigDict, path: str) -> None:
+    """Refuses None for a setting that must have a value."""
+    field, (group, _, name) = _FIELDS[path], path.rpartition(".")
+    holder = config[group] if group else config
+    if field.metadata.get("is_optional") or name not in holder:
+        holder[name] = field.default
+    elif field.default is not None and "choices" not in field.metadata:
+        raise UserError(f"{path} cannot be None. Its default is {field.default!r}.")
 
 
 def _check(config: ConfigDict) -> None:
     own = find_dataset(config.data.name).settings
     for path, value in flatten(config.to_dict()):
+        is_words = path in _FIELDS and _FIELDS[path].type == tuple[str, ...]
+        if is_words and not all(isinstance(word, (str, int)) for word in value):
+            raise UserError(f"{path} takes a list of names, not {value!r}.")
         if path in _FIELDS:
-            _check_limits(path, value, **_FIELDS[path].metadata)
+            limits = {key: x for key, x in _FIELDS[path].metadata.items() if key != "is_optional"}
+            _check_limits(path, value, **limits)
     seeds = config.seeds
     is_valid = [isinstance(seed, int) and 0 <= seed <= LARGEST_SEED for seed in seeds]
     if not all(is_valid) or len(set(seeds)) < len(seeds):
@@ -178,6 +199,10 @@ def _check(config: ConfigDict) -> None:
             continue
         if config.data.source and name in GENERATOR_SETTINGS:
             raise UserError(f"data.{name} is for generated data, but data.source is set.")
+        if name == "regime" and not config.data.source:
+            raise UserError(
+                "data.regime chooses among the datasets of a data.source, but none is set."
+            )
         takers = [other for other, kind in DATASETS.items() if name in kind.settings]
         if takers and name not in own:
             raise UserError(f"data.{name} is for {' or '.join(takers)}, not {config.data.name}.")

@@ -3,15 +3,17 @@
 Any setting can follow as --config.NAME=VALUE, as in --config.train.batch_size=64.
 """
 
+import contextlib
 import json
+import signal
 import sys
 from collections.abc import Sequence
 
 from data_builders.common.aliases import lazy
-from data_builders.common.errors import UserError
+from scl_jax.cli import failures
 from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
-from scl_jax.runtime.messages import output_to_stderr, show_messages
+from scl_jax.runtime.messages import drop_unwritten_output, output_to_stderr, say, show_messages
 
 # Released programs may import the commands from this file.
 __getattr__ = lazy("scl_jax.cli", **{x.__name__: "commands" for x in COMMANDS.values()})
@@ -20,19 +22,35 @@ __getattr__ = lazy("scl_jax.cli", **{x.__name__: "commands" for x in COMMANDS.va
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     try:
-        flags = parse(list(sys.argv[1:] if argv is None else argv), COMMANDS, __doc__)
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:  # Its reader has seen enough, as `head` does.
+        return 128 + signal.SIGPIPE
+    finally:
+        drop_unwritten_output()
+
+
+def _run(argv: list[str]) -> int:
+    command = ""
+    try:
+        flags = parse(argv, COMMANDS, __doc__)
+        command = flags.command
         show_messages()
         with output_to_stderr():
-            document, text = COMMANDS[flags.command](flags)
-    except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+            document, text = COMMANDS[command](flags)
+        say(text, sys.stderr if flags.json else sys.stdout)
+        if flags.json:
+            say(json.dumps(document, indent=2), sys.stdout)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if (message := failures.explain(error, command)) is None:
+            raise
+        with contextlib.suppress(OSError):  # The disk that is full may be that of the messages.
+            say(f"Error: {message}", sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
-        print(str(interrupt) or "Stopped.", file=sys.stderr)
-        return 128 + getattr(interrupt, "signal_number", 2)
-    print(text, file=sys.stderr if flags.json else sys.stdout)
-    if flags.json:
-        print(json.dumps(document, indent=2))
+        say(str(interrupt) or "Stopped.", sys.stderr)
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
     return 0
 
 

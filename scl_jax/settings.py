@@ -7,7 +7,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from data_builders.common.limits import PANEL_SIDE
+
 LARGEST_SEED = 2**31 - 1
+MOST_STEPS = 2**31 - 1  # The step is an int32.
+_MOST_WORKERS = 1024
+_LARGEST_BATCH = _MOST_TOKENS = 1 << 20
 
 
 def _setting(default: Any = None, **limits: Any) -> Any:
@@ -15,28 +20,34 @@ def _setting(default: Any = None, **limits: Any) -> Any:
     return dataclasses.field(default=default, metadata=limits)
 
 
+def _optional(default: Any, **limits: Any) -> Any:
+    """A setting for which None means the default."""
+    return _setting(default, is_optional=True, **limits)
+
+
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
     """Which problems, and how they reach the devices."""
 
     name: str = "raven"
-    source: str = ""
-    dir: str = ""
+    source: str = _optional("")
+    regime: str = _optional("")
+    dir: str = _optional("")
     layouts: tuple[str, ...] = ()
     problems_per_layout: int | None = _setting(positive=True)
-    image_size: int = _setting(positive=True, most=1024)
-    skip_bad_files: bool = False
+    image_size: int = _setting(positive=True, most=PANEL_SIDE)
+    skip_bad_files: bool = _optional(False)
     seed: int = 0
     answers: str = "i-raven"
-    held_out: tuple[str, ...] = ()
+    held_out: tuple[str, ...] = _optional(())
     relations: int = 0
-    mask_context: bool = False
-    subset: str = ""
-    labels: tuple[str, ...] = ()
-    max_input: int | None = _setting(positive=True)
-    max_output: int | None = _setting(positive=True)
-    vocabulary: int = _setting(8000, positive=True)
-    workers: int = 0
+    mask_context: bool = _optional(False)
+    subset: str = _optional("")
+    labels: tuple[str, ...] = _optional(())
+    max_input: int | None = _setting(positive=True, most=_MOST_TOKENS)
+    max_output: int | None = _setting(positive=True, most=_MOST_TOKENS)
+    vocabulary: int = _optional(8000, positive=True, most=_MOST_TOKENS)
+    workers: int = _optional(0, most=_MOST_WORKERS)
     placement: str = _setting("auto", choices=("auto", "device", "stream"))
 
 
@@ -44,16 +55,16 @@ class DataSettings:
 class TrainSettings:
     """The recipe, and the intervals of the loop."""
 
-    steps: int | None = _setting(positive=True)
-    epochs: float = _setting(positive=True)
-    batch_size: int = _setting(positive=True)
+    steps: int | None = _setting(positive=True, most=MOST_STEPS)
+    epochs: float = _setting(positive=True, most=MOST_STEPS)
+    batch_size: int = _setting(positive=True, most=_LARGEST_BATCH)
     micro_batches: int = _setting(1, positive=True)
     optimizer: str = _setting(choices=("adamw", "adam", "radam", "soap", "len_sgd"))
-    refresh_every: int = _setting(20, positive=True)
+    refresh_every: int = _setting(20, positive=True, most=MOST_STEPS)
     learning_rate: float = _setting(positive=True)
     weight_decay: float = _setting()
     decay_all: bool = _setting()
-    warmup_steps: int = _setting()
+    warmup_steps: int = _setting(most=MOST_STEPS - 1)
     cooldown: float = _setting(most=1)
     clip_norm: float = _setting()
     augment: tuple[str, ...] = _setting()
@@ -63,7 +74,7 @@ class TrainSettings:
     eval_every: int | None = _setting(positive=True)
     checkpoint_every: int | None = _setting(positive=True)
     log_every: int = _setting(50, positive=True)
-    track_composition: bool = False
+    track_composition: bool = _optional(False)
     precision: str = _setting(choices=("auto", "float32", "bfloat16", "float16"))
 
 
@@ -77,7 +88,7 @@ class MachineSettings:
     parallel: str = _setting("jit", choices=("jit", "pmap"))
     devices: int = 0
     seeds_together: bool | None = None
-    coordinator: str = ""
+    coordinator: str = _optional("")
     processes: int = _setting(1, positive=True)
     process_id: int = 0
     local_process_id: int | None = None

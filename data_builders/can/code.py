@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from data_builders.can.texts import Row, TextBuilder
-from data_builders.common.tables import read_lines
+from data_builders.common.lines import read_lines
 
 # A string that stands alone as the first statement after a colon, and any comments.
 _DOCSTRING = re.compile(
@@ -30,7 +30,7 @@ class Code(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
     LENGTHS = (64, 192)
 
     def _rows(self) -> Iterator[Row]:
-        for name, file in self._files():
+        for name, stem, file in self._files_of_one_dataset():
             split = self._split_of(name)
             for number, line in read_lines(file, name):
                 try:
@@ -38,8 +38,9 @@ class Code(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
                     docstring, code = (
                         entry[key].encode().decode() for key in ("docstring", "code")
                     )
-                except (ValueError, KeyError, TypeError, AttributeError):
-                    self._reject(f"{name}:{number}", "it is not JSON with a docstring and code")
+                except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                    fault = "the line is not one JSON object with a docstring and code"
+                    self.inventory.reject(f"{name}:{number}", fault)
                     continue
                 summary = " ".join(re.split(r"\n\s*\n", docstring.strip())[0].split())
-                yield Row(split, f"{name}:{number}", summary, without_docstring(code, docstring))
+                yield Row(split, f"{stem}:{number}", summary, without_docstring(code, docstring))

@@ -1,35 +1,29 @@
 """MoleculeNet's classification sets (Wu et al. 2018), with canonical SMILES and scaffold splits."""
 
 import collections
+import io
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
+from typing import IO
 
-from data_builders.can.texts import Row, TextBuilder
+from data_builders.can.labels import SMILES, Table, label_columns, label_in
+from data_builders.can.texts import Row, TextBuilder, stem_of
+from data_builders.common import limits
 from data_builders.common.errors import UserError, optional, unknown
-from data_builders.common.tables import SUFFIXES, read_table
+from data_builders.common.tables import SUFFIXES
 
-_SMILES = ("smiles", "mol")
-_NOT_LABELS = (*_SMILES, "", "num", "name", "id", "mol_id", "cid", "index", "activity")
-_VALUES = {
-    "1": "1",
-    "1.0": "1",
-    "1,0": "1",
-    "true": "1",
-    "0": "0",
-    "0.0": "0",
-    "0,0": "0",
-    "false": "0",
-}
-_VALUES |= dict.fromkeys(("", "na", "nan", "n/a"), "?")
-
-Table = Sequence[tuple[int, Mapping[str, str]]]
+_TOO_LONG = f"longer than the limit of {limits.SMILES_CHARACTERS:,} characters"
 
 
 def canonical(smiles: str) -> str | None:
     """Returns RDKit's spelling, or None. The spelling in the files gives some labels away."""
+    if len(smiles) > limits.SMILES_CHARACTERS:
+        raise UserError(f"The SMILES is {_TOO_LONG}.")
     chem, base = optional("rdkit.Chem", "chemistry"), optional("rdkit.rdBase", "chemistry")
     with base.BlockLogs():
-        molecule = chem.MolFromSmiles(smiles) if len(smiles.split()) == 1 else None
+        molecule = (
+            chem.MolFromSmiles(smiles) if smiles.isascii() and len(smiles.split()) == 1 else None
+        )
     return molecule and chem.MolToSmiles(molecule)
 
 
@@ -64,44 +58,60 @@ class Molecules(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
     LENGTHS = (128, 0)
 
     def _rows(self) -> Iterator[Row]:
-        name, table = self._table()
-        header = list(table[0][1])
-        if not (column := next((x for x in _SMILES if x in header), None)):
-            raise UserError(f"{name} has no column 'smiles' in its first line.")
-        # BACE has hundreds of descriptors beside its label.
-        usual = ["class"] if {"mol", "class"} <= set(header) else header
-        self.labels = [x.lower() for x in self.labels] or [x for x in usual if x not in _NOT_LABELS]
-        for label in set(self.labels) - set(header):
-            raise unknown(f"column of {name}:", label, header[:20])
-        if not self.labels:
-            raise UserError(f"{name} has no column of labels.")
+        name, table = self._chosen_table()
+        self.labels, unused = label_columns(name, table, [x.lower() for x in self.labels])
+        if unused:
+            self.inventory.notes.append(
+                f"The labels are {', '.join(self.labels)}. Other columns are not used "
+                f"({len(unused)}, such as {unused[0]}), unless data.labels names them."
+            )
         rows = []
         for line, cells in table:
-            if odd := [label for label in self.labels if cells[label].lower() not in _VALUES]:
-                raise UserError(
-                    f"{name}, line {line}: {odd[0]} is {cells[odd[0]]!r}, not 0, 1 or empty. "
-                    "If that column is no label, name those that are in data.labels."
-                )
-            if smiles := canonical(cells[column]):
-                labels = "".join(_VALUES[cells[label].lower()] for label in self.labels)
-                rows.append(Row("", f"{posixpath.basename(name)}:{line}", smiles, labels))
+            values = {label: label_in(cells[label]) or "" for label in self.labels}
+            if not (smiles := canonical(text := _smiles_in(cells))):
+                self.skipped[f"{name}:{line}"] = f"RDKit cannot read the SMILES {text!r}"
+            elif odd := [label for label, value in values.items() if not value]:
+                fault = f"{odd[0]} is {cells[odd[0]][:40]!r}, not 0, 1 or empty"
+                self.inventory.reject(f"{name}:{line}", fault)
             else:
-                self.skipped[f"{name}:{line}"] = f"RDKit cannot read the SMILES {cells[column]!r}"
+                rows.append(Row("", f"{stem_of(name)}:{line}", smiles, "".join(values.values())))
         for row, split in zip(rows, scaffold_split([row.input for row in rows]), strict=True):
             yield row._replace(split=split)
 
-    def _table(self) -> tuple[str, Table]:
-        stems, tables = [], {}
+    def _chosen_table(self) -> tuple[str, Table]:
+        stems, files = [], {}
         for name, file in self._files():
             stems.append(posixpath.basename(name).lower().partition(".")[0])
             if stems[-1] == self.subset or (not self.subset and len(stems) == 1):
-                tables[name] = list(read_table(file, name, ()))
-        if self.subset and stems and self.subset not in stems:
+                files[name] = _in_memory(file, name)
+        if not stems:
+            raise self.inventory.nothing_found("tables")
+        if self.subset and self.subset not in stems:
             raise unknown("data.subset", self.subset, stems)
-        if len(tables) != 1 or (len(stems) > 1 and not self.subset):
-            found = ", ".join(stems) or "none"
+        if len(files) != 1 or (len(stems) > 1 and not self.subset):
+            found = ", ".join(stems)
             raise UserError(f"Name one table of {self.source} in data.subset. It has: {found}.")
-        name, table = tables.popitem()
+        name, file = files.popitem()
+        table = []
+        for line, cells in self._table(file, name, ["|".join(SMILES)]):
+            if len(_smiles_in(cells)) > limits.SMILES_CHARACTERS:
+                self.inventory.reject(f"{name}:{line}", f"its SMILES is {_TOO_LONG}")
+            else:
+                table.append((line, cells))
         if not table:
             raise UserError(f"{name} has no rows.")
         return name, table
+
+
+def _smiles_in(cells: Mapping[str, str]) -> str:
+    return next(cells[column] for column in SMILES if column in cells)
+
+
+def _in_memory(file: IO[bytes], name: str) -> IO[bytes]:
+    """Rows take far more memory than their bytes, so the limit is checked on those first."""
+    copy = io.BytesIO()
+    while piece := file.read(limits.MIB):
+        copy.write(piece)
+        limits.check_bytes(name, copy.tell(), limits.TABLE_BYTES)
+    copy.seek(0)
+    return copy

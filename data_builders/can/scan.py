@@ -9,7 +9,7 @@ from random import Random
 
 from data_builders.can.texts import Row, TextBuilder
 from data_builders.common.errors import UserError, unknown
-from data_builders.common.tables import read_lines
+from data_builders.common.lines import read_lines
 
 _NAME = re.compile(r"tasks_(train|test)_(.+)\.txt")
 _LINE = re.compile(r"IN:(.*)\bOUT:(.*)")
@@ -64,6 +64,7 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
         seen: set[tuple[str, str]] = set()
         for name, file in self._files():
             if not (match := _NAME.fullmatch(posixpath.basename(name).lower())):
+                self.inventory.left_out[name] = "its name is not like tasks_train_simple.txt"
                 continue
             split, subset = match.groups()
             if subset == self.subset and (split, subset) in seen:
@@ -74,7 +75,7 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
                     texts = (" ".join(part.split()) for part in parts.groups())
                     yield Row(split, f"{match[0]}:{number}", *texts)
                 else:
-                    self._reject(f"{name}:{number}", "the line is not IN: ... OUT: ...")
+                    self.inventory.reject(f"{name}:{number}", "the line is not IN: ... OUT: ...")
         if not seen:
             raise UserError(f"{self.source} has no file like tasks_train_simple.txt.")
         if self.subset not in (subsets := sorted({subset for _, subset in seen})):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from data_builders.can.texts import Row, TextBuilder
-from data_builders.common.tables import SUFFIXES, read_table
+from data_builders.common.tables import SUFFIXES
 
 
 class Summaries(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -13,9 +13,9 @@ class Summaries(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
     LENGTHS = (400, 100)
 
     def _rows(self) -> Iterator[Row]:
-        for name, file in self._files():
+        for name, stem, file in self._files_of_one_dataset():
             split = self._split_of(name)
-            for line, row in read_table(file, name, ("article", "highlights")):
+            for line, row in self._table(file, name, ("article", "highlights")):
                 yield Row(
-                    split, row.get("id") or f"{name}:{line}", row["article"], row["highlights"]
+                    split, row.get("id") or f"{stem}:{line}", row["article"], row["highlights"]
                 )

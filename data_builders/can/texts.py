@@ -8,9 +8,6 @@ import itertools
 import os
 import posixpath
 import re
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -21,15 +18,15 @@ from array_record.python.array_record_module import ArrayRecordReader
 from tqdm.auto import tqdm
 
 from data_builders.common import sources
-from data_builders.common.errors import UserError, bad_file
-from data_builders.common.examples import Example
+from data_builders.common.errors import UserError, first_line
+from data_builders.common.examples import SPLIT_WORDS, Example
 from data_builders.common.files import local_path
+from data_builders.common.inventory import READER_REVISION, Inventory
+from data_builders.common.regimes import Regimes
 from data_builders.common.shards import ParallelBuilder, Record, ShardWriter, Written
+from data_builders.common.tables import read_table
 from data_builders.common.vocabulary import Vocabulary
 
-_SPLIT_WORDS = {"train": "train", "test": "test"} | dict.fromkeys(
-    ("val", "valid", "validation", "dev"), "val"
-)
 _FITTING_EXAMPLES = 50_000  # For subwords. Other vocabularies see every training example.
 
 
@@ -40,6 +37,11 @@ class Row(NamedTuple):
     id: str
     input: str
     output: str
+
+
+def stem_of(name: str) -> str:
+    """Returns a file's name without its folders, and as it would be if it were not gzipped."""
+    return re.sub(r"(?i)\.gz$", "", posixpath.basename(name))
 
 
 class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -53,6 +55,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
       vocabulary: The number of subwords.
       seed: For generated data.
       skip_bad_files: Leave bad rows out, and list them in the metadata.
+      regime: Which of several datasets in the source, by its folder. `all` merges them.
       data_dir: As in TFDS.
     """
 
@@ -71,6 +74,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         vocabulary: int = 8000,
         seed: int = 0,
         skip_bad_files: bool = False,
+        regime: str = "",
         data_dir: str | Path | None = None,
     ) -> None:
         self.source = local_path(source) if source else None
@@ -79,7 +83,10 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         self.vocabulary, self.skip_bad_files = vocabulary, skip_bad_files
         identity = {key: x for key, x in vars(self).items() if key != "source"}
         identity["files"] = self.source and sources.signature(self.source, self.SUFFIXES)[0]
-        self.skipped: dict[str, str] = {}
+        if self.source:
+            identity |= {"regime": regime, "reader": READER_REVISION}
+        self.regime, self.inventory = regime, Inventory(self.source, skip_bad_files)
+        self.skipped = self.inventory.skipped
         super().__init__("files" if source else "generated", identity, data_dir, workers=1)
 
     @abc.abstractmethod
@@ -87,7 +94,8 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         """Yields the examples."""
 
     def _describe(self) -> str:
-        return f"{self.subset} in {self.source}" if self.subset else str(self.source)
+        part = self.subset or self.regime
+        return f"{part} in {self.source}" if part else str(self.source)
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {key: tfds.features.Text() for key in Row._fields[1:]}
@@ -97,49 +105,65 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         """Yields the source's files, with any gzip undone. Each is open until the next."""
         if self.source is None:
             raise UserError(f"The {self.name} data cannot be generated. Set data.source.")
-        for entry in sources.entries(self.source, self.SUFFIXES):
+        for entry in self.inventory.entries(self.SUFFIXES):
             unpack: Any = gzip.open if entry.name.lower().endswith(".gz") else nullcontext
             with entry.open() as packed, unpack(packed) as file:
                 yield entry.name, file
 
+    def _files_of_one_dataset(self) -> Iterator[tuple[str, str, IO[bytes]]]:
+        """Also yields the start of each file's ids, which does not depend on its packing."""
+        regimes, stems = Regimes(self.source or Path(), self.regime), set()
+        for name, file in self._files():
+            if regimes.wants(name) and not regimes.must_choose:
+                regimes.claim(name, stem := stem_of(name))
+                yield name, name if stem in stems else stem, file
+                stems.add(stem)
+        self.inventory.notes += regimes.check()
+
+    def _table(
+        self, file: IO[bytes], name: str, columns: Sequence[str]
+    ) -> Iterator[tuple[int, dict[str, str]]]:
+        """Reads a table, and accounts for each line that gives no row."""
+
+        def leave_out(line: int, what: str) -> None:
+            self.inventory.left_out[f"{name}:{line}"] = what
+
+        def reject(line: int, fault: str) -> None:
+            self.inventory.reject(f"{name}:{line}", fault)
+
+        return read_table(file, name, columns, leave_out, reject)
+
     def _split_of(self, name: str) -> str:
         words = re.split(r"[\W_]+", posixpath.basename(name).lower())
-        if len(splits := {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}) != 1:
+        if len(splits := {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}) != 1:
             raise UserError(f"The name of {name} must say one of train, valid and test.")
         return splits.pop()
 
-    def _reject(self, where: str, fault: str) -> None:
-        if not self.skip_bad_files:
-            raise bad_file(where, self.source, fault)
-        self.skipped[where] = fault
+    def _sound_rows(self) -> Iterator[Row]:
+        try:
+            for row in self._rows():
+                if row.input.strip() and row.output.strip():
+                    yield row
+                else:
+                    self.inventory.reject(row.id, "one of its texts is empty")
+        except sources.READ_ERRORS as error:
+            raise UserError(
+                f"{self.source} is cut off or damaged ({first_line(error)})."
+            ) from error
 
     def _write(self, scratch: Path) -> list[Written]:
         writers = {}
-        try:
-            for row in tqdm(self._rows(), desc="Reading", unit=" rows", disable=None):
-                if not (row.input.strip() and row.output.strip()):
-                    self._reject(row.id, "one of its texts is empty")
-                    continue
-                if row.split not in writers:
-                    writers[row.split] = ShardWriter(scratch / f"{row.split}.shard", row.split)
-                example = {"id": row.id, "input": row.input, "output": row.output}
-                content = f"{row.input}\0{row.output}".encode()
-                writers[row.split].write(Record.of(example, self.info.features, content))
-        except (
-            EOFError,
-            gzip.BadGzipFile,
-            zlib.error,
-            zipfile.BadZipFile,
-            tarfile.TarError,
-        ) as error:
-            raise UserError(f"{self.source} is cut off or damaged ({error}).") from error
+        for row in tqdm(self._sound_rows(), desc="Reading", unit=" rows", disable=None):
+            if row.split not in writers:
+                writers[row.split] = ShardWriter(scratch / f"{row.split}.shard", row.split)
+            example = {"id": row.id, "input": row.input, "output": row.output}
+            content = f"{row.input}\0{row.output}".encode()
+            writers[row.split].write(Record.of(example, self.info.features, content))
         if not writers:
-            raise UserError(
-                f"{self.source} holds no examples in {' or '.join(self.SUFFIXES)} files."
-            )
+            raise self.inventory.nothing_found(f"examples in {' or '.join(self.SUFFIXES)} files")
         shards = [writer.close() for writer in writers.values()]
         origin = "files" if self.source else "generated"
-        self.info.metadata.update(origin=origin, source=self._describe(), skipped=self.skipped)
+        self.info.metadata.update(self.inventory.metadata(), origin=origin, source=self._describe())
         self.info.metadata.update(self._measure({s.split: scratch / s.file for s in shards}))
         return shards
 

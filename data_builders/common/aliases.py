@@ -12,7 +12,9 @@ from typing import Any
 # Both are within the package that is the key.
 _TABLE = {
     "data_builders": [
-        ("{}", "common.{}", "errors npz panels shards tables vocabulary workers"),
+        ("{}", "common.{}", "errors panels shards vocabulary workers"),
+        ("npz", "common.npz common.panels", ""),
+        ("tables", "common.lines common.tables", ""),
         ("layouts", "raven.layouts", ""),
         ("raven_{}", "raven.{}", "npz spool xml"),
         ("pgm_{}", "pgm.{}", "checker npz problem stream"),
@@ -24,7 +26,7 @@ _TABLE = {
         ("generate.pgm_problems", "pgm.generator", ""),
         ("{}", "common.examples raven.scenes raven.checker raven.problem", "checker problem"),
         ("{}", "common.sources common.files", "sources json_files"),
-        ("folders", "common.puzzles raven.builder pgm.builder", ""),
+        ("folders", "common.inventory raven.builder pgm.builder", ""),
     ],
     "scl_jax": [
         ("{}", "runtime.{}", "machine messages"),
@@ -43,7 +45,8 @@ _TABLE = {
         ("models.{}", "models.scl_plus.{}", "relations windows"),
         ("models.scl_plus_pgm", "models.scl_plus.pgm", ""),
         ("models.candidates_only", "models.baselines.candidates_only", ""),
-        ("training.{}", "storage.{}", "checkpoints metrics run_folder"),
+        ("training.{}", "storage.{}", "checkpoints metrics"),
+        ("training.run_folder", "storage.run_files storage.run_folder", ""),
         ("training.{}", "tasks.{}", "puzzles task"),
         ("training.task_choice", "tasks.registry", ""),
         ("training.evaluation", "inference.evaluation", ""),

@@ -22,8 +22,13 @@ def bad_file(name: str, source: object, fault: str) -> UserError:
     """Returns the error for a file of a source that cannot be used."""
     return UserError(
         f"Bad file {name} in {source}: {fault}.\n"
-        "Replace it, or leave such files out with --config.data.skip_bad_files=True."
+        "Mend it, or leave such files and rows out with --config.data.skip_bad_files=True."
     )
+
+
+def first_line(error: BaseException) -> str:
+    """Returns as much of a library's message as fits into one of ours."""
+    return str(error).strip().partition("\n")[0][:200]
 
 
 def optional(module: str, extra: str) -> Any:

@@ -9,6 +9,9 @@ from jaxtyping import Integer
 from data_builders.common.errors import UserError
 
 SPLITS = ("train", "val", "test")
+# The words for each split in the names of files and folders.
+SPLIT_WORDS = {"train": "train", "test": "test"}
+SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 ABSENT = -1  # In a label: there is none, or it is unknown.
 PROBLEMS_PER_LAYOUT = 10_000  # Of generated data, by default.
 _MOST_CANDIDATES = 256  # A fingerprint holds the target in one byte.

@@ -1,13 +1,20 @@
-"""Paths, and the one way to write a file."""
+"""Paths, and the one way to write a file or to fill a folder."""
 
+import contextlib
 import json
 import os
+import shutil
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from data_builders.common.errors import UserError
 
-DRAFT = ".scl-jax-draft"  # The ending of a file that is still being written.
+DRAFT = ".scl-jax-draft"  # The ending of a file or a folder that is still being written.
+_LOCK = ".lock"
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -18,9 +25,40 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 
 
 def check_unused(folder: Path) -> None:
-    """Refuses an output folder that holds anything."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    """Refuses an output folder that holds anything but the draft of a killed command."""
+    if folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {DRAFT}):
         raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+
+
+@contextlib.contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yields a draft to fill. Only once that is done does `folder` get its contents."""
+    check_unused(folder)
+    # An empty folder stays in place: it may be a mount point, or the current one.
+    draft = folder / DRAFT if folder.exists() else _draft_of(folder)
+    draft.mkdir(parents=True, exist_ok=True)
+    contents = draft / "contents"
+    with locked(draft, f"Another command is writing {folder}. Choose another --out."):
+        try:
+            shutil.rmtree(contents, ignore_errors=True)
+            contents.mkdir()
+            yield contents
+            check_unused(folder)
+            if folder.exists():
+                for path in sorted(contents.iterdir()):
+                    path.rename(folder / path.name)
+            else:
+                contents.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def locked(folder: Path, refusal: str) -> filelock.AcquireReturnProxy:
+    """Holds a folder for one process. The system frees the lock however the process ends."""
+    try:
+        return filelock.FileLock(folder / _LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(refusal) from None
 
 
 def write_file(path: Path, data: bytes | str, replace: bool = False, sync: bool = True) -> None:
@@ -32,16 +70,18 @@ def write_file(path: Path, data: bytes | str, replace: bool = False, sync: bool 
       replace: Whether it may take the place of a file that exists.
       sync: Whether it must also outlast a power cut, which costs milliseconds.
     """
-    if path.exists() and not replace:
+    if os.path.lexists(path) and not replace:
         raise FileExistsError(f"{path} exists, and is never overwritten.")
-    draft = path.with_name(path.name + DRAFT)
+    draft = _draft_of(path)
     try:
         with draft.open("wb") as file:
-            file.write(data.encode() if isinstance(data, str) else data)
+            file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -49,3 +89,8 @@ def write_file(path: Path, data: bytes | str, replace: bool = False, sync: bool 
 def write_json(path: Path, value: Any) -> None:
     """Writes or replaces a JSON file."""
     write_file(path, json.dumps(value, indent=2) + "\n", replace=True)
+
+
+def _draft_of(path: Path) -> Path:
+    """The final name may be as long as the system allows, so this one cannot extend it."""
+    return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}{DRAFT}")

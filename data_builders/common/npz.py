@@ -6,19 +6,24 @@ import io
 import math
 import zipfile
 from collections.abc import Collection, Mapping
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
 from numpy.lib import format as npy
 from zlib_ng import zlib_ng
 
+from data_builders.common import limits
 from data_builders.common.errors import UserError
 from data_builders.common.examples import CANDIDATES
-from data_builders.common.sources import MAX_BYTES, READ_ERRORS
+from data_builders.common.sources import READ_ERRORS
 
-_FAULTS: tuple[type[Exception], ...] = (*READ_ERRORS, ValueError)
+_FAULTS: tuple[type[Exception], ...] = (*READ_ERRORS, ValueError, SyntaxError, TokenError)
 _PIECE = 1 << 18  # PGM's 3 MB of int64 become bytes piece by piece, within the CPU's cache.
+
+
+class OnePastTheEnd(UserError):
+    """A target is the number of candidates. Only the other files can tell why."""
 
 
 def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
@@ -41,27 +46,10 @@ def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
-    """Returns an `image` of any numeric type as bytes, if its values are from 0 to 255."""
-    if image.dtype == np.uint8 and image.max() != 1:  # Zeros and ones are no grey values.
-        return image
-    if image.dtype.kind in "iuf" and image.min() >= 0 and 1 < image.max() <= 255:
-        return np.rint(image).astype(np.uint8)
-    raise UserError("its 'image' does not hold grey values from 0 to 255")
-
-
-def unpacked(image: Any, panels: int, key: str = "image") -> UInt8[np.ndarray, "panel side side"]:
-    """Returns the panels of an `image` in either of the shapes that files declare.
-
-    PGM's declare (side, side, panel), but hold whole panels one after another, as all others do.
-    So this reshapes, and must never transpose.
-    """
-    if image is None:
-        raise UserError(f"it has no {key!r} array, so it is not a problem")
-    side = image.shape[1] if image.ndim == 3 else 0
-    if not side or image.shape not in ((side, side, panels), (panels, side, side)):
-        raise UserError(f"its {key!r} has the shape {image.shape}, not ({panels}, side, side)")
-    return grey_values(image).reshape(panels, side, side)
+def names_in(data: bytes) -> set[str]:
+    """Returns the names of the arrays in a file that `read_arrays` has accepted."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name.removesuffix(".npy") for name in archive.namelist()}
 
 
 def packed(**arrays: Any) -> bytes:
@@ -76,7 +64,10 @@ def target_of(arrays: Mapping[str, np.ndarray], candidates: int = CANDIDATES) ->
         raise UserError("it has no 'target'")
     if target.size != 1 or target.dtype.kind not in "iuf" or target.item() not in range(candidates):
         shown = np.array2string(target, threshold=8)
-        raise UserError(f"its 'target' is {shown}, not a whole number from 0 to {candidates - 1}")
+        fault = f"its 'target' is {shown}, not a whole number from 0 to {candidates - 1}"
+        if target.size == 1 and target.item() == candidates:
+            raise OnePastTheEnd(f"{fault}, as if it counted from 1")
+        raise UserError(fault)
     return int(target.item())
 
 
@@ -106,8 +97,9 @@ def _read_array(file: Any, key: str) -> np.ndarray:
     if dtype.hasobject:
         raise UserError(f"its {key!r} is a pickled array, and pickles can run code")
     size = math.prod(shape) * dtype.itemsize
-    if not 0 <= size <= MAX_BYTES[".npz"]:
-        raise UserError(f"its {key!r} has the absurd shape {shape}")
+    if not 0 <= size <= limits.NPZ_BYTES:
+        limit = f"the limit is {limits.NPZ_BYTES // limits.MIB} MiB"
+        raise UserError(f"its {key!r} has the absurd shape {shape} ({limit})")
     if key == "image" and dtype.kind in "iu" and size and dtype.itemsize > 1:
         pieces = (file.read(min(_PIECE, size - start)) for start in range(0, size, _PIECE))
         values = np.concatenate([_narrowed(np.frombuffer(piece, dtype)) for piece in pieces])

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
+from data_builders.common import limits, user_code
 from data_builders.common.errors import UserError
 from data_builders.common.examples import (
     PROBLEMS_PER_LAYOUT,
@@ -22,13 +23,13 @@ from data_builders.common.examples import (
     Geometry,
     split_of,
 )
-from data_builders.common.files import check_unused, local_path, write_file, write_json
-from data_builders.common.npz import packed, target_of, unpacked
-from data_builders.common.panels import resize
+from data_builders.common.files import local_path, new_folder, write_file, write_json
+from data_builders.common.inventory import NOTICE
+from data_builders.common.npz import packed, target_of
+from data_builders.common.panels import resize, unpacked
 from data_builders.common.shards import ParallelBuilder, Shard, Written, puzzle_features
 from data_builders.common.workers import parallel_map, worker_count
 
-NOTICE = "generated.json"
 _JOB_SIZE = 50  # Problems that a worker writes as files at a time.
 _SAMPLE = 10
 
@@ -47,10 +48,15 @@ class Series:
     files: Callable[[int], Mapping[str, bytes]]
     split_of: Callable[[int], str] = split_of
 
-    def digest(self) -> str:
-        """Stands for a user's code, so that an edit to it gives a new build."""
+    def __post_init__(self) -> None:
+        if self.count > (limit := limits.GENERATED_PROBLEMS):
+            raise UserError(f"data.problems_per_layout is past the limit of {limit:,}.")
+
+    def digest(self, code: Any) -> str:
+        """Stands for a user's code and all that it reads, so that an edit gives a new build."""
         values = (x for number in range(_SAMPLE) for x in self.example(number).values())
-        return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in values)).hexdigest()
+        sample = b"".join(np.asarray(x).tobytes() for x in values)
+        return hashlib.sha256(sample + repr(user_code.digests(code)).encode()).hexdigest()
 
 
 class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -67,12 +73,14 @@ class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[ca
 
     def write_files(self, out: str | os.PathLike[str]) -> int:
         """Fills a new or empty folder with the generated problems. Returns their number."""
-        check_unused(folder := local_path(out))
-        folder.mkdir(parents=True, exist_ok=True)
-        write_json(folder / NOTICE, {**self.notice, "generator": "scl-jax"})
         jobs = ((x, numbers) for x in self.series for numbers in _spans(x.count, _JOB_SIZE))
-        write, total = functools.partial(_write_files, folder), sum(x.count for x in self.series)
-        with tqdm(desc="Generating", total=total, unit=" problems", disable=None) as bar:
+        total = sum(x.count for x in self.series)
+        with (
+            new_folder(local_path(out)) as folder,
+            tqdm(desc="Generating", total=total, unit=" problems", disable=None) as bar,
+        ):
+            write_json(folder / NOTICE, {**self.notice, "generator": "scl-jax"})
+            write = functools.partial(_write_files, folder)
             for count in parallel_map(write, jobs, worker_count(self.workers, total // 200)):
                 bar.update(count)
         return total
@@ -108,7 +116,8 @@ class GeneratedPuzzles(PuzzleBuilder, skip_registration=True):  # type: ignore[c
         example = functools.partial(_own_example, problem, geometry, data.seed)
         count = data.problems_per_layout or PROBLEMS_PER_LAYOUT
         self.series = [Series(count, example, functools.partial(_own_files, example))]
-        identity = {"sample": self.series[0].digest(), "count": count, "geometry": str(geometry)}
+        sample = self.series[0].digest(problem)
+        identity = {"sample": sample, "count": count, "geometry": str(geometry)}
         super().__init__(f"generated_{self.image_size}", identity, data.dir, data.workers)
 
     def _info(self) -> tfds.core.DatasetInfo:

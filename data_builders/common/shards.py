@@ -6,6 +6,7 @@ becomes the dataset by one rename. An interrupted build keeps its finished shard
 """
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -13,7 +14,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +23,12 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm.auto import tqdm
 
-from data_builders.common.errors import UserError
+from data_builders.common import duplicates
+from data_builders.common.documents import Damaged, read_json
+from data_builders.common.errors import UserError, first_line
 from data_builders.common.examples import CANDIDATES, SPLITS, Example
 from data_builders.common.files import local_path, write_json
+from data_builders.common.plain_paths import plain_path
 from data_builders.common.workers import parallel_map, worker_count
 
 FORMAT_VERSION = 1
@@ -58,16 +62,21 @@ class Written(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A serialised example, and a digest of its question and answer."""
+    """A serialised example, a digest of its question and answer, and one of the question alone."""
 
     data: bytes
     digest: int
+    question: str = ""
+    id: str = ""
 
     @classmethod
     def of(cls, example: Example, features: Any, content: bytes = b"") -> "Record":
         """Serialises an example. The digest is of `content`, or else of the panels and target."""
         digest = hashlib.sha256(content or example["panels"].tobytes() + bytes([example["target"]]))
-        return cls(features.serialize_example(example), int.from_bytes(digest.digest()[:8]))
+        candidates = features["target"].num_classes if "target" in features else 0
+        question, name = duplicates.question_of(example, candidates), str(example.get("id", ""))
+        data = features.serialize_example(example)
+        return cls(data, int.from_bytes(digest.digest()[:8]), question, name)
 
 
 class ShardWriter:
@@ -77,29 +86,29 @@ class ShardWriter:
     """
 
     def __init__(self, path: Path, split: str) -> None:
-        self._path, self._split, self._count, self._digest = path, split, 0, 0
-        self._writer = self._attempt(ArrayRecordWriter, str(path), _WRITER_OPTIONS)
+        self._path, self._split, self._digest = path, split, 0
+        self._examples: list[tuple[str, str]] = []
+        self._writer = self._attempt(ArrayRecordWriter, str(plain_path(path)), _WRITER_OPTIONS)
 
     def write(self, record: Record) -> None:
         """Appends a record."""
         self._attempt(self._writer.write, record.data)
-        self._count, self._digest = self._count + 1, self._digest + record.digest
+        self._digest += record.digest
+        self._examples.append((record.question, record.id))
 
     def close(self) -> Written:
         """Finishes the file, and makes sure that it is on disk before any receipt for it."""
         self._attempt(self._writer.close)
-        with self._path.open("rb") as file:
-            os.fsync(file.fileno())
-        return Written(self._split, self._path.name, self._count, self._digest)
+        _sync(self._path)
+        duplicates.write_list(self._path, self._examples)
+        return Written(self._split, self._path.name, len(self._examples), self._digest)
 
     def _attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return function(*arguments)
         except RuntimeError as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise OSError(
-                f"Cannot write {self._path}: {cause}\nThe same command goes on from here."
-            ) from error
+            cause = f"Cannot write {self._path}: {first_line(error)}"
+            raise OSError(f"{cause}\nThe same command goes on from here.") from error
 
 
 class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -111,6 +120,9 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         that other input is never served from an older build.
       data_dir: As in TFDS.
       workers: The number of processes. 0 is every core that the work is worth.
+
+    Attributes:
+      folder: Where the dataset is, or will be.
     """
 
     VERSION = tfds.core.Version(f"{FORMAT_VERSION}.0.0")
@@ -120,11 +132,16 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
     ) -> None:
         self.workers = workers
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        super().__init__(
-            config=tfds.core.BuilderConfig(name=f"{label}_{digest[:12]}"),
-            data_dir=local_path(data_dir or os.environ.get("TFDS_DATA_DIR") or _TFDS_DEFAULT),
-            file_format="array_record",
-        )
+        name = f"{label}_{digest[:12]}"
+        root = local_path(data_dir or os.environ.get("TFDS_DATA_DIR") or _TFDS_DEFAULT)
+        self.folder = root / self.name / name / str(self.VERSION)
+        if plain_path(root) != root:
+            root.mkdir(parents=True, exist_ok=True)
+        with opening(self.folder):
+            config = tfds.core.BuilderConfig(name=name)
+            super().__init__(config=config, data_dir=plain_path(root), file_format="array_record")
+            if self.folder.exists():
+                self._use_features(tfds.features.FeaturesDict.from_config(self.data_dir))
 
     @abc.abstractmethod
     def _write(self, scratch: Path) -> list[Written]:
@@ -132,7 +149,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
 
     def download_and_prepare(self, **unused: Any) -> None:
         """Builds the dataset unless it exists. Nothing is downloaded."""
-        final = Path(self.data_dir)
+        final = self.folder
         staging, lock = final.with_name("incomplete"), final.with_name(".lock")
         if final.exists() and not lock.exists():
             return
@@ -140,14 +157,15 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         with _waiting_for(lock):
             if not final.exists():
                 try:
-                    self._build(staging)
+                    self._build(Path(self.data_dir).with_name(staging.name))
                 except UserError:
                     shutil.rmtree(staging)
                     raise
                 staging.rename(final)
             shutil.rmtree(final / "scratch", ignore_errors=True)
         lock.unlink(missing_ok=True)
-        self.info.read_from_directory(final)
+        self._use_features(tfds.features.FeaturesDict.from_config(self.data_dir))
+        self.info.read_from_directory(self.data_dir)
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         self.download_and_prepare()
@@ -162,6 +180,10 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
             supervised_keys=supervised,
             metadata=tfds.core.MetadataDict(),
         )
+
+    def _use_features(self, features: Any) -> None:
+        """Some features are known only once the source is read, and TFDS has no setter."""
+        self.info._features = features
 
     def _write_shards(
         self, shards: Sequence[Shard], scratch: Path, worthwhile: int = 1
@@ -180,8 +202,13 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         scratch = staging / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
         if not (receipt := scratch / "all.json").exists():
-            write_json(receipt, [self._write(scratch), self.info.metadata])
-        rows, metadata = json.loads(receipt.read_text())
+            written = self._write(scratch)
+            paths = [(x.split, scratch / x.file) for s in SPLITS for x in written if x.split == s]
+            self.info.metadata["duplicates"] = duplicates.find_duplicates(paths)
+            write_json(receipt, [written, self.info.metadata, self.info.features.to_json()])
+        rows, metadata, *features = json.loads(receipt.read_text())
+        if features:
+            self._use_features(tfds.features.FeatureConnector.from_json(*features))
         shards, splits, fingerprints = [Written(*row) for row in rows], [], {}
         for split in SPLITS:
             if chosen := [shard for shard in shards if shard.split == split]:
@@ -192,6 +219,8 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
             metadata, format_version=FORMAT_VERSION, fingerprints=fingerprints
         )
         self.info.write_to_directory(staging)
+        for path in filter(Path.is_file, staging.iterdir()):
+            _sync(path)
 
     def _place(self, staging: Path, split: str, shards: list[Written]) -> tfds.core.SplitInfo:
         template = tfds.core.ShardedFileTemplate(
@@ -211,6 +240,28 @@ def puzzle_features(arrays: Mapping[str, Any], candidates: int = CANDIDATES) -> 
         key: tfds.features.Tensor(shape=x.shape, dtype=x.dtype, encoding="bytes")
         for key, x in arrays.items()
     } | {"id": tfds.features.Text(), "target": tfds.features.ClassLabel(num_classes=candidates)}
+
+
+@contextlib.contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    """Names the file that is damaged, when TFDS cannot open a dataset. It raises many kinds."""
+    try:
+        yield
+    except Exception as error:
+        if not folder.exists() or (isinstance(error, UserError) and type(error) is not Damaged):
+            raise
+        cause = f"{folder} is damaged ({first_line(error)})."
+        for name in ("dataset_info.json", "features.json", "metadata.json"):
+            try:
+                read_json(folder / name)
+            except (Damaged, OSError) as fault:
+                cause = str(fault)
+        raise UserError(f"{cause}\nDelete {folder} to build it again.") from error
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def _waiting_for(path: Path) -> filelock.AcquireReturnProxy:

@@ -17,12 +17,16 @@ from typing import IO, Any, cast
 
 from zlib_ng import gzip_ng, zlib_ng
 
+from data_builders.common import limits
 from data_builders.common.errors import UserError
+from data_builders.common.files import DRAFT
 
-# The largest real files are PGM's, at 3.3 MB, and RAVEN's XML, at 0.2 MB.
-MAX_BYTES = {".npz": 64 << 20, ".xml": 8 << 20}
+MAX_BYTES = {".npz": limits.NPZ_BYTES, ".xml": limits.XML_BYTES}
+ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".txz", ".bz2", ".zst", ".7z", ".rar")
+_LITTER = ("__MACOSX", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini")
 _PUZZLES = tuple(MAX_BYTES)
 _JOB_BYTES = 4 << 20
+_LONG_HEADERS = (b"L", b"K", b"x", b"X", b"g")  # A tar's types for long names and attributes.
 
 READ_ERRORS: tuple[type[Exception], ...] = (
     OSError,
@@ -81,10 +85,9 @@ class Entry:
         if self.opener is None:
             fault = "" if self.link else "it does not exist, or is not a plain file"
             return Member(self.name, fault=fault, link=self.link)
-        if self.size > MAX_BYTES.get(suffix(self.name), MAX_BYTES[".npz"]):
-            return Member(
-                self.name, fault=f"at {self.size:,} bytes it is too large to be a problem"
-            )
+        if self.size > (limit := MAX_BYTES.get(suffix(self.name), limits.NPZ_BYTES)):
+            fault = f"it is too large to be a problem (the limit is {limit // limits.MIB} MiB)"
+            return Member(self.name, fault=fault)
         try:
             with self.opener() as file:
                 return Member(self.name, file.read(self.size))
@@ -97,7 +100,7 @@ def signature(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> tuple[str, 
     if not source.exists():
         raise UserError(f"The source {source} does not exist.")
     digest, size = hashlib.sha256(os.fsencode(source)), 0
-    for name, path in _walk(source, suffixes) if source.is_dir() else [("", source)]:
+    for name, path in _walk(source, (*suffixes, *ARCHIVES)) if source.is_dir() else [("", source)]:
         status = path.stat() if path.exists() else path.lstat()
         # The change time catches edits that put the modification time back.
         digest.update(repr((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
@@ -110,18 +113,21 @@ def members(source: Path) -> Iterator[Member]:
     return (entry.read() for entry in entries(source))
 
 
-def entries(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> Iterator[Entry]:
-    """Yields the files with these endings, without reading them."""
+def entries(
+    source: Path, suffixes: tuple[str, ...] = _PUZZLES, with_others: bool = False
+) -> Iterator[Entry]:
+    """Yields the files with these endings, or `with_others` all files, without reading them."""
+    wanted = ("",) if with_others else suffixes
     try:
         if source.is_dir():
-            yield from (_on_disk(path, name) for name, path in _walk(source, suffixes))
+            yield from (_on_disk(path, name) for name, path in _walk(source, wanted))
         elif source.name.lower().endswith(suffixes):
-            yield _on_disk(source, source.name)
+            yield _on_disk(source, _tidy(source.name))
         else:
             with source.open("rb") as file:
                 magic = file.read(8)
             found = _zip_entries(source) if magic[:2] == b"PK" else _tar_entries(source, magic)
-            yield from (entry for entry in found if _is_wanted(entry.name, suffixes))
+            yield from (entry for entry in found if _is_wanted(entry.name, wanted))
     except READ_ERRORS as error:
         raise UserError(
             f"Cannot read {source} as a folder, a zip or a tar ({error}). Is it cut off?"
@@ -163,8 +169,7 @@ def _tidy(name: str) -> str:
 
 def _is_wanted(name: str, suffixes: tuple[str, ...]) -> bool:
     is_litter = any(
-        part in ("__MACOSX", ".ipynb_checkpoints") or part.startswith("._")
-        for part in name.split("/")
+        part in _LITTER or part.startswith("._") or part.endswith(DRAFT) for part in name.split("/")
     )
     return name.lower().endswith(suffixes) and not is_litter
 
@@ -183,10 +188,10 @@ def _walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
         prefix = os.path.relpath(folder, root)
         for file in sorted(files):
             path = Path(folder, file)
-            if _is_wanted(name := _tidy(f"{prefix}/{file}"), suffixes):
-                yield name, path
-            elif not suffix(name) and not path.exists():
+            if not suffix(name := _tidy(f"{prefix}/{file}")) and not path.exists():
                 raise UserError(f"{path} is a link to a folder that does not exist.")
+            if _is_wanted(name, suffixes):
+                yield name, path
 
 
 def _zip_entries(source: Path) -> Iterator[Entry]:
@@ -208,6 +213,12 @@ class _StrictHeader(tarfile.TarInfo):
             if type(error).__name__ == "EOFHeaderError":
                 raise
             raise tarfile.ReadError(str(error)) from error
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """`tarfile` would read a header of any size into memory."""
+        if self.type in _LONG_HEADERS:
+            limits.check_bytes("A header in the archive", self.size, limits.ARCHIVE_HEADER_BYTES)
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _tar_entries(source: Path, magic: bytes) -> Iterator[Entry]:

@@ -1,68 +1,165 @@
-"""Reads lines of text, and tables as people save them."""
+"""Reads tables as people save them, and the numbers in their cells."""
 
-import codecs
+import collections
 import csv
-from collections.abc import Iterator, Sequence
+import logging
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
+from data_builders.common import limits
 from data_builders.common.errors import UserError
+from data_builders.common.lines import check_length, lines_of
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz")
-_LONGEST_CELL = 1 << 26
 
+Listener = Callable[[int, str], None]  # It takes a line's number, and what is the matter with it.
 
-def read_lines(file: IO[bytes], name: str) -> Iterator[tuple[int, str]]:
-    """Yields each line that is not empty, stripped, with its number."""
-    return ((k, line.strip()) for k, line in enumerate(_decoded(file, name), 1) if line.strip())
+_DELIMITERS = ",;\t"
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|overall|accuracy):?", re.IGNORECASE)
+_UNIT = re.compile(r"|-+|[–—%#]|units?|\(.{0,20}\)|\[.{0,20}\]", re.IGNORECASE)
+_FENCE = re.compile(r"```\w*")
+# As PyTorch, JAX, NumPy and TensorFlow print a lone number: tensor([3], device='cuda:0').
+_WRAPPED = re.compile(r"(?:[\w.]{0,40}\()?\[* ?([^\s()\[\]]+?) ?\]*(?:, ?\w+=.*)?\)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_LONGEST_NUMBER = 100
+
+logger = logging.getLogger("scl_jax.data")
 
 
 def read_table(
-    file: IO[bytes], name: str, columns: Sequence[str]
+    file: IO[bytes],
+    name: str,
+    columns: Sequence[str],
+    leave_out: Listener | None = None,
+    reject: Listener | None = None,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields each row's line number, and its cells by their headers in lower case.
 
-    The header is the first line that is not empty, and must have the `columns`. It shows
-    whether commas, semicolons or tabs divide the cells. Empty rows are passed over.
+    Args:
+      file: UTF-8 text. Its header shows whether commas, semicolons or tabs divide the cells.
+      name: For messages.
+      columns: The header is the first line that has them. `a|b` is either of two names.
+      leave_out: Is told of each line that is no data, such as a title. None logs a warning.
+      reject: Is told of each row that cannot be read. None refuses the table.
     """
-    text = _decoded(file, name)
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    line, first = next(((k, x) for k, x in enumerate(text, 1) if x.strip(" ,;\t\n")), (0, ""))
-    try:
-        delimiter, header = _header(first, name, columns)
-        rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
-        start = line
-        for cells in rows:
-            number, line = line + 1, start + rows.line_num
-            if not any(cell.strip() for cell in cells):
-                continue
-            if len(cells) != len(header):
-                raise UserError(
-                    f"{name}, line {number}: {len(cells)} cells, not {len(header)} as in the "
-                    f"header, which is line {start}: {first.strip()[:80]!r}"
-                )
-            yield number, {key: cell.strip() for key, cell in zip(header, cells, strict=True)}
-    except csv.Error as error:
-        raise UserError(f"{name}, line {line + 1}: a quotation mark is amiss ({error}).") from None
+
+    def warn(line: int, what: str) -> None:
+        logger.warning("Left out %s, line %d: %s.", name, line, what)
+
+    def refuse(line: int, fault: str) -> None:
+        raise UserError(f"{name}, line {line}: {fault}.")
+
+    leave_out, reject = leave_out or warn, reject or refuse
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    lines = enumerate(lines_of(file, name), 1)
+    start, delimiter, header = _find_header(lines, name, columns, leave_out)
+    is_first = True
+    for line, cells in _rows(lines, name, delimiter, reject):
+        if what := _not_data(cells, header, is_first):
+            leave_out(line, what)
+        elif len(cells) < len(header) or any(cells[len(header) :]):
+            shown = delimiter.join(header)[:80]
+            expected = f"{len(header)} as in the header, which is line {start}: {shown!r}"
+            reject(line, f"{len(cells)} cells, not {expected}")
+        else:
+            yield line, dict(zip(header, cells, strict=False))
+        is_first = False
 
 
-def _decoded(file: IO[bytes], name: str) -> Iterator[str]:
-    """Yields lines with plain endings. `TextIOWrapper` would need to seek, and a tar cannot."""
-    lines = (line for chunk in file for line in chunk.splitlines())
-    try:
-        yield from codecs.iterdecode((line + b"\n" for line in lines), "utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+def number_in(cell: str) -> float | None:
+    """Returns the finite number that a cell spells, as in `3.00`, `3,0` or `tensor(3)`."""
+    if len(cell) > _LONGEST_NUMBER:
+        return None
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-").strip(" '\"")
+    if not (inner := _WRAPPED.fullmatch(text)) or not _NUMBER.fullmatch(inner[1]):
+        return None
+    number = float(inner[1].replace(",", "."))
+    return number if math.isfinite(number) else None
 
 
-def _header(line: str, name: str, columns: Sequence[str]) -> tuple[str, list[str]]:
-    splits = {
-        d: [x.strip().lower() for x in next(csv.reader([line], delimiter=d, skipinitialspace=True))]
-        for d in ",;\t"
-    }
-    delimiter = max(splits, key=lambda d: (len(set(columns) & set(splits[d])), len(splits[d])))
-    header = splits[delimiter]
-    if missing := [column for column in columns if column not in header]:
-        raise UserError(f"{name} has no column {missing[0]!r} in its first line: {line[:80]!r}")
-    if twice := [column for column in header if column and header.count(column) > 1]:
-        raise UserError(f"{name} has the column {twice[0]!r} twice.")
-    return delimiter, header
+def _find_header(
+    lines: Iterator[tuple[int, str]], name: str, columns: Sequence[str], leave_out: Listener
+) -> tuple[int, str, list[str]]:
+    """Returns the header's line number, its delimiter and its names."""
+
+    def missing(header: list[str]) -> list[str]:
+        return [column for column in columns if set(column.split("|")).isdisjoint(header)]
+
+    above: list[tuple[int, str, list[str]]] = []
+    for number, line in lines:
+        if not line.strip(f" \n{_DELIMITERS}"):
+            continue
+        if max(map(line.count, _DELIMITERS)) >= limits.COLUMNS:
+            raise UserError(f"{name}, line {number}: past the limit of {limits.COLUMNS:,} columns.")
+        splits = {delimiter: _names(line, delimiter) for delimiter in _DELIMITERS}
+        delimiter = min(splits, key=lambda d: (len(missing(splits[d])), -len(splits[d])))
+        header = splits[delimiter]
+        if not missing(header):
+            counts = collections.Counter(filter(None, header))
+            for twice in (column for column in counts if counts[column] > 1):
+                raise UserError(f"{name} has the column {twice!r} twice.")
+            for earlier, text, _ in above:
+                leave_out(earlier, f"it stands above the header ({text!r})")
+            return number, delimiter, header
+        above.append((number, line.strip()[:80], missing(header)))
+        if len(above) > limits.LINES_ABOVE_HEADER:
+            break
+    if not above:
+        raise UserError(f"{name} is empty.")
+    number, text, lacking = min(above, key=lambda found: len(found[2]))
+    raise UserError(
+        f"{name} has no column {lacking[0].split('|')[0]!r}. Line {number} is {text!r}."
+    )
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip().lower() for cell in cells]
+
+
+def _rows(
+    lines: Iterator[tuple[int, str]], name: str, delimiter: str, reject: Listener
+) -> Iterator[tuple[int, list[str]]]:
+    """Yields the first line's number and the cells of each row that is not empty."""
+    numbers: list[int] = []  # Those of the row that is being read.
+
+    def texts() -> Iterator[str]:
+        length = 0
+        for number, line in lines:
+            length = len(line) + (length if numbers else 0)
+            numbers.append(number)
+            check_length(name, numbers[0], length)
+            yield line
+
+    reader = csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        numbers.clear()
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            fault = f"a quotation mark is amiss ({error})"
+            if len(numbers) > 1:  # It may have swallowed any number of good rows.
+                raise UserError(f"{name}, line {numbers[0]}: {fault}.") from None
+            reject(numbers[0], fault)
+            continue
+        if any(cells):
+            yield numbers[0], cells
+
+
+def _not_data(cells: list[str], header: list[str], is_first: bool) -> str:
+    """Says what a row is instead, if it is no data."""
+    first = next(filter(None, cells))
+    if _TOTAL.fullmatch(first):
+        return f"it is a row of totals ({first!r})"
+    if is_first and all(map(_UNIT.fullmatch, cells)):
+        return "it is a row of units"
+    if cells[0].lower() == header[0] and [cell.lower() for cell in cells] == header:
+        return "it repeats the header"
+    if len(cells) == 1 and _FENCE.fullmatch(first):
+        return "it is Markdown's fence"
+    return ""

@@ -10,6 +10,7 @@ from data_builders.common import sources
 from data_builders.common.errors import UserError
 from data_builders.common.examples import Example
 from data_builders.common.files import local_path
+from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Written
 from data_builders.common.workers import worker_count
@@ -35,6 +36,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       problems: At most this many: the first 80% as many of training, and 10% each of
         validation and test. None means all of a source's, or 50,000 from a generator.
       skip_bad_files: Leave bad files out, and list them in the metadata.
+      regime: Which one to read, if the source holds several.
       data_dir: As in TFDS.
       workers: The number of cores to use. 0 means every one that the work is worth.
     """
@@ -48,6 +50,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         image_size: int = 80,
         problems: int | None = None,
         skip_bad_files: bool = False,
+        regime: str = "",
         data_dir: str | Path | None = None,
         workers: int = 0,
     ) -> None:
@@ -55,6 +58,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             raise UserError(f"problems must be at least 1, not {problems}.")
         self.image_size, self.limit, self.skip_bad_files = image_size, problems, skip_bad_files
         self.source: Any = source
+        self.regime = regime.lower()
         identity: dict[str, Any]
         if isinstance(source, PgmGenerator):
             self.limit = problems or PROBLEMS
@@ -65,6 +69,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             self.source = local_path(source)
             digest, self._size = sources.signature(self.source)
             identity = {"files": digest, "skip_bad_files": skip_bad_files}
+            identity |= {"regime": self.regime, "reader": READER_REVISION}
             label = "limited" if problems else "files"
         identity["limit"] = self.limit
         super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
@@ -75,23 +80,21 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
 
     def _read_files(self, scratch: Path) -> list[Written]:
         worthwhile = min(self._size >> 24, _MOST_READERS, (self.limit or self._size) // 500)
-        stream = Stream(
-            self.source, self.info.features, self.image_size, self.limit, self.skip_bad_files
-        )
+        options = self.image_size, self.limit, self.skip_bad_files, self.regime
+        stream = Stream(self.source, self.info.features, *options)
         spans = stream.write(scratch, worker_count(self.workers, worthwhile))
         shards = [shard for span in spans for shard in span.shards]
-        skipped = {name: fault for span in spans for name, fault in span.skipped.items()}
         if not shards:
-            raise UserError(f"{self.source} holds no {'good ' if skipped else ''}.npz files.")
+            raise stream.inventory.nothing_found(".npz files")
         is_generated = any(span.generated for span in spans)
         kind = "generated PGM-style problems (not PGM)" if is_generated else f"PGM {stream.regime}"
         part = f", limited to {self.limit:,} problems" if self.limit else ""
         self.info.metadata.update(
+            stream.inventory.metadata(),
             origin="generated" if is_generated else "files",
             source=f"{kind} in {self.source}{part}",
             regime=stream.regime,
             limit=self.limit,
-            skipped=skipped,
         )
         return shards
 

@@ -10,7 +10,8 @@ from jaxtyping import UInt8
 
 from data_builders.common.errors import UserError
 from data_builders.common.examples import PANELS, Example
-from data_builders.common.npz import packed, read_arrays, target_of, unpacked
+from data_builders.common.npz import packed, read_arrays, target_of
+from data_builders.common.panels import unpacked
 from data_builders.pgm.drawing import SIDE
 from data_builders.pgm.problem import (
     MAX_TRIPLES,
@@ -47,7 +48,7 @@ def panels_of(image: np.ndarray | None) -> UInt8[np.ndarray, "panel side side"]:
     """Returns the panels of an `image`."""
     if image is not None and image.shape == (SIDE, SIDE, 9):
         raise UserError(_ANALOGIES)
-    return unpacked(image, PANELS)
+    return unpacked(image, PANELS, is_declared=True)
 
 
 def read_problem(data: bytes) -> Example:

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import itertools
 import json
-import logging
+import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,11 @@ import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
 from data_builders.common import sources
-from data_builders.common.errors import UserError, bad_file
+from data_builders.common.errors import UserError, unknown
+from data_builders.common.examples import ABSENT, CANDIDATES
 from data_builders.common.files import write_json
+from data_builders.common.inventory import Inventory
+from data_builders.common.npz import OnePastTheEnd
 from data_builders.common.panels import resize
 from data_builders.common.shards import Record, ShardWriter, Written
 from data_builders.common.sources import Member
@@ -28,9 +31,7 @@ from data_builders.common.workers import parallel_map
 from data_builders.pgm import npz
 from data_builders.pgm.generator import split_of
 
-SPAN = 10_000  # A whole regime then has 142 shards a split, which can all stay open.
-
-logger = logging.getLogger("scl_jax.data")
+SPAN = 10_000  # A whole regime then has 142 shards a split, which can usually all stay open.
 
 
 @dataclasses.dataclass
@@ -49,7 +50,7 @@ class Stream:
 
     Attributes:
       limit: Stop at this many files, shared among the splits as generated problems are.
-      regime: After `write`, the regime of the files.
+      regime: The one to read, of several. After `write`, the regime of the files.
     """
 
     source: Path
@@ -58,6 +59,9 @@ class Stream:
     limit: int | None
     skip_bad_files: bool
     regime: str = ""
+
+    def __post_init__(self) -> None:
+        self.inventory = Inventory(self.source, self.skip_bad_files)
 
     def write(self, scratch: Path, workers: int) -> list[Span]:
         """Writes the shards that `scratch` does not have yet, and returns all spans."""
@@ -75,15 +79,17 @@ class Stream:
             for first in decoded:
                 part = itertools.chain([first], itertools.islice(decoded, SPAN - 1))
                 spans.append(self._write_span(part, scratch / f"span-{len(spans)}.json", bar))
+        self.inventory.skipped = {k: fault for span in spans for k, fault in span.skipped.items()}
         if enlarged := sum(span.enlarged for span in spans):
-            logger.warning("%d problems were enlarged to side %d.", enlarged, self.side)
+            self.inventory.notes.append(f"{enlarged:,} problems were enlarged to side {self.side}.")
         return spans
 
     def _chosen(self) -> Iterator[sources.Entry]:
         """Yields the wanted files. Only names decide, so a resumed build chooses the same."""
         room = collections.Counter(map(split_of, range(self.limit or 0)))
         seen: dict[str, set[int]] = collections.defaultdict(set)
-        for entry in sources.entries(self.source, (".npz",)):
+        is_chosen, others = bool(self.regime), set()
+        for entry in self.inventory.entries((".npz",)):
             name = entry.name
             try:
                 regime, split, number = npz.parse_name(name)
@@ -92,7 +98,13 @@ class Stream:
                 continue
             self.regime = self.regime or regime
             if regime != self.regime:
-                raise UserError(f"{self.source} mixes {self.regime} and {regime}. Name one regime.")
+                if not is_chosen:  # To list them all would take a pass over every regime.
+                    raise UserError(
+                        f"{self.source} mixes {self.regime} and {regime}.\n"
+                        f"Choose one regime, as in --config.data.regime={self.regime}."
+                    )
+                others.add(regime)
+                continue
             if number in seen[split]:
                 raise UserError(f"{name} occurs twice in {self.source}.")
             seen[split].add(number)
@@ -101,13 +113,16 @@ class Stream:
                 yield entry
             if self.limit is not None and not room.total():
                 return
+        if others and not seen:
+            raise unknown("data.regime", self.regime, sorted(others))
 
     def _write_span(self, files: Iterable["_Decoded"], receipt: Path, bar: tqdm) -> Span:
-        span, writers = Span(), {}
+        span, writers, targets = Span(), {}, {}
         for file in files:
+            targets[file.name] = file.target
             if file.record is None:
-                if not self.skip_bad_files:
-                    raise bad_file(file.name, self.source, file.fault)
+                if file.target == ABSENT:  # Now, not after reading all the rest.
+                    self.inventory.reject(file.name, file.fault)
                 span.skipped[file.name] = file.fault
                 continue
             if file.split not in writers:
@@ -117,6 +132,9 @@ class Stream:
             span.generated += file.is_generated
             span.enlarged += file.is_enlarged
             bar.update()
+        self.inventory.check_targets(targets)
+        for name, fault in span.skipped.items():
+            self.inventory.reject(name, fault)
         span.shards = [writer.close() for writer in writers.values()]
         write_json(receipt, vars(span))
         return span
@@ -130,6 +148,7 @@ class _Decoded:
     fault: str = ""
     is_generated: bool = False
     is_enlarged: bool = False
+    target: int = ABSENT
 
 
 def _decode_job(features_json: Any, side: int, members: list[Member]) -> list[_Decoded]:
@@ -139,13 +158,16 @@ def _decode_job(features_json: Any, side: int, members: list[Member]) -> list[_D
 
 def _decode(features: Any, side: int, member: Member) -> _Decoded:
     try:
-        _, split, _ = npz.parse_name(member.name)
+        regime, split, _ = npz.parse_name(member.name)
         if fault := member.fault or (member.link and f"it is only a link, to {member.link}"):
             raise UserError(fault)
         example = npz.read_problem(member.data)
     except UserError as error:
-        return _Decoded(member.name, "", fault=str(error))
+        target = CANDIDATES if isinstance(error, OnePastTheEnd) else ABSENT
+        return _Decoded(member.name, "", fault=str(error), target=target)
     is_enlarged = example["panels"].shape[-1] < side
-    example |= {"id": member.name, "panels": resize(example["panels"], side)}
+    example["id"] = f"{regime}/{posixpath.basename(member.name)}"
+    example["panels"] = resize(example["panels"], side)
+    record = Record.of(example, features)
     is_generated = member.data.endswith(npz.GENERATED)
-    return _Decoded(member.name, split, Record.of(example, features), "", is_generated, is_enlarged)
+    return _Decoded(member.name, split, record, "", is_generated, is_enlarged, example["target"])

@@ -15,10 +15,11 @@ from data_builders.common import sources
 from data_builders.common.errors import UserError
 from data_builders.common.examples import SPLITS, Example
 from data_builders.common.files import local_path
+from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
-from data_builders.common.shards import Shard, Written
+from data_builders.common.shards import Shard, Written, puzzle_features
 from data_builders.common.workers import worker_count
-from data_builders.raven import npz, xml
+from data_builders.raven import mesh, npz, xml
 from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
 from data_builders.raven.layouts import KNOWN, LAYOUTS, Layout, draw, find_layouts
 from data_builders.raven.problem import unlabelled
@@ -40,6 +41,7 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       problems_per_layout: How many to keep, lowest numbers first. None means all of a
         source's, or 10,000 from a generator.
       skip_bad_files: Leave bad files out, and list them in the metadata.
+      regime: Which of several datasets in the source, by its folder. `all` merges them.
       data_dir: As in TFDS.
       workers: The number of processes. 0 means every core that the work is worth.
     """
@@ -52,10 +54,11 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         layouts: Sequence[str] = (),
         problems_per_layout: int | None = None,
         skip_bad_files: bool = False,
+        regime: str = "",
         data_dir: str | Path | None = None,
         workers: int = 0,
     ) -> None:
-        self.image_size, self.skip_bad_files = image_size, skip_bad_files
+        self.image_size, self.skip_bad_files, self.regime = image_size, skip_bad_files, regime
         self.layouts, self.limit = find_layouts(layouts), problems_per_layout
         self.source: Any = source
         if isinstance(source, RavenGenerator):
@@ -67,10 +70,11 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             self.source = local_path(source)
             digest, self._size = sources.signature(self.source)
             label, identity = "files", {"files": digest, "skip_bad_files": skip_bad_files}
+            identity |= {"regime": regime, "reader": READER_REVISION}
         identity |= {"layouts": [layout.name for layout in self.layouts], "limit": self.limit}
         self._added = [x for x in self.layouts or KNOWN.values() if x not in LAYOUTS]
         for layout in self._added:
-            identity[f"layout {layout.name}"] = _series(RavenGenerator(), layout, 0).digest()
+            identity[f"layout {layout.name}"] = _series(RavenGenerator(), layout, 0).digest(layout)
         super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -84,16 +88,21 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
     def _read_files(self, scratch: Path) -> list[Written]:
         worthwhile = self._size >> (25 if self.source.is_dir() else 21)
         spool = Spool(self.source, scratch / "spool", self.image_size, self.skip_bad_files)
-        entries = self._select(spool.fill(worker_count(self.workers, worthwhile)))
-        if not entries:
-            raise UserError(f"{self.source} holds no {'good ' * bool(spool.skipped)}.npz files.")
-        self.info.metadata.update(origin="files", source=str(self.source), skipped=spool.skipped)
+        spool.regime = self.regime
+        if not (entries := spool.fill(worker_count(self.workers, worthwhile))):
+            raise spool.inventory.nothing_found(".npz files")
+        entries = self._select(entries)
+        source = f"{self.regime} in {self.source}" if self.regime else str(self.source)
+        self.info.metadata.update(spool.inventory.metadata(), origin="files", source=source)
+        if spool.has_mesh:
+            features = puzzle_features(mesh.unlabelled()) | dict(self.info.features.items())
+            self._use_features(tfds.features.FeaturesDict(features))
         shards = []
         for split in SPLITS:
             chosen = [entry for entry in entries if entry.split == split]
             for start in range(0, len(chosen), self.SPAN // 2):
                 part = chosen[start : start + self.SPAN // 2]
-                read = functools.partial(read_entries, spool.path, part)
+                read = functools.partial(read_entries, spool.path, part, spool.has_mesh)
                 shards.append(Shard(split, len(part), read))
         return self._write_shards(shards, scratch, worthwhile)
 

@@ -7,7 +7,9 @@ from jaxtyping import UInt8
 
 from data_builders.common.errors import UserError
 from data_builders.common.examples import PANELS, Example
-from data_builders.common.npz import packed, read_arrays, target_of, unpacked
+from data_builders.common.npz import packed, read_arrays, target_of
+from data_builders.common.panels import grey_values, unpacked
+from data_builders.raven import mesh
 from data_builders.raven.layouts import KNOWN
 from data_builders.raven.problem import Problem, rules_of, unlabelled
 
@@ -19,6 +21,7 @@ _NODES = (
     *(f"{name}_Center_Single" for name in ("Left", "Right", "Up", "Down", "Out", "In")),
     "In_Distribute_Four",
 )
+_MOST_NODES = 100  # Of a `structure`. RAVEN's have up to 16.
 
 
 def read_problem(data: bytes) -> Example:
@@ -26,12 +29,14 @@ def read_problem(data: bytes) -> Example:
     arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure"])
     example = {"panels": panels_of(arrays.get("image")), "target": target_of(arrays)}
     if (matrix := arrays.get("meta_matrix")) is not None:
-        if matrix.shape not in ((8, 9), (12, 9)) or not np.isin(matrix, (0, 1)).all():
+        is_bits = matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all()
+        if matrix.shape not in ((8, 9), (12, 9)) or not is_bits:
             raise UserError("its 'meta_matrix' is not 8 or 12 rows of 9 bits")
         padded = unlabelled()["meta_matrix"]
         padded[: len(matrix)] = matrix
-        example |= {"meta_matrix": padded, "rules": rules_of(padded)}
-    nodes = set(np.ravel(arrays.get("structure", [])).astype(str))
+        example |= {"meta_matrix": padded, "rules": rules_of(padded)} | mesh.in_matrix(padded)
+    words = np.ravel(arrays.get("structure", []))[:_MOST_NODES].tolist()
+    nodes = {x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in words}
     for index, layout in KNOWN.items():
         if nodes.issuperset(layout.structure):
             example["layout"] = index
@@ -56,7 +61,8 @@ def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]
 def panels_of(image: Any) -> UInt8[np.ndarray, "panel side side"]:
     """Returns the panels of an `image`."""
     panels = unpacked(image, PANELS)
-    if image.shape != panels.shape:
+    is_reshaped = image.ndim == 3 and image.shape != panels.shape
+    if is_reshaped and np.array_equal(panels.ravel(), grey_values(image).ravel()):
         raise UserError(
             f"its 'image' has the shape {image.shape}, as PGM's have: use configs/pgm.py"
         )

@@ -8,7 +8,6 @@ folder and for any archive of it.
 
 import dataclasses
 import functools
-import logging
 import posixpath
 import re
 import zlib
@@ -21,19 +20,19 @@ import safetensors.numpy
 from tqdm.auto import tqdm
 
 from data_builders.common import sources
-from data_builders.common.errors import UserError, bad_file
-from data_builders.common.examples import ABSENT, Example
+from data_builders.common.errors import UserError
+from data_builders.common.examples import ABSENT, CANDIDATES, SPLIT_WORDS, Example
+from data_builders.common.inventory import Inventory
+from data_builders.common.npz import OnePastTheEnd
 from data_builders.common.panels import resize
+from data_builders.common.regimes import Regimes
 from data_builders.common.sources import Member
 from data_builders.common.workers import parallel_map
+from data_builders.raven import mesh
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
 from data_builders.raven.layouts import KNOWN, Layout
 from data_builders.raven.problem import unlabelled
-
-_SPLIT_WORDS = {"train": "train", "val": "val", "validation": "val", "test": "test"}
-
-logger = logging.getLogger("scl_jax.data")
 
 
 class Entry(NamedTuple):
@@ -51,6 +50,8 @@ class _Decoded(NamedTuple):
     layout: int = ABSENT
     side: int = 0
     span: tuple[int, int] = (0, 0)
+    target: int = ABSENT
+    has_mesh: bool = False
 
 
 @dataclasses.dataclass
@@ -59,6 +60,8 @@ class Spool:
 
     Attributes:
       skipped: After `fill`, the fault of each bad file, by name.
+      regime: Which of several datasets in the source.
+      has_mesh: After `fill`, whether any problem has one.
     """
 
     source: Path
@@ -66,10 +69,19 @@ class Spool:
     side: int
     skip_bad_files: bool
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    regime: str = ""
+    has_mesh: bool = False
+
+    def __post_init__(self) -> None:
+        self.inventory = Inventory(self.source, self.skip_bad_files, self.skipped)
+        self._folders = {layout.folder.lower(): index for index, layout in KNOWN.items()}
+        self._regimes = Regimes(self.source, self.regime, self._folders)
 
     def fill(self, workers: int) -> list[Entry]:
-        """Reads the source once, and returns its problems in order."""
-        files = self._decode_all(workers)
+        """Reads the source once, and returns its problems in order, each named by its id."""
+        files, inventory = self._decode_all(workers), self.inventory
+        self._regimes.check()
+        inventory.check_targets({name: file.target for name, file in files.items()})
         xml = {_stem(name): file for name, file in files.items() if sources.suffix(name) == ".xml"}
         entries = []
         for name, file in files.items():
@@ -77,25 +89,40 @@ class Spool:
                 entry := self._entry(name, file, xml.pop(_stem(name), None))
             ):
                 entries.append(entry)
-        if xml:
-            first = next(iter(xml.values())).member.name
-            logger.warning("%d XML files have no .npz beside them, such as %s", len(xml), first)
+        inventory.left_out |= {x.member.name: "it has no .npz beside it" for x in xml.values()}
         if small := sum(0 < file.side < self.side for file in files.values()):
-            logger.warning("%d problems were enlarged to side %d.", small, self.side)
-        return sorted(entries)
+            inventory.notes.append(f"{small:,} problems were enlarged to side {self.side}.")
+        self.has_mesh = any(file.has_mesh for file in files.values())
+        keys = {entry.name: _key(entry.name, entry.layout) for entry in entries}
+        for name, key in keys.items():
+            self._regimes.claim(name, key)
+        inventory.notes += self._regimes.check()
+        ids = self._regimes.ids(keys)
+        return sorted(entry._replace(name=ids[entry.name]) for entry in entries)
+
+    def _members(self) -> Iterator[Member]:
+        """Once it is clear that the source will be refused, only its names are needed."""
+        for entry in self.inventory.entries(tuple(sources.MAX_BYTES)):
+            if self._regimes.wants(entry.name) and not self._regimes.must_choose:
+                if (layout := self._layout_by_folder(entry.name)) != ABSENT:
+                    self._regimes.claim(entry.name, _key(entry.name, layout))
+                yield entry.read()
+
+    def _layout_by_folder(self, name: str) -> int:
+        return self._folders.get((self.source / name).parent.name.lower(), ABSENT)
 
     def _decode_all(self, workers: int) -> dict[str, _Decoded]:
         files: dict[str, _Decoded] = {}
         decode = functools.partial(_decode_job, self.side, KNOWN)
-        jobs = sources.in_jobs(sources.members(self.source))
+        jobs = sources.in_jobs(self._members())
         with self.path.open("wb") as out, tqdm(desc="Reading", unit=" files", disable=None) as bar:
             for results in parallel_map(decode, jobs, workers):
                 for file in results:
                     name, data, fault = file.member.name, file.member.data, file.member.fault
                     if name in files:
                         raise UserError(f"{name} occurs twice in {self.source}.")
-                    if fault and sources.suffix(name) == ".npz":
-                        self._reject(name, fault)  # Now, not after reading all the rest.
+                    if fault and sources.suffix(name) == ".npz" and file.target == ABSENT:
+                        self.inventory.reject(name, fault)  # Now, not after reading all the rest.
                     emptied = dataclasses.replace(file.member, data=b"")
                     files[name] = file._replace(member=emptied, span=(out.tell(), len(data)))
                     out.write(data)
@@ -111,38 +138,39 @@ class Spool:
     def _entry(self, name: str, npz: _Decoded, xml: _Decoded | None) -> Entry | None:
         files = [npz, xml] if xml else [npz]
         words = re.split(r"[\W_]+", posixpath.basename(_stem(name)).lower())
-        splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+        splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
         layouts = {file.layout for file in files} - {ABSENT}
         if bad := [file.member for file in files if file.member.fault]:
-            self._reject(bad[0].name, bad[0].fault)
+            self.inventory.reject(bad[0].name, bad[0].fault)
         elif len(splits) != 1:
-            self._reject(name, "its name does not give one split, as RAVEN_0_train.npz does")
+            self.inventory.reject(
+                name, "its name does not give one split, as RAVEN_0_train.npz does"
+            )
         elif len(layouts) > 1:
-            self._reject(name, "its XML file describes another layout")
+            self.inventory.reject(name, "its XML file describes another layout")
         else:
-            folder = (self.source / name).parent.name.lower()
-            layouts = layouts or {k for k, x in KNOWN.items() if x.folder.lower() == folder}
-            layout = layouts.pop() if layouts else ABSENT
+            layout = layouts.pop() if layouts else self._layout_by_folder(name)
             number = next((int(word) for word in words if word.isdecimal()), 0)
             return Entry(layout, number, name, splits.pop(), tuple(file.span for file in files))
         return None
 
-    def _reject(self, name: str, fault: str) -> None:
-        if not self.skip_bad_files:
-            raise bad_file(name, self.source, fault)
-        self.skipped[name] = fault
 
-
-def read_entries(path: Path, entries: Sequence[Entry]) -> Iterator[Example]:
+def read_entries(path: Path, entries: Sequence[Entry], has_mesh: bool = False) -> Iterator[Example]:
     """Yields the examples of entries in a filled spool."""
     with path.open("rb") as file:
         for entry in entries:
-            example = unlabelled()
+            example = unlabelled() | (mesh.unlabelled() if has_mesh else {})
             for offset, length in reversed(entry.spans):  # The .npz has the last word.
                 file.seek(offset)
                 example |= safetensors.numpy.load(zlib.decompress(file.read(length)))
             target = example["target"].item()
             yield example | {"id": entry.name, "layout": entry.layout, "target": target}
+
+
+def _key(name: str, layout: int) -> str:
+    """Returns the path that a file has in the original datasets, wherever it lies now."""
+    file = posixpath.basename(name)
+    return file if layout == ABSENT else f"{KNOWN[layout].folder}/{file}"
 
 
 def _stem(name: str) -> str:
@@ -157,16 +185,18 @@ def _decode_job(side: int, layouts: dict[int, Layout], members: list[Member]) ->
 def _decode(side: int, member: Member) -> _Decoded:
     if member.fault or member.link:
         return _Decoded(member)
-    stored_side = 0
+    stored_side, target = 0, ABSENT
     try:
         if sources.suffix(member.name) == ".xml":
-            arrays = raven_xml.read_problem(member.data).to_arrays()
+            arrays = raven_xml.read_labels(member.data)
         else:
             arrays = raven_npz.read_problem(member.data)
-            stored_side = arrays["panels"].shape[-1]
+            stored_side, target = arrays["panels"].shape[-1], arrays["target"]
             arrays["panels"] = resize(arrays["panels"], side)
     except UserError as error:
-        return _Decoded(Member(member.name, fault=str(error)))
+        target = CANDIDATES if isinstance(error, OnePastTheEnd) else ABSENT
+        return _Decoded(Member(member.name, fault=str(error)), target=target)
     layout = arrays.pop("layout", ABSENT)
     packed = safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
-    return _Decoded(Member(member.name, zlib.compress(packed, 1)), layout, stored_side)
+    decoded = Member(member.name, zlib.compress(packed, 1))
+    return _Decoded(decoded, layout, stored_side, target=target, has_mesh="mesh_rules" in arrays)

@@ -1,15 +1,17 @@
 """RAVEN's XML files, which list every object of every panel."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import defusedxml.ElementTree
 import numpy as np
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import CONTEXT, PANELS
-from data_builders.raven import drawing
+from data_builders.common.errors import UserError, first_line
+from data_builders.common.examples import CONTEXT, PANELS, Example
+from data_builders.raven import drawing, mesh
 from data_builders.raven.edits import Edit
 from data_builders.raven.layouts import KNOWN, Component, Layout
 from data_builders.raven.problem import Problem
@@ -20,22 +22,16 @@ _LEVELS = {"Type": range(1, 6), "Size": range(6), "Color": range(10), "Angle": r
 
 
 def read_problem(data: bytes, target: int = 0) -> Problem:
-    """Returns the problem that a file describes. The target is not in the XML."""
-    try:
-        root = defusedxml.ElementTree.fromstring(data)
-        panels = [_arrangements(panel) for panel in root.findall("Panels/Panel")]
-        if len(panels) != PANELS:
-            raise ValueError(f"{len(panels)} panels")
-        layout = _layout(panels[0])
-        scenes = tuple(
-            tuple(_group(node, c) for node, c in zip(nodes, layout.components, strict=True))
-            for nodes in panels
-        )
-        groups = root.findall("Rules/Rule_Group")[: len(layout.components)]
-        uniform = tuple(node.get("Uniformity") == _UNIFORM for node in panels[0])
-        return Problem(layout, scenes, tuple(map(_rules, groups)), uniform, target)
-    except (ElementTree.ParseError, ValueError, LookupError, TypeError) as error:
-        raise UserError(f"it is cut off, or not RAVEN's XML ({error})") from error
+    """Returns the shapes and their rules, without any mesh. The target is not in the XML."""
+    with _parsed(data) as root:
+        return _problem(root, target)
+
+
+def read_labels(data: bytes) -> Example:
+    """Returns all labels of a prepared example that a file gives, those of a mesh included."""
+    with _parsed(data) as root:
+        problem = _problem(root, 0)
+        return problem.to_arrays() | _mesh_labels(root, len(problem.layout.components))
 
 
 def write_problem(problem: Problem) -> bytes:
@@ -74,10 +70,51 @@ def differences(right: Scene, other: Scene) -> list[Edit]:
     return found
 
 
+@contextlib.contextmanager
+def _parsed(data: bytes) -> Iterator[Element]:
+    try:
+        yield defusedxml.ElementTree.fromstring(data)
+    except (ElementTree.ParseError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise UserError(f"it is cut off, or not RAVEN's XML ({first_line(error)})") from error
+
+
+def _problem(root: Element, target: int) -> Problem:
+    panels = [_arrangements(panel) for panel in root.findall("Panels/Panel")]
+    if len(panels) != PANELS:
+        raise ValueError(f"{len(panels)} panels")
+    layout = _layout(panels[0])
+    scenes = tuple(
+        tuple(_group(node, c) for node, c in zip(nodes, layout.components, strict=True))
+        for nodes in panels
+    )
+    groups = root.findall("Rules/Rule_Group")[: len(layout.components)]
+    uniform = tuple(node.get("Uniformity") == _UNIFORM for node in panels[0])
+    return Problem(layout, scenes, tuple(map(_rules, groups)), uniform, target)
+
+
+def _mesh_labels(root: Element, components: int) -> Example:
+    """The mesh comes after the components of shapes."""
+    nodes = [x for x in root.findall("Panels/Panel/Struct/Component/Layout") if _is_mesh(x)]
+    groups = root.findall("Rules/Rule_Group")[components:]
+    if len(groups) > bool(nodes):
+        raise ValueError("more groups of rules than components")
+    if not nodes:
+        return {}
+    slots = []
+    for node in nodes:
+        places = json.loads(node.attrib["Position"])
+        slots.append([places.index(json.loads(x.attrib["bbox"])) for x in node.findall("Entity")])
+    return mesh.labels(_rules(groups[0]) if groups else {}, slots)
+
+
+def _is_mesh(node: Element) -> bool:
+    return "Mesh" in node.attrib["name"]
+
+
 def _arrangements(panel: Element) -> list[Element]:
     """A mesh, as in I-RAVEN-Mesh, is a further component made of lines, not objects."""
     nodes = panel.findall("Struct/Component/Layout")
-    return [node for node in nodes if "Mesh" not in node.attrib["name"]]
+    return [node for node in nodes if not _is_mesh(node)]
 
 
 def _layout(nodes: list[Element]) -> Layout:

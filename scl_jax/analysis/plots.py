@@ -45,7 +45,7 @@ def plot_curves(runs: Mapping[str, Curve], against: str = "step") -> Figure:
     """Overlays runs against `step` or `seconds`. Dotted lines are on the training batches."""
     logged = {key for rows in runs.values() for row in rows for key in row}
     kinds = [("val/accuracy", "train/accuracy"), ("val/loss", "train/loss"), ("composition/loss",)]
-    kinds = [keys for keys in kinds if logged.intersection(keys)]
+    kinds = [keys for keys in kinds if logged.intersection(keys)] or kinds[:1]
     figure = Figure(figsize=(4.2 * len(kinds), 3.2), layout="constrained")
     unit, label = (60, "minutes") if against == "seconds" else (1, "steps")
     grid = figure.subplots(1, len(kinds), squeeze=False)[0]

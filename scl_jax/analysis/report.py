@@ -12,14 +12,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from data_builders.common.errors import UserError
-from data_builders.common.files import check_unused, local_path, write_file, write_json
+from data_builders.common.files import check_unused, local_path, new_folder, write_file, write_json
 from scl_jax.analysis import plots
 from scl_jax.analysis.activations import activations
 from scl_jax.analysis.clusters import relation_clusters
 from scl_jax.analysis.composition import Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.data.dataset import Dataset
-from scl_jax.inference.evaluation import evaluate, run_on_split
+from scl_jax.inference.evaluation import check_fit, run_on_split
 from scl_jax.inference.solver import Solver
 from scl_jax.storage import metrics
 from scl_jax.storage.figures import save_figure
@@ -49,6 +49,7 @@ def analyze(
     check_unused(folder)
     if not solver.takes_panels:
         raise UserError("analyze is for models of puzzles. For texts and molecules, use eval.")
+    check_fit(solver, dataset, split)
     study = _Study(solver, dataset, split)
     numbers = {"model": solver.weights.model, "split": split, "data": dataset.describe()}
     for part in (
@@ -56,16 +57,16 @@ def analyze(
         *(study.relations, study.masked_context, study.mistakes),
     ):
         numbers[part.__name__] = _attempt(part)
-    folder.mkdir(parents=True, exist_ok=True)
-    images = {}
-    for name, figure in study.figures.items():
-        save_figure(figure, folder / f"{name}.pdf")
-        images[name] = base64.b64encode(save_figure(figure, folder / f"{name}.png")).decode()
-    write_json(folder / "analysis.json", numbers)
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters["percent"] = "{:.1%}".format
     page = pages.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    write_file(folder / "report.html", page.render(numbers, images=images))
+    with new_folder(folder) as draft:
+        images = {}
+        for name, figure in study.figures.items():
+            save_figure(figure, draft / f"{name}.pdf")
+            images[name] = base64.b64encode(save_figure(figure, draft / f"{name}.png")).decode()
+        write_json(draft / "analysis.json", numbers)
+        write_file(draft / "report.html", page.render(numbers, images=images))
     return numbers
 
 
@@ -122,7 +123,8 @@ class _Study:
         return {"by_layout": rows}
 
     def masked_context(self) -> dict[str, Any]:
-        report = evaluate(self.solver, self.dataset.masked(), self.split)
+        blank = self.dataset.masked().split(self.split, self.solver.weights.image_size)
+        report = self.task.report(run_on_split(self.solver, blank, self.task.predict), blank)
         return with_intervals({key: report[key] for key in ("accuracy", "count", "by_layout")})
 
     def mistakes(self) -> dict[str, Any]:

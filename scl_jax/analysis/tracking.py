@@ -2,15 +2,18 @@
 
 import functools
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from data_builders.common.errors import UserError
 from scl_jax.analysis.activations import Activations, read_out
-from scl_jax.analysis.composition import composition
+from scl_jax.analysis.composition import Unavailable, composition, subjects
 from scl_jax.config import settings_of
 from scl_jax.data.building import build_dataset
 from scl_jax.data.feeds import Feed
-from scl_jax.data.split import geometry_of
+from scl_jax.data.registry import find_dataset
+from scl_jax.data.split import Batch, Split, geometry_of
 from scl_jax.models.registry import build
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
@@ -27,9 +30,12 @@ class CompositionTracker:
         settings = settings_of(config)
         dataset = build_dataset(settings.data)
         devices = Devices(settings.machine.devices)
+        if find_dataset(dataset.name).task != "puzzles":
+            raise UserError(f"train.track_composition is for puzzles, not {dataset.name}.")
         encoder = machine.choose_encoder("auto", devices.all[0], devices.count > 1)
         task = PuzzleTask(build(settings.model, geometry_of(dataset.assets), encoder=encoder))
         split = dataset.split("val", settings.data.image_size).thinned(problems)
+        _check_can_probe(task, split)
         self._feed = Feed(split, machine.jit(task.preprocess), devices, "auto", share=0.05)
         self._predict = Predictor(functools.partial(read_out, task), devices, 64)
 
@@ -39,3 +45,19 @@ class CompositionTracker:
             f"composition/{key}": float(np.mean([row[key] for row in rows]))
             for key in ("loss", "accuracy")
         }
+
+
+def _check_can_probe(task: PuzzleTask, split: Split) -> None:
+    """Finds out before any training whether the model has features, and the data labels."""
+    parts: list[Batch] = [
+        {key: x[key] for key in ("layout", "objects") if key in x} for x in split.batches()
+    ]
+    labels = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    example = {key: split.read(np.arange(1))[key] for key in ("panels", "target")}
+    variables = jax.eval_shape(task.init, jax.random.key(0), example)
+    outputs = jax.eval_shape(task.outputs, variables, example)
+    features = None if outputs.features is None else np.empty((split.count, 0, 0))
+    try:
+        subjects(Activations(split, np.empty((split.count, 0)), features, None, labels))
+    except Unavailable as error:
+        raise Unavailable(f"train.track_composition cannot be met. {error}") from None

@@ -4,13 +4,15 @@ Each imports what it needs, so that `solve` and `--help` start quickly.
 """
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import scl_jax
+from data_builders.common import limits
 from data_builders.common.errors import UserError
-from data_builders.common.files import local_path
+from data_builders.common.files import local_path, new_folder
 from scl_jax.cli import printing
 
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ def train(flags: argparse.Namespace) -> Result:
 def prepare(flags: argparse.Namespace) -> Result:
     """Build the TFDS dataset."""
     dataset = scl_jax.prepare(_config(flags))
-    return {"path": str(dataset.path), **dataset.describe()}, str(dataset.path)
+    lists = {key: dataset.metadata.get(key) for key in ("skipped", "left_out", "duplicates")}
+    about = {"path": str(dataset.path), **dataset.describe(), "lists": lists}
+    return about, str(dataset.path)
 
 
 def generate(flags: argparse.Namespace) -> Result:
@@ -57,33 +61,30 @@ def evaluate(flags: argparse.Namespace) -> Result:
 
 def solve(flags: argparse.Namespace) -> Result:
     """Answer puzzles: .npz files, or folders of images. A model of texts takes texts."""
-    from scl_jax.inference.puzzle_files import read_puzzle
+    from scl_jax.inference.answering import answer_file
 
     plot = _new_file(flags.plot) if flags.plot else None
+    if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
+        raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
     solver = _solver(flags, brief=len(flags.files) <= _FEW_PUZZLES)
     if not solver.takes_panels:
         if plot or flags.explain:
             raise UserError("--plot and --explain are for puzzles, not texts.")
         replies: list[Any] = [solver(text) for text in flags.files]
         return replies, "\n".join(map(printing.reply_line, replies))
-    puzzles = [read_puzzle(name, solver.geometry) for name in flags.files]
-    odds = [solver(panels) for panels in puzzles]
-    answers = [
-        {"file": name, "answer": int(p.argmax()), "probabilities": p.tolist()}
-        for name, p in zip(flags.files, odds, strict=True)
-    ]
-    reasons = []
-    if flags.explain:
-        from scl_jax.inference.explanation import explain
-
-        reasons = [explain(solver, panels) for panels in puzzles]
-        answers = [a | {"explanation": x.to_json()} for a, x in zip(answers, reasons, strict=True)]
+    rows, drawn = [], []
+    for name in flags.files:
+        answer = answer_file(solver, name, flags.explain)
+        rows.append(answer.to_json())
+        drawn += [answer] if plot else []
     if plot:
         from scl_jax.analysis.puzzle_plot import plot_puzzles
         from scl_jax.storage.figures import save_figure
 
+        puzzles, odds = [x.panels for x in drawn], [x.probabilities for x in drawn]
+        reasons = [x.explanation for x in drawn if x.explanation]
         save_figure(plot_puzzles(puzzles, odds, flags.files, (), reasons, solver.geometry), plot)
-    return answers, "\n".join(map(printing.answer_lines, answers))
+    return rows, "\n".join(map(printing.answer_lines, rows))
 
 
 def export(flags: argparse.Namespace) -> Result:
@@ -108,19 +109,24 @@ def compare(flags: argparse.Namespace) -> Result:
 
     for name in flags.overrides:
         raise UserError(f"--config.{name} has no effect on compare.")
-    table, plots = comparison.compare(flags.runs), [_new_file(flags.plot)] if flags.plot else []
-    curves = comparison.curves(flags.runs)
-    if plots and not curves:
+    table, curves = comparison.compare(flags.runs), comparison.curves(flags.runs)
+    if flags.plot and not curves:
         raise UserError("--plot needs run folders: a prediction file has no curves.")
-    if flags.out:
-        (out := _new_file(flags.out)).mkdir()
-        table.write(out / "comparison")
-        plots += [out / "curves.png", out / "curves.pdf"] if curves else []
-    for path in plots:
+
+    def draw(path: Path) -> None:
         from scl_jax.analysis.plots import plot_curves
         from scl_jax.storage.figures import save_figure
 
         save_figure(plot_curves(curves, flags.against), path)
+
+    plot = _new_file(flags.plot) if flags.plot else None
+    if flags.out:
+        with new_folder(local_path(flags.out)) as out:
+            table.write(out / "comparison")
+            for name in ("curves.png", "curves.pdf") if curves else ():
+                draw(out / name)
+    if plot:
+        draw(plot)
     return table.records, table.markdown()
 
 
@@ -189,8 +195,8 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
 
 
 def _new_file(name: str) -> Path:
-    path = Path(name).expanduser()
-    if path.exists():
+    path = Path(os.path.expanduser(name))
+    if os.path.lexists(path):
         raise UserError(f"{path} exists, and is never overwritten. Remove it, or name another.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -15,7 +15,7 @@ from scl_jax.data.split import Batch
 _REORDERINGS = ("swap_rows", "transpose")
 _AUGMENTATIONS = (*_REORDERINGS, "shuffle_candidates", *PIXEL_AUGMENTATIONS)
 _SHIFT = 1  # The most, in pixels along each axis.
-_PER_PANEL = ("panels", "descriptors", "objects")
+_PER_PANEL = ("panels", "descriptors", "objects", "mesh_lines")
 
 
 def check_augmentations(names: Sequence[str], dataset: str) -> None:

@@ -8,6 +8,7 @@ from jaxtyping import Bool
 
 from data_builders.common.examples import ABSENT
 from data_builders.pgm import problem as pgm
+from data_builders.raven import mesh
 from data_builders.raven.layouts import KNOWN
 from data_builders.raven.scenes import ATTRIBUTES, RULES
 
@@ -30,6 +31,9 @@ def raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
     for column, attribute in enumerate(ATTRIBUTES):
         for index, rule in enumerate(RULES):
             yield "by_rule", f"{attribute}/{rule}", (rules[:, :, column] == index).any(axis=1)
+    for column, attribute in enumerate(mesh.ATTRIBUTES if "mesh_rules" in labels else ()):
+        for index, rule in enumerate(RULES):
+            yield "by_rule", f"mesh {attribute}/{rule}", labels["mesh_rules"][:, column] == index
 
 
 def pgm_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:

@@ -1,6 +1,7 @@
 """From the `data` settings to a prepared dataset."""
 
 import logging
+from collections.abc import Iterator
 
 from data_builders.common.errors import UserError
 from data_builders.common.files import local_path
@@ -9,7 +10,8 @@ from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import TEXT_SETTINGS, find_dataset
 from scl_jax.settings import DataSettings
 
-_BUILD_SETTINGS = ("layouts", "problems_per_layout", *TEXT_SETTINGS)
+_BUILD_SETTINGS = ("layouts", "problems_per_layout", "regime", *TEXT_SETTINGS)
+_NAMED = 3  # The examples in a warning.
 
 logger = logging.getLogger(__name__)
 
@@ -28,17 +30,13 @@ def build_dataset(data: DataSettings) -> Dataset:
     else:
         builder = find_dataset(data.name).builder(data)
         if not builder.data_path.exists():
-            logger.info("Preparing %s", builder.data_dir)
+            logger.info("Preparing %s", local_path(builder.data_dir))
         builder.download_and_prepare()
         dataset = Dataset(local_path(builder.data_dir))
     counts = ", ".join(f"{count:,} {name}" for name, count in dataset.counts.items())
     logger.info("Data: %s (%s)", dataset.metadata["source"], counts)
-    if skipped := dataset.metadata["skipped"]:
-        listing = dataset.path / "metadata.json"
-        logger.warning("Skipped %d bad files or rows, listed in %s", len(skipped), listing)
-    if too_long := dataset.metadata.get("too_long"):
-        counts = ", ".join(f"{count:,} {what}" for what, count in too_long.items())
-        logger.warning("Cut to data.max_input or data.max_output tokens: %s.", counts)
+    for remark in _remarks(dataset):
+        logger.warning(remark)
     return dataset.masked() if data.mask_context else dataset
 
 
@@ -57,3 +55,28 @@ def generate_files(data: DataSettings, out: str) -> dict[str, object]:
         raise UserError(f"generate writes puzzles, not {data.name}.")
     count = builder.write_files(out)
     return {"path": str(local_path(out)), "count": count, "source": builder.notice["data"]}
+
+
+def _remarks(dataset: Dataset) -> Iterator[str]:
+    """Says how the dataset differs from what its source seems to hold."""
+    about, listing = dataset.metadata, f"The list is in {dataset.path / 'metadata.json'}"
+    if skipped := about["skipped"]:
+        name, fault = next(iter(skipped.items()))
+        yield f"Skipped {len(skipped):,} bad files or rows, such as {name}: {fault}. {listing}"
+    if count := about.get("left_out", {}).get("count"):
+        named = list(about["left_out"]["names"].items())[:_NAMED]
+        examples = "; ".join(f"{name}: {what}" for name, what in named)
+        more = f" {listing}" * (count > _NAMED)
+        yield f"Left out {count:,} files or rows. {examples}.{more}"
+    if count := about.get("duplicates", {}).get("count"):
+        between, pairs = about["duplicates"]["between_splits"], about["duplicates"]["pairs"]
+        examples = "; ".join(
+            f"{second} ({its_split}) repeats {first} ({split})"
+            for (split, first), (its_split, second) in pairs[:_NAMED]
+        )
+        more = f" {listing}" * (count > _NAMED)
+        yield f"{count:,} problems repeat another, {between:,} across splits. {examples}.{more}"
+    if too_long := about.get("too_long"):
+        counts = ", ".join(f"{count:,} {what}" for what, count in too_long.items())
+        yield f"Cut to data.max_input or data.max_output tokens: {counts}."
+    yield from about.get("notes", ())

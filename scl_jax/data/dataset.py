@@ -2,23 +2,28 @@
 
 import copy
 import functools
-import json
-from collections.abc import Sequence
+import resource
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
+from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
+from data_builders.common.documents import Damaged, check_form, read_json
 from data_builders.common.errors import UserError, check_format_version
 from data_builders.common.examples import SPLITS
 from data_builders.common.panels import resize
-from data_builders.common.shards import FORMAT_VERSION
+from data_builders.common.plain_paths import plain_path
+from data_builders.common.shards import FORMAT_VERSION, opening
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 
-_OPEN_FILES = 160  # Within macOS's limit of 256.
+_METADATA = {"origin": str, "source": str, "fingerprints": {"*": str}, "skipped": dict}
+_MOST_OPEN_SHARDS = 160  # Of one reader. A split of PGM has 142.
+_READERS = 6  # A run has up to five, and the rest of the process needs a share of the files too.
 
 
 class Dataset:
@@ -26,21 +31,19 @@ class Dataset:
 
     Attributes:
       counts: The number of problems in each split that it has.
-      metadata: Its `origin`, `source`, `fingerprints` and `skipped` files.
+      metadata: Its `origin`, `source`, `fingerprints`, `duplicates`, and the files that were
+        `skipped` or `left_out`.
     """
 
     def __init__(self, path: Path) -> None:
         self.path, self._is_masked = path, False
-        try:
-            self.metadata = json.loads((path / "metadata.json").read_text())
+        with opening(path):
+            self.metadata = read_json(path / "metadata.json")
             check_format_version(self.metadata.get("format_version"), FORMAT_VERSION, path)
-            self._info = tfds.builder_from_directory(path).info
-        except (
-            OSError,
-            json.JSONDecodeError,
-            tfds.core.dataset_info.DatasetInfoFileError,
-        ) as error:
-            raise UserError(f"{path} is damaged ({error}). Delete it to build it again.") from error
+            check_form(self.metadata, _METADATA, path / "metadata.json")
+            self._info = tfds.builder_from_directory(plain_path(path)).info
+            if self._info.features is None or not self._info.splits:
+                raise Damaged("it lists no features or no splits")
         splits = self._info.splits
         self.counts = {name: splits[name].num_examples for name in SPLITS if name in splits}
 
@@ -64,6 +67,9 @@ class Dataset:
         """Returns where the problems came from, as results state it."""
         about = self.metadata
         total = sum(int(part, 16) for part in about["fingerprints"].values())
+        lists = {key: about.get(key, {}) for key in ("left_out", "duplicates")}
+        remarks = {key: listing["count"] for key, listing in lists.items() if listing.get("count")}
+        remarks |= {"too_long": about["too_long"]} if "too_long" in about else {}
         return {
             "name": self.name,
             "origin": about["origin"],
@@ -71,7 +77,7 @@ class Dataset:
             "fingerprint": f"{total % 2**64:016x}",
             "splits": self.counts,
             "skipped_files": len(about["skipped"]),
-        } | ({"too_long": about["too_long"]} if "too_long" in about else {})
+        } | remarks
 
     def split(self, name: str, image_size: int | None = None) -> Split:
         """Returns `train`, `val`, `test` or `all`, with panels of the given side."""
@@ -82,7 +88,7 @@ class Dataset:
                 f"it has only {', '.join(self.counts)}."
             )
         splits = [self._info.splits[name] for name in names]
-        paths = [Path(path) for split in splits for path in split.filepaths]
+        paths = [self.path / name for split in splits for name in split.filenames]
         lengths = [length for split in splits for length in split.shard_lengths]
         blank = geometry_of(self.assets).context if self._is_masked else 0
         read = _Reader(paths, lengths, self._info.features, image_size, blank).read
@@ -98,14 +104,14 @@ class _Reader:
         self.paths, self.side, self.blank = paths, side, blank
         self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
-        self.open = functools.lru_cache(_OPEN_FILES)(_open_shard)
+        self.open = _opener()
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the open files behind: a worker process opens its own."""
         return {key: x for key, x in vars(self).items() if key != "open"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, open=functools.lru_cache(_OPEN_FILES)(_open_shard))
+        vars(self).update(state, open=_opener())
 
     def read(self, rows: Rows) -> Batch:
         examples = [self._example(row) for row in rows.tolist()]
@@ -118,14 +124,16 @@ class _Reader:
 
     def _example(self, row: int) -> dict[str, Any]:
         shard = int(np.searchsorted(self.starts, row, side="right")) - 1
+        path = self.paths[shard]
         try:
-            (record,) = self.open(self.paths[shard]).read([row - int(self.starts[shard])])
-        except (RuntimeError, IndexError) as error:
-            path = self.paths[shard]
+            (record,) = self.open(path).read([row - int(self.starts[shard])])
+            return self._parse(record)
+        except (RuntimeError, IndexError, ValueError, DecodeError) as error:
+            if path.exists():
+                path.open("rb").close()  # If the system is what refuses, this says why.
             raise UserError(
                 f"The shard {path} is damaged or missing.\nDelete {path.parent} to build it again."
             ) from error
-        return self._parse(record)
 
     def _parse(self, record: bytes) -> dict[str, Any]:
         """Reads whole numbers, texts and arrays. TFDS's general parser would limit streaming."""
@@ -141,7 +149,15 @@ class _Reader:
         return example
 
 
+def _opener() -> Callable[[Path], Any]:
+    """Returns `_open_shard`, with as many shards kept open as the system has room for."""
+    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    share = _MOST_OPEN_SHARDS if allowed == resource.RLIM_INFINITY else allowed // _READERS
+    return functools.lru_cache(min(share, _MOST_OPEN_SHARDS))(_open_shard)
+
+
 def _open_shard(path: Path) -> Any:
     """Opens a shard for single records: without read-ahead, and with a small buffer."""
     options = "readahead_buffer_size:0,max_parallelism:0"
-    return ArrayRecordReader(str(path), options, file_reader_buffer_size=1 << 15)
+    name = str(plain_path(path.parent) / path.name)
+    return ArrayRecordReader(name, options, file_reader_buffer_size=1 << 15)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Integer
 from tqdm.auto import tqdm
 
+from data_builders.common.errors import UserError
 from data_builders.common.workers import parallel_map, worker_count
 from scl_jax.data.decoders import Decoders
 from scl_jax.data.split import Batch, Rows, Split
@@ -91,6 +92,11 @@ class Feed:
         size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
         if placement == "auto":
             placement = "stream" if devices.any(size > share * devices.memory()) else "device"
+        elif placement == "device" and size > devices.memory():
+            raise UserError(
+                f"The {split.name} split takes {size / 1e9:.1f} GB, and a device has "
+                f"{devices.memory() / 1e9:.1f}. Set data.placement=stream, or leave it at auto."
+            )
         self.resident: Batch | None = None
         if placement == "device":
             self.resident = self._load()

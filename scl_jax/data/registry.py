@@ -34,6 +34,8 @@ class DatasetKind:
       criterion: The measure that picks the best checkpoint.
       settings: Those of its `data` settings that some datasets do not have.
       is_imitation: Whether its generated problems only resemble the published ones.
+      arrays: Names of arrays that only its `.npz` files have, by which `solve` knows them.
+      declares_panels_last: Whether those files give a shape that their pixels do not have.
     """
 
     builder: Builder
@@ -43,6 +45,8 @@ class DatasetKind:
     criterion: str = "accuracy"
     settings: tuple[str, ...] = _PUZZLE_SETTINGS
     is_imitation: bool = False
+    arrays: tuple[str, ...] = ()
+    declares_panels_last: bool = False
 
 
 DATASETS: dict[str, DatasetKind] = {}
@@ -86,30 +90,48 @@ def _options(data: DataSettings, *names: str) -> dict[str, Any]:
 
 def _raven(data: DataSettings) -> Any:
     generator = raven.RavenGenerator(data.seed, data.answers, data.held_out, data.relations)
-    options = _options(data, "image_size", "workers", "problems_per_layout")
+    options = _options(data, "image_size", "workers", "problems_per_layout", "regime")
     return raven.Raven(data.source or generator, layouts=list(map(str, data.layouts)), **options)
 
 
 def _pgm(data: DataSettings) -> Any:
     source, limit = data.source or pgm.PgmGenerator(data.seed), data.problems_per_layout
-    return pgm.Pgm(source, problems=limit, **_options(data, "image_size", "workers"))
+    return pgm.Pgm(source, problems=limit, **_options(data, "image_size", "workers", "regime"))
 
 
 def _texts(data: DataSettings) -> Any:
     from data_builders import can
 
-    return getattr(can, data.name.title())(data.source, **_options(data, *TEXT_SETTINGS, "seed"))
+    options = _options(data, *TEXT_SETTINGS, "seed", "regime")
+    return getattr(can, data.name.title())(data.source, **options)
 
 
 _SAFE = ("shuffle_candidates", *PIXEL_AUGMENTATIONS)
-_OF_RAVEN = (*_PUZZLE_SETTINGS, "layouts", "answers", "held_out", "relations")
+_OF_PGM = (*_PUZZLE_SETTINGS, "regime")
+_OF_RAVEN = (*_OF_PGM, "layouts", "answers", "held_out", "relations")
 _LENGTHS = ("max_input", "max_output")
-_SUBWORDS = (*_LENGTHS, "vocabulary")
+_SUBWORDS = (*_LENGTHS, "vocabulary", "regime")
 _OF_TABLES = ("subset", "labels", "max_input")
 
 # RAVEN's rules hold along rows only, and PGM's along rows or columns.
-DATASETS["raven"] = DatasetKind(_raven, ("swap_rows", *_SAFE), raven_groups, settings=_OF_RAVEN)
-DATASETS["pgm"] = DatasetKind(_pgm, ("transpose", *_SAFE), pgm_groups, is_imitation=True)
+register_dataset(
+    "raven",
+    _raven,
+    augmentations=("swap_rows", *_SAFE),
+    breakdown=raven_groups,
+    settings=_OF_RAVEN,
+    arrays=("meta_matrix", "meta_structure"),
+)
+register_dataset(
+    "pgm",
+    _pgm,
+    augmentations=("transpose", *_SAFE),
+    breakdown=pgm_groups,
+    settings=_OF_PGM,
+    is_imitation=True,
+    arrays=("relation_structure", "relation_structure_encoded"),
+    declares_panels_last=True,
+)
 register_dataset("scan", _texts, task="sequences", settings=(*_LENGTHS, "subset"))
 register_dataset("code", _texts, task="sequences", criterion="bleu", settings=_SUBWORDS)
 register_dataset("summaries", _texts, task="sequences", criterion="rouge_l", settings=_SUBWORDS)

@@ -1,11 +1,13 @@
 """From an experiment and a budget to a list of runs."""
 
+import contextlib
 import copy
 import dataclasses
 import hashlib
 import itertools
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,6 +17,7 @@ from scl_jax.config import GENERATOR_SETTINGS, default_config, override, resolve
 from scl_jax.data.registry import find_dataset
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
 from scl_jax.models.registry import find_model
+from scl_jax.storage.run_files import read_record
 from scl_jax.storage.run_folder import binding_settings
 
 
@@ -29,6 +32,19 @@ class Job:
     @property
     def folder(self) -> str:
         """Its name in the work folder. Experiments that need the same run share it."""
+        is_usual = self.config.train.precision == find_model(self.model).recipe.precision
+        return self._stem if is_usual else f"{self._stem}-{self.config.train.precision}"
+
+    def folder_in(self, workdir: Path) -> Path:
+        """Returns its folder. The first release gave runs of every precision the same name."""
+        precision = self.config.train.precision
+        with contextlib.suppress(UserError, OSError):
+            found = read_record(workdir / self._stem)["config"]["train"].get("precision")
+            return workdir / (self._stem if found == precision else f"{self._stem}-{precision}")
+        return workdir / self.folder
+
+    @property
+    def _stem(self) -> str:
         usual = default_config().to_dict() | {"model": find_model(self.model).settings}
         own, defaults = binding_settings(self.config.to_dict()), binding_settings(usual)
         # Defaults are left out, so that a release with more settings finds the same folders.

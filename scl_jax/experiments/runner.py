@@ -3,12 +3,12 @@
 import copy
 import dataclasses
 import itertools
-import json
 import logging
 import statistics
 from pathlib import Path
 from typing import Any
 
+from data_builders.common.documents import NUMBER, read_json
 from data_builders.common.errors import UserError
 from data_builders.common.files import write_json
 from scl_jax.api import prepare, train
@@ -17,7 +17,7 @@ from scl_jax.data.registry import find_dataset
 from scl_jax.experiments.plan import Job, Plan
 from scl_jax.inference.evaluation import evaluate
 from scl_jax.inference.solver import load
-from scl_jax.storage import run_folder
+from scl_jax.storage import run_files, summaries
 from scl_jax.storage.tables import Table, percent
 
 Row = tuple[str, str]  # A model and a variant.
@@ -39,8 +39,8 @@ def describe(plan: Plan, workdir: Path) -> list[dict[str, Any]]:
             "batch": job.config.train.batch_size,
             "steps": job.config.train.steps,
             "epochs": job.config.train.epochs,
-            "folder": job.folder,
-            "done": run_folder.read_results(workdir / job.folder) is not None,
+            "folder": job.folder_in(workdir).name,
+            "done": run_files.read_results(job.folder_in(workdir)) is not None,
         }
         for index, job in enumerate(plan.jobs)
     ]
@@ -51,7 +51,7 @@ def with_equal_time(plan: Plan, workdir: Path, seconds: float) -> Plan:
     jobs = []
     for job in plan.jobs:
         pilot = _with_steps(job, _PILOT_STEPS, 1, seed=0)
-        rate = train(pilot.config, workdir / "pilots" / pilot.folder)["problems_per_second"]
+        rate = train(pilot.config, pilot.folder_in(workdir / "pilots"))["problems_per_second"]
         steps = max(round(seconds * rate / job.config.train.batch_size), 1)
         jobs.append(_with_steps(job, steps, 3, job.config.seed))
     note = f" Instead of those steps, each run has as many as should take {seconds:g} seconds."
@@ -66,14 +66,17 @@ def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
     """
     if index is not None and index not in range(len(plan.jobs)):
         raise UserError(f"--index must be from 0 to {len(plan.jobs) - 1}, not {index}.")
+    beginnings = {".md": f"{plan.name}: ", ".tex": f"% {plan.name}: ", ".csv": "model,variant,"}
+    for suffix, beginning in beginnings.items() if index is None else ():
+        summaries.check_replaceable(workdir / f"{plan.name}{suffix}", beginning)
     for number, job in enumerate(plan.jobs):
         if index in (None, number):
             name = " ".join(filter(None, (job.model, job.variant)))
             logger.info(f"Run {number + 1} of {len(plan.jobs)}: {name}, seed {job.config.seed}")
-            _train(plan, job, workdir / job.folder)
+            _train(plan, job, job.folder_in(workdir))
     table = _table(plan, workdir)
-    if index is None:
-        table.write(workdir / plan.name)
+    for suffix, text in table.files().items() if index is None else ():
+        summaries.write_summary(workdir / f"{plan.name}{suffix}", text, beginnings[suffix])
     return table
 
 
@@ -85,7 +88,7 @@ def _with_steps(job: Job, steps: int, validations: int, seed: int) -> Job:
 
 def _train(plan: Plan, job: Job, folder: Path) -> None:
     train(job.config, folder)
-    if plan.experiment.other_tests and not (path := folder / "other_tests.json").exists():
+    if plan.experiment.other_tests and not (path := folder / run_files.OTHER_TESTS).exists():
         solver, reports = load(folder), {}
         for name, settings in plan.experiment.other_tests.items():
             dataset = prepare(override(copy.deepcopy(job.config), settings))
@@ -95,11 +98,17 @@ def _train(plan: Plan, job: Job, folder: Path) -> None:
 
 def _figures(folder: Path) -> dict[str, Any] | None:
     """Returns every column that a finished run has, and its `data`."""
-    if (results := run_folder.read_results(folder)) is None:
+    if (results := run_files.read_results(folder)) is None:
         return None
-    reports = {"val": results["val"], "test": results["test"], **results["test"]["by_layout"]}
-    if (path := folder / "other_tests.json").exists():
-        reports |= json.loads(path.read_text())
+    reports = {
+        "val": results["val"],
+        "test": results["test"],
+        **results["test"].get("by_layout", {}),
+    }
+    if (path := folder / run_files.OTHER_TESTS).exists():
+        reports |= read_json(path, {"*": {"accuracy": NUMBER}})
+    if (measure := results.get("criterion", "accuracy")) != "accuracy":
+        raise UserError(f"An experiment's table is of accuracies, but {folder} has {measure}.")
     figures = {name: report["accuracy"] for name, report in reports.items()}
     return figures | {"drop": figures["val"] - figures["test"], "data": results["data"]}
 
@@ -120,7 +129,7 @@ def _time_taken(plan: Plan, workdir: Path) -> str:
     """Says what each run really got, since a pilot on a busy machine misjudges it."""
     taken = []
     for job in plan.jobs:
-        results = run_folder.read_results(workdir / job.folder)
+        results = run_files.read_results(job.folder_in(workdir))
         if results and (rate := results["problems_per_second"]):
             name = " ".join(filter(None, (job.model, job.variant)))
             steps = results["steps"]
@@ -132,7 +141,7 @@ def _table(plan: Plan, workdir: Path) -> Table:
     experiment = plan.experiment
     done: dict[Row, list[dict[str, Any]]] = {(job.model, job.variant): [] for job in plan.jobs}
     for job in plan.jobs:
-        if figures := _figures(workdir / job.folder):
+        if figures := _figures(job.folder_in(workdir)):
             done[job.model, job.variant].append(figures)
     ours: dict[Row, dict[str, tuple[float, float | None]]] = {}
     for model, keys in itertools.groupby(done, lambda row: row[0]):

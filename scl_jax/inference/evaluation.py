@@ -1,5 +1,6 @@
 """`evaluate`: a trained model's scores on a dataset."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,15 @@ from data_builders.common.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.feeds import Feed
 from scl_jax.data.split import Batch, Split, geometry_of
+from scl_jax.data.traits import traits_in
 from scl_jax.inference.solver import Solver
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Variables
 from scl_jax.training.prediction import Predictor, write_predictions
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -35,16 +39,10 @@ def evaluate(
       batch_size: It changes the speed, and not the result.
 
     Returns:
-      `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split` and `data`.
+      `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split`, `data`, and
+      `warnings` about problems of a kind that the weights never saw.
     """
-    name, own = solver.weights.model["name"], solver.weights.assets
-    is_other_text = not solver.takes_panels and own["data"] != dataset.name
-    if is_other_text or not learns_from(name, dataset.name):
-        raise UserError(f"This {name} model cannot be scored on {dataset.name} data.")
-    if (geometry := geometry_of(dataset.assets)) != solver.geometry:
-        raise UserError(f"The model is for {solver.geometry}, but the data has {geometry}.")
-    if (labels := dataset.assets.get("labels")) and labels != own["labels"]:
-        raise UserError(f"The model predicts {own['labels']}, but the data has {labels}.")
+    warnings = check_fit(solver, dataset, split)
     task = solver.task
     examples = task.examples(dataset.split(split, solver.weights.image_size))
     outputs = run_on_split(solver, examples, task.predict, batch_size)
@@ -54,7 +52,27 @@ def evaluate(
         "criterion": task.criterion,
         "split": split,
         "data": dataset.describe(),
+        "warnings": warnings,
     }
+
+
+def check_fit(solver: Solver, dataset: Dataset, split: str) -> list[str]:
+    """Refuses data that a model cannot take. Logs and returns how other data is new to it."""
+    name, own = solver.weights.model["name"], solver.weights.assets
+    is_other_text = not solver.takes_panels and own["data"] != dataset.name
+    if is_other_text or not learns_from(name, dataset.name):
+        raise UserError(f"This {name} model cannot be scored on {dataset.name} data.")
+    if (geometry := geometry_of(dataset.assets)) != solver.geometry:
+        raise UserError(f"The model is for {solver.geometry}, but the data has {geometry}.")
+    if (labels := dataset.assets.get("labels")) and labels != own["labels"]:
+        raise UserError(f"The model predicts {own['labels']}, but the data has {labels}.")
+    experience = solver.experience
+    remarks = experience.remarks(traits_in(dataset.split(split), geometry.context))
+    if experience.is_foreign(dataset.name):
+        remarks.append(f"These weights were trained on {experience.dataset}, not {dataset.name}.")
+    for remark in remarks:
+        logger.warning(remark)
+    return remarks
 
 
 def run_on_split(

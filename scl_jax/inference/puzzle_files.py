@@ -1,64 +1,90 @@
 """Reads one puzzle to solve: an `.npz` file, or a folder with an image for each panel."""
 
-import re
+import dataclasses
+import statistics
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
 
-from data_builders.common import sources
+from data_builders.common import limits, sources
 from data_builders.common.errors import UserError
 from data_builders.common.examples import STANDARD, Geometry
 from data_builders.common.files import local_path
-from data_builders.common.npz import read_arrays, unpacked
-from data_builders.common.panels import resize
+from data_builders.common.npz import names_in, read_arrays
+from data_builders.common.panels import resize, unpacked
+from scl_jax.data.registry import DATASETS
+from scl_jax.inference import pictures
+from scl_jax.inference.panel_names import NAMINGS, panel_order
 
-_IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+_SMALL = 0.5  # Of the usual side in a folder.
+_OBLONG = 1.25  # The ratio of a panel's sides.
+
+
+@dataclasses.dataclass(frozen=True)
+class Puzzle:
+    """Panels with white as 255, and what else their files told.
+
+    Attributes:
+      dataset: The one whose file this is, if the file shows it.
+      warnings: What was odd about the files.
+    """
+
+    panels: UInt8[np.ndarray, "panel side side"]
+    dataset: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 def read_puzzle(name: str, geometry: Geometry = STANDARD) -> UInt8[np.ndarray, "panel side side"]:
-    """Returns the panels. Images count in the natural order of their names: 2 before 10."""
+    """Returns the panels alone."""
+    return open_puzzle(name, geometry).panels
+
+
+def open_puzzle(name: str, geometry: Geometry = STANDARD) -> Puzzle:
+    """Reads a file or a folder."""
     path = local_path(name)
     if path.is_dir():
-        return _read_images(path, geometry)
+        return _read_folder(path, geometry)
     member = sources.read_file(path, path.name)
     try:
         if member.fault:
             raise UserError(member.fault)
-        return unpacked(read_arrays(member.data, ["image"]).get("image"), geometry.panels)
+        image = read_arrays(member.data, ["image"]).get("image")
+        dataset = _dataset_of(path.name.lower(), names_in(member.data))
+        is_declared = bool(dataset) and DATASETS[dataset].declares_panels_last
+        return Puzzle(unpacked(image, geometry.panels, is_declared=is_declared), dataset)
     except UserError as error:
         raise UserError(f"Bad puzzle {name}: {error}.") from error
 
 
-def _read_images(folder: Path, geometry: Geometry) -> UInt8[np.ndarray, "panel side side"]:
-    def natural(path: Path) -> list[str | int]:
-        parts = re.split(r"(\d+)", path.stem.lower())
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+def _dataset_of(file: str, arrays: set[str]) -> str:
+    """A file is known by its labels, or without any by a name such as PGM_neutral_test_1."""
+    known = {name: kind.arrays for name, kind in DATASETS.items() if kind.arrays}
+    by_arrays = [name for name in known if arrays.intersection(known[name])]
+    by_name = [name for name in known if file.startswith(f"{name}_")]
+    return next(iter(by_arrays + by_name), "")
 
-    files = [p for p in folder.iterdir() if p.suffix.lower() in _IMAGES and p.name[0] != "."]
+
+def _read_folder(folder: Path, geometry: Geometry) -> Puzzle:
+    files = [p for p in folder.iterdir() if p.suffix.lower() in pictures.SUFFIXES]
+    files = [file for file in files if not file.name.startswith(".")]
     if len(files) != geometry.panels:
         raise UserError(
             f"{folder} holds {len(files)} images, not the {geometry.panels} of {geometry}."
         )
-    files.sort(key=natural)
-    if len({natural(file)[0] for file in files}) == 2:  # As with answer_0 and context_0.
-        raise UserError(
-            f"The names in {folder} do not give one order. Number the images from 1: "
-            "the context in reading order, then the candidates."
-        )
-    panels = [_read_grey(file) for file in files]
-    side = min(min(panel.shape) for panel in panels)
-    return np.stack([resize(panel, side) for panel in panels])
-
-
-def _read_grey(path: Path) -> UInt8[np.ndarray, "height width"]:
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # Sixteen bits, which `convert` would clip.
-                return (np.asarray(image) >> 8).astype(np.uint8)
-            paper = Image.new("RGBA", image.size, "white")
-            return np.asarray(Image.alpha_composite(paper, image.convert("RGBA")).convert("L"))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {path} ({error}).") from error
+    if (order := panel_order([file.stem for file in files], geometry)) is None:
+        raise UserError(f"The names in {folder} do not give one order.\n{NAMINGS}")
+    files = [files[index] for index in order]
+    for file in files:
+        pictures.check_picture(file)
+    panels, shapes = [], []
+    for picture in map(pictures.read_picture, files):
+        shapes.append(picture.shape)
+        panels.append(resize(picture, min(*picture.shape, limits.PANEL_SIDE)))
+    side = statistics.median_high(len(panel) for panel in panels)
+    warnings = [
+        f"{file.name} has {width} x {height} pixels, and was stretched to {side} x {side}."
+        for file, (height, width) in zip(files, shapes, strict=True)
+        if min(height, width) < _SMALL * side or max(height, width) > _OBLONG * min(height, width)
+    ]
+    return Puzzle(np.stack([resize(panel, side) for panel in panels]), "", tuple(warnings))

@@ -1,25 +1,32 @@
 """A trained model as a function from questions to answers."""
 
 import functools
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from flax.traverse_util import flatten_dict
 
-from data_builders.common.errors import UserError
+from data_builders.common import limits
+from data_builders.common.errors import UserError, first_line
 from data_builders.common.files import local_path
 from scl_jax.data.split import geometry_of
+from scl_jax.data.traits import DARK, traits_of
+from scl_jax.inference.experience import INVERTED, Experience
 from scl_jax.models.outputs import Outputs
-from scl_jax.models.registry import build
+from scl_jax.models.registry import build, changed_code, find_model
 from scl_jax.runtime import machine
-from scl_jax.storage.weights import Weights, read_weights
+from scl_jax.storage.weights import Weights, check_finite, read_weights
 from scl_jax.tasks.puzzles import PuzzleSolver, PuzzleTask
 from scl_jax.tasks.registry import task_for
 from scl_jax.tasks.task import Solves, Task
 
 SHIPPED = Path(__file__).parents[1] / "pretrained"
+
+logger = logging.getLogger(__name__)
 
 
 class Solver:
@@ -36,10 +43,12 @@ class Solver:
       run: The run folder that it was loaded from, if any.
       geometry: That of its puzzles.
       takes_panels: False for a model of texts.
+      experience: What the weights were trained on.
     """
 
     def __init__(self, weights: Weights, brief: bool = False) -> None:
         self.weights, self.geometry = weights, geometry_of(weights.assets)
+        self.experience = Experience.of(weights.card)
         self.run: Path | None = None
         self.variables = jax.device_put(dict(weights.variables))
         task: Any = self.task
@@ -64,7 +73,27 @@ class Solver:
           text: What a model of texts takes in their place. It returns the `input`, and the
             `answer` or each label's `probabilities`.
         """
-        return self._own(panels if text is None else text)
+        if not self.takes_panels:
+            return self._own(panels if text is None else text)
+        panels, remarks = self.look_at(panels if text is None else text)
+        for remark in remarks:
+            logger.warning(remark)
+        return self.probabilities(panels)
+
+    def look_at(self, panels: Any) -> tuple[np.ndarray, list[str]]:
+        """Returns the panels as the model should get them, and why its answer may be wrong."""
+        panels = self._own.checked(panels)
+        puzzles, context = panels.reshape(-1, *panels.shape[-3:]), self.geometry.context
+        found, remarks = traits_of(puzzles, context), []
+        if found[DARK].any() and self.experience.needs_light_paper:
+            puzzles = np.where(found[DARK][:, None, None, None], ~puzzles, puzzles)
+            found, remarks = traits_of(puzzles, context), [INVERTED]
+        remarks += self.experience.remarks(name for name, has in found.items() if has.any())
+        return puzzles.reshape(panels.shape), remarks
+
+    def probabilities(self, panels: Any) -> np.ndarray:
+        """Answers puzzles just as they are, without `look_at`."""
+        return self._own(panels)
 
     def outputs(self, panels: Any) -> Outputs:
         """Returns the scores, features and relation outputs, as NumPy arrays."""
@@ -96,9 +125,32 @@ def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
         weights = read_checkpoint(path)
     else:
         weights = read_weights(path)
-    solver = Solver(weights, brief)
+    solver = _checked_solver(weights, path, brief)
     solver.run = path if path.is_dir() else None
-    _check_shapes(solver, path)
+    return solver
+
+
+def shipped_for(dataset: str) -> list[str]:
+    """Returns the names of the shipped weights that were trained on a dataset."""
+    cards = {path.stem: read_weights(path).card for path in SHIPPED.glob("*.safetensors")}
+    return sorted(name for name, card in cards.items() if Experience.of(card).dataset == dataset)
+
+
+def _checked_solver(weights: Weights, path: Path, brief: bool) -> Solver:
+    check_finite(flatten_dict(dict(weights.variables), sep="/"), path)
+    if not 0 < weights.image_size <= limits.PANEL_SIDE:
+        raise UserError(f"{path} is damaged: its panels have the side {weights.image_size}.")
+    if changed := changed_code(weights.card.get("code"), find_model(weights.model["name"])):
+        logger.warning("The code of %s has changed since %s was trained.", ", ".join(changed), path)
+    try:
+        solver = Solver(weights, brief)
+        _check_shapes(solver, path)
+    except UserError:
+        raise
+    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        raise UserError(
+            f"Cannot build the model that {path} describes ({first_line(error)})."
+        ) from error
     return solver
 
 

@@ -8,6 +8,7 @@ from typing import Any, cast
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from data_builders.common import user_code
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import STANDARD, Geometry
 from scl_jax.models.outputs import Outputs
@@ -70,6 +71,17 @@ class Model:
     datasets: tuple[str, ...]
 
     @property
+    def takes_precision(self) -> bool:
+        """Whether the module has the field `dtype`. Without it, `train.precision` is unused."""
+        return "dtype" in inspect.signature(self.module).parameters
+
+    @property
+    def code(self) -> dict[str, Any]:
+        """What a run records of a user's own module, loss and task."""
+        digests = user_code.digests(self.module, self.loss, self.task)
+        return {"python": user_code.PYTHON, "digests": digests}
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The module's own settings, with their defaults."""
         hidden: tuple[str, ...] = (*_MACHINE_FIELDS, "parent", "name")
@@ -115,6 +127,14 @@ def find_model(name: str) -> Model:
         error.args = (f"{error}\nFor a model of your own, pass its config file as --config.",)
         raise error
     return MODELS[name]
+
+
+def changed_code(recorded: Mapping[str, Any] | None, model: Model) -> list[str]:
+    """Returns the user's functions and classes that are not as an earlier `model.code` has them."""
+    if not recorded or recorded["python"] != user_code.PYTHON:
+        return []
+    then, now = recorded["digests"], model.code["digests"]
+    return sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
 
 
 def build(

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from data_builders.common.errors import UserError
+from scl_jax.runtime.memory import host_memory
 from scl_jax.settings import MachineSettings
 
 AXIS = "data"
@@ -91,13 +91,7 @@ class Devices:
         """Returns the bytes that one device can use."""
         if stats := jax.local_devices()[0].memory_stats():
             return stats["bytes_limit"]
-        total = psutil.virtual_memory().total
-        try:
-            with open("/sys/fs/cgroup/memory.max") as limit:  # In a container or a Slurm job.
-                total = min(total, int(limit.read()))
-        except (OSError, ValueError):
-            pass
-        return total // jax.local_device_count()
+        return host_memory() // jax.local_device_count()
 
     def any(self, flag: bool) -> bool:
         """Returns whether a flag is set on any process. All must call it together."""

@@ -3,12 +3,13 @@
 Keeping both in one checkpoint means that no crash can leave them out of step.
 """
 
+import contextlib
 import dataclasses
 import errno
 import hashlib
-import json
 import logging
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ import orbax.checkpoint as ocp
 from flax import serialization
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from data_builders.common.errors import UserError
+from data_builders.common.documents import NUMBER, read_json
+from data_builders.common.errors import UserError, first_line
+from data_builders.common.plain_paths import plain_path
 
 _KEEP = 2  # The second is for when the first turns out damaged.
 # A synced drive deletes at once but uploads late, so it may have neither of those two whole.
@@ -26,6 +29,7 @@ _KEEP = 2  # The second is for when the first turns out damaged.
 _PERIOD_SECONDS = 600
 _RECORD = "config.json"  # Beside the folder of checkpoints.
 _SPARE = 1 << 18  # Bytes for a checkpoint's metadata.
+_ABOUT = {"progress": {"seconds": NUMBER}, "record?": str}
 
 logger = logging.getLogger(__name__)
 
@@ -103,11 +107,16 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
         folder.mkdir(exist_ok=True)
         _remove_unfinished(folder)
         disk = shutil.disk_usage(folder)
-        # Orbax's threads would print pages of tracebacks. Some mounts report no size at all.
-        if disk.total and disk.free < size + _SPARE:
+        if disk.total and disk.free < size + _SPARE:  # Some mounts report no size at all.
             raise OSError(errno.ENOSPC, "No space left on device")
+        is_again = step in _steps(folder)
+        name = f"{step}.new-tmp" if is_again else str(step)
         with _checkpointer() as checkpointer:
-            checkpointer.save(folder / str(step), args=items)
+            checkpointer.save(plain_path(folder) / name, args=items)
+        if is_again:
+            (folder / str(step)).rename(folder / f"{step}.removed-tmp")
+            (folder / name).rename(folder / str(step))
+            _remove_unfinished(folder)
     except (OSError, ValueError) as error:
         _remove_unfinished(folder)
         raise cannot_save(folder, step, error) from error
@@ -119,7 +128,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
 def cannot_save(folder: Path, step: int, error: Exception) -> UserError:
     """Returns the error for a failed write during training."""
     is_full = any(x in str(error) for x in ("RESOURCE_EXHAUSTED", "No space", "quota"))
-    cause = "the disk is full" if is_full else str(error).partition("\n")[0][:200]
+    cause = "the disk is full" if is_full else first_line(error)
     return UserError(
         f"Cannot save step {step} in {folder}: {cause}.\n"
         "The last checkpoint is intact, and the same command resumes from it."
@@ -137,6 +146,8 @@ def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
     for step in reversed(steps):
         try:
             checkpoint = _read(folder / str(step))
+        except MemoryError:
+            raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             logger.warning(
                 "The checkpoint %s is damaged (%s).", folder / str(step), type(error).__name__
@@ -164,7 +175,8 @@ def saved_record(folder: Path) -> str | None:
     return next(filter(None, copies), None)
 
 
-def _checkpointer() -> ocp.Checkpointer:
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[ocp.Checkpointer]:
     """Every host has the whole state, so each acts alone: one writes, and all read."""
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
@@ -173,13 +185,20 @@ def _checkpointer() -> ocp.Checkpointer:
         about=ocp.JsonCheckpointHandler(multiprocessing_options=alone),
         composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
     )
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    orbax = logging.getLogger("absl")
+    # Its threads log a traceback for each array that fails, and then it raises the error too.
+    was_disabled, orbax.disabled = orbax.disabled, True
+    try:
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer
+    finally:
+        orbax.disabled = was_disabled
 
 
 def _read(path: Path) -> Checkpoint:
     with _checkpointer() as checkpointer:
         items = checkpointer.restore(
-            path,
+            plain_path(path.parent) / path.name,
             args=ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), about=ocp.args.JsonRestore()),
         )
     arrays = {key: np.asarray(x) for key, x in flatten_dict(items["arrays"], sep="/").items()}
@@ -196,7 +215,7 @@ def _steps(folder: Path) -> list[int]:
 def _about(folder: Path, step: int) -> dict[str, Any]:
     """Reads a checkpoint's JSON alone. If that is damaged it is empty, and `restore` says so."""
     try:
-        return json.loads((folder / str(step) / "about" / "metadata").read_bytes())
+        return read_json(folder / str(step) / "about" / "metadata", _ABOUT)
     except (OSError, ValueError):
         return {}
 

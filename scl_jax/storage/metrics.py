@@ -1,17 +1,20 @@
 """A run's curves, as JSON Lines and as TensorBoard events."""
 
-import contextlib
+import io
 import json
 import logging
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboardX.proto import event_pb2
-from tensorboardX.record_writer import RecordWriter
-from tensorboardX.summary import scalar
+from data_builders.common import limits
+from data_builders.common.documents import NUMBER, Damaged, parse_json
+from data_builders.common.files import write_file
+from scl_jax.storage import events
 
 _ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents.scl-jax"
+_ROW = {"step": int, "seconds": NUMBER, "*": NUMBER}
 
 logger = logging.getLogger(__name__)
 
@@ -22,22 +25,22 @@ def has_log(folder: Path) -> bool:
 
 
 def read_rows(folder: Path) -> list[dict[str, float]]:
-    """Returns the rows that a run has logged so far."""
-    return [json.loads(line) for line in _whole_lines(folder)]
-
-
-def _whole_lines(folder: Path) -> list[bytes]:
-    """Returns the lines up to one that is unfinished or damaged."""
-    path = folder / _ROWS
-    data = path.read_bytes() if path.exists() else b""
-    lines = [line for line in data.splitlines(keepends=True) if line.endswith(b"\n")]
-    for index, line in enumerate(lines):
+    """Returns the rows that a run has logged, up to one that is cut off or damaged."""
+    rows, path = [], folder / _ROWS
+    for number, line in enumerate(io.BytesIO(_contents(path)), 1):
         try:
-            json.loads(line)
-        except ValueError:
-            logger.warning("%s is damaged at line %d. The rest is left out.", path, index + 1)
-            return lines[:index]
-    return lines
+            rows += [parse_json(line, path, _ROW)] if line.strip() else []
+        except Damaged:
+            logger.warning("%s is damaged at line %d. The rest is left out.", path, number)
+            break
+    return rows
+
+
+def _contents(path: Path) -> bytes:
+    if not path.exists():
+        return b""
+    limits.check_bytes(path, path.stat().st_size, limits.TABLE_BYTES)
+    return path.read_bytes()
 
 
 class MetricsLog:
@@ -49,37 +52,46 @@ class MetricsLog:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
-        kept = [line for line in _whole_lines(folder) if json.loads(line)["step"] <= step]
-        logged = json.loads(kept[-1])["step"] if kept else 0
-        if logged < step:
+        kept = [row for row in read_rows(folder) if row["step"] <= step]
+        if (logged := kept[-1]["step"] if kept else 0) < step:
             logger.warning("The curves in %s lack steps %d to %d.", folder, logged + 1, step)
-        self._rows = (folder / _ROWS).open("ab")
-        self._rows.truncate(sum(map(len, kept)))
+        dates = events.dates_in(_contents(folder / _EVENTS))
+        # Where a date is lost, count back from the file's last change.
+        began = (folder / _ROWS).stat().st_mtime - kept[-1]["seconds"] if kept else 0
+        records = [
+            events.records_of(row, dates.get(int(row["step"]), began + row["seconds"]))
+            for row in kept
+        ]
+        write_file(folder / _EVENTS, b"".join([events.first_record(), *records]), replace=True)
+        write_file(folder / _ROWS, b"".join(map(_line, kept)), replace=True)
         # The events are written here and now: a background thread would hide a full disk.
-        self._events = RecordWriter(str(folder / _EVENTS))
-        self._events.write(event_pb2.Event(file_version="brain.Event:2").SerializeToString())
-        for line in kept:
-            self._write_events(json.loads(line))
+        self._rows, self._events = ((folder / x).open("ab", buffering=0) for x in (_ROWS, _EVENTS))
 
     def write(self, row: Mapping[str, float]) -> None:
         """Appends a row that has a `step`."""
-        self._rows.write(json.dumps(row).encode() + b"\n")
-        self._rows.flush()
-        self._write_events(row)
-        self._events.flush()
+        _append(self._rows, _line(row))
+        _append(self._events, events.records_of(row, time.time()))
 
     def sync(self) -> None:
         """Makes sure that the rows are on disk before a checkpoint that follows them is."""
         os.fsync(self._rows.fileno())
 
     def close(self) -> None:
-        """Closes both files. Every row was flushed, so a fault here has already been raised."""
-        for file in (self._rows, self._events):
-            with contextlib.suppress(OSError):
-                file.close()
+        """Closes both files."""
+        self._rows.close()
+        self._events.close()
 
-    def _write_events(self, row: Mapping[str, float]) -> None:
-        for name in row.keys() - {"step"}:
-            summary = scalar(name, row[name])
-            event = event_pb2.Event(wall_time=row["seconds"], step=row["step"], summary=summary)
-            self._events.write(event.SerializeToString())
+
+def _line(row: Mapping[str, float]) -> bytes:
+    return json.dumps(row).encode() + b"\n"
+
+
+def _append(file: io.FileIO, data: bytes) -> None:
+    """Adds all of the bytes, or none."""
+    length = file.tell()
+    try:
+        while data:
+            data = data[file.write(data) :]
+    except OSError:
+        file.truncate(length)
+        raise

@@ -1,4 +1,4 @@
-"""A run's folder: its settings, its lock and its results."""
+"""A run's folder: whether a command may go on with it, and what must then be made again."""
 
 import contextlib
 import json
@@ -7,38 +7,43 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from data_builders.common.errors import UserError, check_format_version
-from data_builders.common.files import DRAFT, write_json
-from scl_jax.settings import flatten
+from data_builders.common import files
+from data_builders.common.documents import Damaged
+from data_builders.common.errors import UserError
+from data_builders.common.user_code import PYTHON
+from scl_jax.models.registry import changed_code, find_model
+from scl_jax.settings import DataSettings, TrainSettings, flatten
 from scl_jax.storage import checkpoints, metrics
+from scl_jax.storage.run_files import (
+    FORMAT_VERSION,
+    OTHER_TESTS,
+    PREDICTIONS,
+    RECORD,
+    RESULTS,
+    parse_record,
+    read_record,
+    read_results,
+    sound_results,
+)
 from scl_jax.storage.weights import Weights
-
-FORMAT_VERSION = 1
 
 # These may differ when a run resumes. The data is compared by its fingerprint instead.
 _FREE = (
     *("data.source", "data.dir", "data.workers", "data.placement", "data.skip_bad_files"),
     *("train.log_every", "train.checkpoint_every", "train.precision", "machine.", "seeds"),
-    *("train.steps", "train.epochs", "train.track_composition"),
+    *("train.steps", "train.epochs", "train.track_composition", "data.regime"),
 )
-_LOCK = ".lock"
+_LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp")
+_ANOTHER = "Use another --workdir."
 
 logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Holds a folder for one run. The system frees the lock however the process ends."""
+    """Holds a folder for one run."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / _LOCK).acquire(timeout=0)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another run is using {folder}. Stop it, or use another --workdir."
-        ) from None
-    with held:
+    with files.locked(folder, f"Another run is using {folder}. Stop it, or use another --workdir."):
         yield
 
 
@@ -53,13 +58,24 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
     record = _surviving_record(folder)
     if record is None:
         return None
+    model = find_model(settings["model"]["name"])
+    # A setting that the run left unset, or that did not exist yet, had its default.
+    usual = {"data": vars(DataSettings()), "train": vars(TrainSettings()), "model": model.settings}
     old, new = binding_settings(record["config"]), binding_settings(settings)
+    for name, default in binding_settings(usual).items():
+        if old.get(name) is None and default is not None:
+            old[name] = default
     for name in sorted(old.keys() & new.keys(), key=lambda name: (name != "model.name", name)):
         if old[name] != new[name]:
             raise UserError(
                 f"{folder} was made with {name}={old[name]}, not {new[name]}.\n"
                 "Repeat its settings to resume it, or use another --workdir."
             )
+    if changed := changed_code(record.get("code"), model):
+        raise UserError(
+            f"The code of {', '.join(changed)} has changed since {folder} was made.\n"
+            "Undo the edit to resume it, or use another --workdir."
+        )
     return record
 
 
@@ -69,119 +85,42 @@ def begin(
     data: Mapping[str, Any],
     steps: int,
     assets: Mapping[str, Any],
+    precision: str = "float32",
 ) -> None:
-    """Records a new run, or checks that an old one has the same data and is no longer.
+    """Records a new run, or checks that an old one can go on to so many steps.
 
     A synced drive may hold each file as of another moment. The newest sound checkpoint
     decides where the run stands, and the other files are brought into line with it.
+
+    Args:
+      folder: The run's.
+      settings: All of them, resolved.
+      data: As a dataset describes itself.
+      steps: The length of the run.
+      assets: The dataset's.
+      precision: The one that will really run.
     """
+    model, precisions = find_model(settings["model"]["name"]), [precision]
     if record := check_settings(folder, settings):
-        if record["data"]["fingerprint"] != data["fingerprint"]:
-            raise UserError(
-                f"{folder} was trained on other problems than those of data.source now "
-                f"(then: {record['data']['source']}). Use another --workdir."
-            )
-        if record.get("assets", {}) != assets:
-            raise UserError(f"{folder} had another vocabulary or geometry. Use another --workdir.")
-        if steps < record["steps"]:
-            raise UserError(
-                f"{folder} was made for {record['steps']} steps, and train.steps or train.epochs "
-                f"now gives {steps}. A run can only be lengthened; use another --workdir."
-            )
-        if steps > record["steps"]:
-            logger.info("Lengthening the run from %d to %d steps.", record["steps"], steps)
-        if _json_in(folder / "config.json") is None:
-            logger.warning("%s is lost or damaged, and is written again.", folder / "config.json")
-        _follow_checkpoint(folder, steps)
+        _check_data(folder, record, data, assets)
+        if model.code["digests"] and record.get("code", {}).get("python") != PYTHON:
+            logger.warning("Cannot tell whether your code has changed since %s was made.", folder)
+        reached = _follow_checkpoint(folder, steps)
+        precisions = record.get("precisions", []) if reached else []
+        if reached < steps:
+            precisions = list(dict.fromkeys([*precisions, precision]))
+        elif record["config"]["train"].get("precision") != settings["train"]["precision"]:
+            _check_precision(folder, precisions, precision)
+        if steps != record["steps"]:
+            logger.info("Changing the run's length from %d to %d steps.", record["steps"], steps)
+        if _record_in(folder) is None:
+            logger.warning("%s is lost or damaged, and is written again.", folder / RECORD)
     new = {"format_version": FORMAT_VERSION, "config": settings, "data": data, "steps": steps}
     new |= {"assets": assets} if assets else {}
+    new |= {"code": model.code, "precisions": precisions}
     # A file that is left alone cannot be caught half uploaded.
-    if _json_in(folder / "config.json") != json.loads(json.dumps(new)):
-        write_json(folder / "config.json", new)
-
-
-def _surviving_record(folder: Path) -> dict[str, Any] | None:
-    """Returns `config.json`, or else a checkpoint's copy, or None if there is no work to keep."""
-    path = folder / "config.json"
-    if _json_in(path) is not None:
-        return read_record(folder)
-    if copy := checkpoints.saved_record(folder / "checkpoints"):
-        record = json.loads(copy)
-        check_format_version(record["format_version"], FORMAT_VERSION, path)
-        return record
-    has_work = any(folder.glob("checkpoints/*")) or (folder / "results.json").exists()
-    if metrics.has_log(folder) and not has_work:
-        return None
-    if path.exists() and path.stat().st_size:
-        return read_record(folder)  # It says what is wrong.
-    ignored = (_LOCK, ".DS_Store", "config.json", "config.json.tmp", f"config.json{DRAFT}")
-    if folder.exists() and any(other.name not in ignored for other in folder.iterdir()):
-        raise UserError(f"{folder} is neither empty nor a run folder. Use another --workdir.")
-    return None
-
-
-def _follow_checkpoint(folder: Path, steps: int) -> None:
-    """Sets damaged checkpoints aside, and removes results that must be made again."""
-    if not (folder / "checkpoints").exists():
-        return  # A finished run whose owner has deleted them keeps its results.
-    checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=True)
-    reached = checkpoint.progress.step if checkpoint else 0
-    if reached > steps:
-        raise UserError(
-            f"{folder} has reached step {reached}, and train.steps or train.epochs now gives "
-            f"{steps}. A run can only be lengthened; use another --workdir."
-        )
-    path = folder / "results.json"
-    if not path.exists():
-        return
-    results = _json_in(path)
-    if results is None:
-        fault = "is damaged"
-    elif results["steps"] > reached:
-        fault = "is ahead of the newest sound checkpoint"
-    elif _is_cut(folder / "predictions.csv", results["test"].get("count", 0)):
-        fault = "has only part of its predictions.csv"
-    else:
-        return
-    logger.warning("%s %s, and will be made again.", path, fault)
-    path.unlink()
-
-
-def _is_cut(table: Path, rows: int) -> bool:
-    """Returns whether a table is there, but has too few lines for a header and its rows."""
-    return table.exists() and table.read_bytes().count(b"\n") <= rows
-
-
-def _json_in(path: Path) -> Any:
-    """Returns a file's value, or None if it is missing or only part of it is there."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    """Returns `config.json`: the resolved `config`, the `data` and the planned `steps`."""
-    path = folder / "config.json"
-    try:
-        record = dict(json.loads(path.read_text()))
-    except FileNotFoundError:
-        seeds = sorted(folder.glob("seed-*"))
-        hint = f" Name one of its seeds, such as {seeds[0]}." if seeds else ""
-        raise UserError(f"{folder} is not a run folder: it has no config.json.{hint}") from None
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({error}).") from error
-    check_format_version(record.get("format_version"), FORMAT_VERSION, path)
-    return record
-
-
-def read_results(folder: Path) -> dict[str, Any] | None:
-    """Returns `results.json`, if the run has finished."""
-    path = folder / "results.json"
-    results = _json_in(path)
-    if results is None and path.exists():
-        logger.warning("%s is damaged. The command that trained it will make it again.", path)
-    return results
+    if _record_in(folder) != json.loads(json.dumps(new)):
+        files.write_json(folder / RECORD, new)
 
 
 def best_weights(folder: Path) -> Weights:
@@ -192,8 +131,93 @@ def best_weights(folder: Path) -> Weights:
         raise UserError(f"{folder} has no checkpoint yet.")
     config = record["config"]
     card = {"config": config, "data": record["data"], "step": checkpoint.progress.best_step}
+    card |= {"code": record["code"]} if "code" in record else {}
     results = read_results(folder)
-    if results and results["steps"] == checkpoint.progress.step:
+    if results and results.get("steps") == checkpoint.progress.step:
         card["results"] = results
     side, assets = config["data"]["image_size"], record.get("assets", {})
     return Weights(config["model"], side, checkpoint.best(), card, assets)
+
+
+def _check_data(
+    folder: Path, record: Mapping[str, Any], data: Mapping[str, Any], assets: Mapping[str, Any]
+) -> None:
+    if record["data"]["fingerprint"] != data["fingerprint"]:
+        raise UserError(
+            f"{folder} was trained on other problems than those of data.source now "
+            f"(then: {record['data']['source']}). {_ANOTHER}"
+        )
+    if record.get("assets", {}) != assets:
+        raise UserError(f"{folder} had another vocabulary or geometry. {_ANOTHER}")
+
+
+def _check_precision(folder: Path, recorded: list[str], wanted: str) -> None:
+    """A run that has no steps left would pass for one in the new precision."""
+    used = recorded or [(read_results(folder) or {}).get("precision", wanted)]
+    if wanted not in used:
+        raise UserError(f"{folder} was trained with train.precision={used[-1]}. {_ANOTHER}")
+
+
+def _record_in(folder: Path) -> dict[str, Any] | None:
+    """Returns the record, or None if it is missing or only part of it is there."""
+    with contextlib.suppress(Damaged):
+        return read_record(folder) if (folder / RECORD).exists() else None
+    return None
+
+
+def _surviving_record(folder: Path) -> dict[str, Any] | None:
+    """Returns `config.json`, or else a checkpoint's copy, or None if there is no work to keep."""
+    if record := _record_in(folder):
+        return record
+    if copy := checkpoints.saved_record(folder / "checkpoints"):
+        return parse_record(copy, folder / RECORD)
+    has_work = any(folder.glob("checkpoints/*")) or (folder / RESULTS).exists()
+    if metrics.has_log(folder) and not has_work:
+        return None
+    if (folder / RECORD).exists() and (folder / RECORD).stat().st_size:
+        return read_record(folder)  # It says what is wrong.
+    names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    if any(name not in _LITTER and not name.endswith(files.DRAFT) for name in names):
+        raise UserError(f"{folder} is neither empty nor a run folder. {_ANOTHER}")
+    return None
+
+
+def _follow_checkpoint(folder: Path, steps: int) -> int:
+    """Returns the step reached. Sets damaged checkpoints aside, and removes outdated results."""
+    if not (folder / "checkpoints").exists() and (results := sound_results(folder)):
+        if results.get("steps") != steps:  # Its owner has deleted them, and kept the results.
+            raise UserError(
+                f"{folder} has the results of {results.get('steps')} steps, but no checkpoint "
+                f"from which to train {steps}. {_ANOTHER}"
+            )
+        return steps
+    checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=True)
+    reached = checkpoint.progress.step if checkpoint else 0
+    if reached > steps:
+        raise UserError(
+            f"{folder} has reached step {reached}, and train.steps or train.epochs now gives "
+            f"{steps}. From there it can only be lengthened. {_ANOTHER}"
+        )
+    if not _has_current_results(folder, reached, steps):
+        for name in (RESULTS, PREDICTIONS, OTHER_TESTS):
+            (folder / name).unlink(missing_ok=True)
+    return reached
+
+
+def _has_current_results(folder: Path, reached: int, steps: int) -> bool:
+    if (results := read_results(folder)) is None:
+        return False
+    predictions = folder / PREDICTIONS
+    if results.get("steps", 0) > reached:
+        fault = "is ahead of the newest sound checkpoint"
+    elif predictions.exists() and _lines_in(predictions) <= results["test"].get("count", 0):
+        fault = "has only part of its predictions.csv"
+    else:
+        return results.get("steps") == steps
+    logger.warning("%s %s, and will be made again.", folder / RESULTS, fault)
+    return False
+
+
+def _lines_in(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(piece.count(b"\n") for piece in iter(lambda: file.read(1 << 20), b""))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data_builders.common.files import write_file
+from scl_jax.storage.escaping import for_csv, for_latex, for_markdown, printable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,21 +23,27 @@ class Table:
 
     def markdown(self) -> str:
         """Returns the title, the table and the notes."""
-        rows = [[cell.replace("|", "\\|") for cell in row] for row in self.rows]
-        body = format_table(rows, self.header, "github")
-        return "\n\n".join([self.title, body, "\n".join(self.notes)]) + "\n"
+        header, *rows = (list(map(for_markdown, row)) for row in (self.header, *self.rows))
+        notes = "\n".join(map(for_markdown, self.notes))
+        body = format_table(rows, header, "github")
+        return "\n\n".join([for_markdown(self.title), body, notes]) + "\n"
 
     def latex(self) -> str:
         """Returns a booktabs table, with the title and the notes as comments."""
-        body = format_table(self.rows, self.header, "latex_booktabs")
-        comments = [f"% {line}" for text in (self.title, *self.notes) for line in text.splitlines()]
-        return "\n".join([*comments, body.replace("±", r"$\pm$")]) + "\n"
+        header, *rows = (" & ".join(map(for_latex, row)) for row in (self.header, *self.rows))
+        lines = [f"% {printable(text)}" for text in (self.title, *self.notes)]
+        lines += [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\toprule"]
+        lines += [rf"{header} \\", r"\midrule", *(rf"{row} \\" for row in rows)]
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]) + "\n"
+
+    def files(self) -> dict[str, str]:
+        """Returns the table in each format, by the ending of its file."""
+        return {".md": self.markdown(), ".tex": self.latex(), ".csv": _as_csv(self.records)}
 
     def write(self, stem: Path) -> None:
-        """Writes `.md`, `.csv` and `.tex` files."""
-        write_file(Path(f"{stem}.md"), self.markdown(), replace=True)
-        write_file(Path(f"{stem}.tex"), self.latex(), replace=True)
-        write_csv(Path(f"{stem}.csv"), self.records, replace=True)
+        """Writes or replaces `.md`, `.csv` and `.tex` files."""
+        for suffix, text in self.files().items():
+            write_file(Path(f"{stem}{suffix}"), text, replace=True)
 
 
 def format_table(rows: Iterable[Any], header: Any, style: str = "simple", **options: Any) -> str:
@@ -48,10 +55,7 @@ def format_table(rows: Iterable[Any], header: Any, style: str = "simple", **opti
 
 def write_csv(path: Path, records: Iterable[Mapping[str, Any]], replace: bool = False) -> None:
     """Writes records that all have the same keys."""
-    writer = csv.writer(text := io.StringIO())
-    for index, record in enumerate(records):
-        writer.writerows([record.values()] if index else [record.keys(), record.values()])
-    write_file(path, text.getvalue(), replace)
+    write_file(path, _as_csv(records), replace)
 
 
 def percent(value: float | None, spread: float | None = None) -> str:
@@ -59,3 +63,12 @@ def percent(value: float | None, spread: float | None = None) -> str:
     if value is None:
         return "-"
     return f"{100 * value:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+
+
+def _as_csv(records: Iterable[Mapping[str, Any]]) -> str:
+    writer = csv.writer(text := io.StringIO())
+    for index, record in enumerate(records):
+        if not index:
+            writer.writerow(map(for_csv, record))
+        writer.writerow(map(for_csv, record.values()))
+    return text.getvalue()

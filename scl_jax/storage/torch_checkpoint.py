@@ -1,8 +1,10 @@
 """Reads checkpoints of the authors' PyTorch code (github.com/dhh1995/SCL)."""
 
+import contextlib
 import math
 import pickle
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,19 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from data_builders.common.errors import UserError
+from data_builders.common import limits
+from data_builders.common.errors import UserError, first_line
+from data_builders.common.sources import READ_ERRORS
 from scl_jax.storage.weights import Weights
 
+_WHOSE = (
+    "Only checkpoints of github.com/dhh1995/SCL are loaded: "
+    "tensors with names that begin v2s. and symbolic_model."
+)
+_NUMPY = ["numpy.dtype", "numpy.ndarray"]
+_NUMPY += [
+    f"numpy.{x}.multiarray.{y}" for x in ("core", "_core") for y in ("scalar", "_reconstruct")
+]
 _BLOCK = r"v2s\.cnn\.conv_blocks\.(\d)"
 _RENAMES = (
     (rf"{_BLOCK}\.convs\.0\.conv", r"encoder/blocks_\1"),
@@ -39,6 +51,7 @@ _RENAMES = (
 
 def read_checkpoint(path: Path) -> Weights:
     """Returns a `.pth` file as weights of `scl`. No pickled code runs."""
+    _check_size(path)
     try:
         import torch
     except ImportError:
@@ -46,14 +59,41 @@ def read_checkpoint(path: Path) -> Weights:
     if torch.__version__ < "2.6":  # Before that, weights_only could be got round.
         raise UserError(f"Reading {path} safely needs torch 2.6 or later.")
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        state = {key: value.float().numpy() for key, value in saved.get("model", saved).items()}
-        return from_state_dict(state)
-    except pickle.UnpicklingError:
-        raise UserError(f"{path} is damaged, or holds pickled code, which is never run.") from None
-    except (RuntimeError, OSError, EOFError, LookupError, AttributeError, ValueError) as error:
-        reason = str(error).partition("\n")[0][:120]
-        raise UserError(f"{path} is not a checkpoint of the authors' SCL ({reason}).") from error
+        with torch.serialization.safe_globals([(_Ignored, name) for name in _NUMPY]):
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        what = f"holds the object {found[1]}" if found else "is damaged, or holds objects"
+        raise UserError(f"{path} {what}, and pickled code is never run.\n{_WHOSE}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # PyTorch raises many kinds.
+        raise UserError(f"{path} is cut off, or not PyTorch's ({first_line(error)}).") from error
+    state = saved.get("model", saved) if isinstance(saved, Mapping) else saved
+    names = list(map(str, state))[:3] if isinstance(state, Mapping) else [type(state).__name__]
+    try:
+        return from_state_dict({key: x.detach().float().numpy() for key, x in state.items()})
+    except (LookupError, AttributeError, ValueError, TypeError, ArithmeticError) as error:
+        raise UserError(
+            f"{path} has other weights, such as {', '.join(names)}.\n{_WHOSE}"
+        ) from error
+
+
+class _Ignored:
+    """Stands in for a NumPy value beside the weights, such as a best accuracy."""
+
+    def __init__(self, *unused: Any) -> None:
+        pass
+
+    def __setstate__(self, unused: Any) -> None:
+        pass
+
+
+def _check_size(path: Path) -> None:
+    size = path.stat().st_size
+    with contextlib.suppress(*READ_ERRORS, ValueError), zipfile.ZipFile(path) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+    limits.check_bytes(path, size, limits.WEIGHTS_BYTES)
 
 
 def from_state_dict(state: Mapping[str, np.ndarray]) -> Weights:

@@ -1,7 +1,9 @@
 """A trained model, and its portable form: one safetensors file."""
 
 import dataclasses
+import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,22 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from data_builders.common.errors import UserError, check_format_version
+from data_builders.common import limits
+from data_builders.common.documents import check_form, parse_json
+from data_builders.common.errors import UserError, check_format_version, first_line
 from data_builders.common.files import write_file
+from data_builders.common.plain_paths import plain_path
 
 FORMAT_VERSION = 1
+# The forms of what a run folder and a file of weights both record.
+CODE = {"python": str, "digests": {"*": str}}
+ASSETS = {"data?": str, "geometry?": {"*": int}, "vocabulary?": {"kind": str, "tokens": list}}
 _KEY = "scl_jax"
+_CARD = {"data?": {"name?": str, "traits?": list}, "config?": {"data?": dict}, "code?": CODE}
+_ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets?": ASSETS}
+_LONGEST_ZEROS = 64  # In bytes. No trained array ends in more, unless it is all zeros.
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,18 +61,59 @@ def write_weights(weights: Weights, path: Path) -> None:
     }
     flat = flatten_dict(dict(weights.variables), sep="/")
     arrays = {name: np.array(array, order="C") for name, array in flat.items()}
+    about["sha256"] = _checksum(about, arrays)
     write_file(path, safetensors.numpy.save(arrays, {_KEY: json.dumps(about)}))
 
 
 def read_weights(path: Path) -> Weights:
-    """Reads a file that `write_weights` wrote."""
+    """Reads a file that `write_weights` wrote, and checks that it is still whole."""
+    limits.check_bytes(path, Path(path).stat().st_size, limits.WEIGHTS_BYTES)
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            about = json.loads((file.metadata() or {}).get(_KEY, "{}"))
+        with safetensors.safe_open(plain_path(Path(path)), "numpy") as file:
+            about = parse_json((file.metadata() or {}).get(_KEY, "{}"), path)
             check_format_version(about.get("format_version"), FORMAT_VERSION, path)
-            names = file.keys()
-            variables = unflatten_dict({name: file.get_tensor(name) for name in names}, sep="/")
-        assets = about.get("assets", {})
-        return Weights(about["model"], about["image_size"], variables, about["card"], assets)
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
-        raise UserError(f"{path} is cut off, or not a file of weights ({error}).") from error
+            check_form(about, _ABOUT, path)
+            arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
+        variables = unflatten_dict(arrays, sep="/")
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        cause = first_line(error)
+        raise UserError(f"{path} is cut off, or not a file of weights ({cause}).") from error
+    check_finite(arrays, path)
+    if "sha256" not in about:
+        _check_tail(arrays, path)
+    elif about["sha256"] != _checksum(about, arrays):
+        raise UserError(f"{path} is damaged: its checksum is wrong. Copy or export it again.")
+    assets = about.get("assets", {})
+    return Weights(about["model"], about["image_size"], variables, about["card"], assets)
+
+
+def check_finite(arrays: Mapping[str, Any], where: object) -> None:
+    """Refuses weights that hold a NaN or an infinity."""
+    for name in (name for name, x in arrays.items() if not np.isfinite(x).all()):
+        raise UserError(f"{where} is damaged: {name} holds a NaN or an infinity.")
+
+
+def _checksum(about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    """It covers all that decides an answer, and so not the card."""
+    settings = json.loads(json.dumps([about.get(x) for x in ("model", "image_size", "assets")]))
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def _check_tail(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    """For a file without a checksum. A copy that was broken off often ends in zeros."""
+    parts = [array.tobytes() for array in arrays.values()]  # As stored: in the order of names.
+    data = b"".join(parts)
+    sound = len(data.rstrip(b"\0"))
+    if len(data) - sound < _LONGEST_ZEROS:
+        return
+    # Whole arrays may be zeros from the start, and never be trained.
+    ends = np.cumsum([len(part) for part in parts])
+    if sound and ends[ends >= sound][0] - sound < np.float32().itemsize:
+        logger.warning("%s ends in arrays of zeros, so it may not have been copied whole.", path)
+    else:
+        zeros = len(data) - sound
+        raise UserError(f"{path} is damaged: it ends in {zeros:,} bytes of zeros. Copy it again.")

@@ -24,7 +24,7 @@ from scl_jax.models.registry import Loss
 from scl_jax.runtime import machine
 from scl_jax.tasks.task import Metrics, Variables
 
-_INPUTS = ("panels", "descriptors", "objects", "meta_matrix")
+_INPUTS = ("panels", "descriptors", "objects", "meta_matrix", "mesh_lines")
 _KEYED = ("rules", "objects", "triples")  # They tell problems of one name apart, at any side.
 _BATCH_SIZE = 32  # Of a solver.
 
@@ -126,11 +126,15 @@ class PuzzleSolver:
         odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
 
-    def outputs(self, panels: Any) -> Outputs:
+    def checked(self, panels: Any) -> UInt8[np.ndarray, "*batch panel height width"]:
         panels = np.asarray(panels)
         if panels.dtype != np.uint8 or panels.shape[-3:-2] != (self._panels,) or not panels.size:
             wanted = f"uint8 (..., {self._panels}, side, side)"
             raise UserError(f"Panels must be {wanted}, not {panels.dtype} {panels.shape}.")
+        return panels
+
+    def outputs(self, panels: Any) -> Outputs:
+        panels = self.checked(panels)
         flat = panels.reshape(-1, *panels.shape[-3:])
         parts = [self._outputs(flat[k : k + _BATCH_SIZE]) for k in range(0, len(flat), _BATCH_SIZE)]
         return jax.tree.map(

@@ -136,7 +136,7 @@ class LabelTask(_TextTask):
 
     def shown(self, prediction: Batch) -> dict[str, Any]:
         """Returns one prediction, by the labels' names."""
-        odds = scipy.special.expit(prediction["logits"]).tolist()
+        odds = scipy.special.expit(np.float64(prediction["logits"])).tolist()  # With fewer ties.
         return {"probabilities": dict(zip(self.assets["labels"], odds, strict=True))}
 
     def predict(self, variables: Variables, batch: Batch) -> Batch:

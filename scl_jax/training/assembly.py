@@ -39,7 +39,7 @@ def make_stepper(
     if use_pmap and jax.process_count() > 1:
         raise UserError("machine.parallel=pmap is for one host. Several hosts use jit.")
     device = devices.all[0]
-    precision = machine.choose_precision(train.precision, device)
+    precision = precision_of(config, device)
     task = task_for(
         dict(config.model),
         assets,
@@ -69,6 +69,13 @@ def make_stepper(
         micro_batches=train.micro_batches,
         refresh_every=refresh_every,
     )
+
+
+def precision_of(config: Settings, device: Any) -> str:
+    """Returns the precision that a run really computes in."""
+    if not find_model(config.model["name"]).takes_precision:
+        return "float32"
+    return machine.choose_precision(config.train.precision, device)
 
 
 def _choose_encoder(config: Settings, devices: Devices, precision: str) -> str:

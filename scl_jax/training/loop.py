@@ -87,6 +87,9 @@ class Loop:
     def train(self, runs: Sequence[Run]) -> None:
         """Advances the runs together. Any that resumed from an earlier step catch up first."""
         schedule, devices = self.schedule, self.stepper.devices
+        for run in runs:
+            if run.progress.step == schedule.steps:
+                self._end_early(run)
         step = min(run.progress.step for run in runs)
         clock, per_call, compiled = time.monotonic(), 1, set()
         with _noting_signals() as signals, _progress_bar(step, schedule.steps) as show:
@@ -170,16 +173,15 @@ class Loop:
                 run.best = variables
         if must_validate:
             row |= self._validate(run, variables, label)
-        if not run.log:
-            return
-        try:
-            run.log.write(row)
-            if must_save or progress.best_step == step:
-                run.log.sync()
-                checkpoint = Checkpoint.of(run.state, run.best, progress)
-                checkpoints.save(run.folder / "checkpoints", checkpoint)
-        except OSError as error:
-            raise checkpoints.cannot_save(run.folder, step, error) from error
+        _record(run, row, must_save or progress.best_step == step)
+
+    def _end_early(self, run: Run) -> None:
+        """A run that was shortened to where it stopped has not validated its last step."""
+        step = run.progress.step
+        if run.progress.best_step != step:
+            row = self._validate(run, jax.device_get(run.state.variables), "")
+            if run.progress.best_step == step:
+                _record(run, {"step": step, "seconds": round(run.progress.seconds, 2)} | row, True)
 
     def _validate(self, run: Run, variables: Variables, label: str) -> dict[str, float]:
         progress, criterion = run.progress, self.stepper.task.criterion
@@ -195,6 +197,19 @@ class Loop:
         for callback in self.callbacks:
             row |= {key: float(x) for key, x in callback(progress.step, variables).items()}
         return row
+
+
+def _record(run: Run, row: dict[str, float], must_save: bool) -> None:
+    if not run.log:
+        return
+    try:
+        run.log.write(row)
+        if must_save:
+            run.log.sync()
+            checkpoint = Checkpoint.of(run.state, run.best, run.progress)
+            checkpoints.save(run.folder / "checkpoints", checkpoint)
+    except OSError as error:
+        raise checkpoints.cannot_save(run.folder, run.progress.step, error) from error
 
 
 def _diverged(run: Run, step: int) -> UserError:

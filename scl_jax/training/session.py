@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import logging
 import math
 import os
@@ -22,19 +23,22 @@ from scl_jax.data.building import build_dataset
 from scl_jax.data.curriculum import curriculum
 from scl_jax.data.feeds import Feed
 from scl_jax.data.registry import DATASETS
+from scl_jax.data.split import geometry_of
+from scl_jax.data.traits import traits_in
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
-from scl_jax.settings import Settings
-from scl_jax.storage import checkpoints, run_folder
+from scl_jax.settings import MOST_STEPS, Settings
+from scl_jax.storage import checkpoints, run_files, run_folder, summaries
 from scl_jax.storage.metrics import MetricsLog
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Callback, Metrics, Variables
-from scl_jax.training.assembly import make_stepper
+from scl_jax.training.assembly import make_stepper, precision_of
 from scl_jax.training.loop import Loop, Run, Schedule
 from scl_jax.training.prediction import Predictor, write_predictions
 
 # The shares of a device's memory that the training and validation splits may take.
 _TRAIN_SHARE, _VAL_SHARE = 0.4, 0.14
+_SUMMARY_BEGINS = '{\n  "val": {\n'
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +55,8 @@ def run_session(
     machine.keep_freed_memory()
     machine.use_compilation_cache()
     folders = {seed: root / f"seed-{seed}" for seed in config.seeds} or {config.seed: root}
-    if (root / "config.json").exists() and config.seeds:
-        raise UserError(f"{root} holds a run of one seed. Use another --workdir for seeds.")
+    if config.seeds and jax.process_index() == 0:
+        _check_folder_of_seeds(root, config)
     with machine.one_blas_thread(), contextlib.ExitStack() as stack:
         for seed, folder in folders.items():
             if jax.process_index() == 0:
@@ -63,7 +67,8 @@ def run_session(
             return results[config.seed]
         summary = summarise(results)
         if jax.process_index() == 0:
-            write_json(root / "results.json", summary)
+            text = json.dumps(summary, indent=2) + "\n"
+            summaries.write_summary(root / run_files.RESULTS, text, _SUMMARY_BEGINS)
         return summary
 
 
@@ -80,6 +85,20 @@ def summarise(results: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
         "test_std": statistics.stdev(scores) if len(scores) > 1 else None,
         "seeds": {str(seed): result for seed, result in results.items()},
     }
+
+
+def _check_folder_of_seeds(root: Path, config: Settings) -> None:
+    """Its other seeds count as well, since `compare` takes them all for one model's."""
+    if (root / run_files.RECORD).exists():
+        raise UserError(f"{root} has a config.json, as one run has. Use another --workdir.")
+    summary, folders = root / run_files.RESULTS, run_files.seed_folders(root)
+    if summary.exists() and not folders:
+        raise UserError(f"{summary} exists, and is never overwritten. Use another --workdir.")
+    summaries.check_replaceable(summary, _SUMMARY_BEGINS)
+    for folder in folders:
+        seed = folder.name.removeprefix("seed-")
+        if seed.isdecimal() and (folder / run_files.RECORD).exists():
+            run_folder.check_settings(folder, _settings(config, int(seed)))
 
 
 def _settings(config: Settings, seed: int) -> dict[str, Any]:
@@ -109,8 +128,11 @@ class _Session:
         dataset = build_dataset(config.data)
         self.data, self.assets = dataset.describe(), dataset.assets
         splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
+        self.traits = traits_in(splits["train"], geometry_of(self.assets).context)
         train = config.train
         epoch = splits["train"].count / train.batch_size
+        if not train.steps and train.epochs * epoch > MOST_STEPS:
+            raise UserError(f"train.epochs gives more than the limit of {MOST_STEPS:,} steps.")
         eval_every = train.eval_every or math.ceil(epoch)
         self.schedule = Schedule(
             steps=train.steps or math.ceil(train.epochs * epoch),
@@ -129,12 +151,13 @@ class _Session:
         steps, results = self.schedule.steps, {}
         for seed, folder in folders.items():
             if jax.process_index() == 0:
-                run_folder.begin(
-                    folder, _settings(self.config, seed), self.data, steps, self.assets
-                )
+                settings, data = _settings(self.config, seed), self.data | {"traits": self.traits}
+                run_folder.begin(folder, settings, data, steps, self.assets, self._precision)
+                if self.config.seeds and not (folder / run_files.RESULTS).exists():
+                    (folder.parent / run_files.RESULTS).unlink(missing_ok=True)
         self.devices.any(False)  # The other hosts wait here until the folders are ready.
         for seed, folder in folders.items():
-            if (done := run_folder.read_results(folder)) and done["steps"] == steps:
+            if (done := run_files.read_results(folder)) and done.get("steps") == steps:
                 logger.info("%s is already trained.", folder)
                 results[seed] = done
         runs = [self._open(seed, folder) for seed, folder in folders.items() if seed not in results]
@@ -191,6 +214,8 @@ class _Session:
     def _announce_device(self) -> None:
         name = machine.describe()["device"]
         logger.info("Device: %d x %s, in %s", self.devices.count, name, self._precision)
+        if (asked := self.config.train.precision) not in ("auto", self._precision):
+            logger.warning("The model has no field dtype, so train.precision=%s is unused.", asked)
         if card := machine.unseen_card():
             logger.warning(
                 f"This machine has a GPU ({card}), but JAX cannot see it, so the CPU trains. "
@@ -206,7 +231,7 @@ class _Session:
 
     @property
     def _precision(self) -> str:
-        return machine.choose_precision(self.config.train.precision, self.devices.all[0])
+        return precision_of(self.config, self.devices.all[0])
 
     def _finish(self, run: Run, val: Metrics) -> dict[str, Any]:
         started, progress = time.monotonic(), run.progress
@@ -231,7 +256,9 @@ class _Session:
             **machine.describe(),
         }
         if run.log:
-            path = run.folder / "predictions.csv"
+            if precisions := run_files.read_record(run.folder)["precisions"]:
+                results["precision"] = " and ".join(precisions)
+            path = run.folder / run_files.PREDICTIONS
             write_predictions(path, self.stepper.task, self._test.split, predictions, "w")
-            write_json(run.folder / "results.json", results)
+            write_json(run.folder / run_files.RESULTS, results)
         return results

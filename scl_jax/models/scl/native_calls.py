@@ -45,6 +45,12 @@ def library() -> ctypes.CDLL | None:
     return None
 
 
+def check_shape(x: Array, *shape: int) -> None:
+    """Refuses an array whose problems have another shape than a kernel has built in."""
+    if x.shape[1:] != shape:
+        raise ValueError(f"The C kernel takes {shape} for each problem, not {x.shape[1:]}.")
+
+
 def floats(*shape: int) -> jax.ShapeDtypeStruct:
     """Describes one problem's share of an output."""
     return jax.ShapeDtypeStruct(shape, jnp.float32)

@@ -20,7 +20,14 @@ from jaxtyping import Array, Float, Integer, Real
 
 from data_builders.common.examples import STANDARD
 from scl_jax.models.scl.folded_encoder import FoldedEncoder, fold_first_block
-from scl_jax.models.scl.native_calls import floats, for_each_problem, integers, library, total
+from scl_jax.models.scl.native_calls import (
+    check_shape,
+    floats,
+    for_each_problem,
+    integers,
+    library,
+    total,
+)
 
 _SLOTS_PER_PATCH = 2  # Keeps the hash table at most half full.
 
@@ -71,6 +78,7 @@ def _find_patches(
 ) -> tuple[Patches, Integer[Array, "batch panel half half"]]:
     """Returns the distinct patches of pixels or of rows, and which one is at each position."""
     _, panels, side, _ = grid.shape
+    check_shape(grid, STANDARD.panels, side, side)
     half = (side + 1) // 2
     positions = panels * half**2
     slots = _SLOTS_PER_PATCH * positions

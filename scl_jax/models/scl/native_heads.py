@@ -15,10 +15,11 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from data_builders.common.examples import CANDIDATES
-from scl_jax.models.scl.native_calls import floats, for_each_problem, total
+from data_builders.common.examples import CANDIDATES, PANELS
+from scl_jax.models.scl.native_calls import check_shape, floats, for_each_problem, total
 
 _ROOM = 1 << 17  # In words. It is the most that a kernel needs, rounded up.
+_CHANNELS, _FEATURES = 32, 80
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,7 @@ def native_attributes(
 ) -> Float[Array, "batch panel head attribute"]:
     """Applies the parameters of the object layer, then those of the attribute network's MLP."""
     _, panels, channels, locations = maps.shape
+    check_shape(maps, PANELS, _CHANNELS, locations)
     first, second = mlp["dense_0"], mlp["dense_1"]
     (inputs, hidden), attributes = first["kernel"].shape, len(second["bias"])
     heads = len(objects["dense_0"]["bias"]) // attributes
@@ -51,6 +53,7 @@ def native_relations(
     mlps: Sequence[Any], features: Float[Array, "batch panel feature"]
 ) -> Float[Array, "batch candidate feature relation"]:
     """Applies the parameters of each relation network's MLP to each feature's nine values."""
+    check_shape(features, PANELS, _FEATURES)
     outputs = (CANDIDATES, features.shape[-1], len(mlps))
     kernel = _Kernel("relations", len(mlps), outputs, (*outputs, len(mlps[0]["dense_1"]["bias"])))
     return _apply(kernel, _flat(mlps), features)

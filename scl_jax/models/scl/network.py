@@ -94,7 +94,7 @@ class SCL(nn.Module):
         """Takes grey values as stored, with white as 255: the context, then the candidates."""
         encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
         maps = encoder(jnp.asarray(panels), train)
-        if self._has_native_heads():
+        if self._has_native_heads(maps.shape[1]):
             features = self._native_attributes(maps)
             relations = self._native_relations(features)
         else:
@@ -189,11 +189,12 @@ class SCL(nn.Module):
         for name, params in tiled_start(key, authors, self.object_heads, self.relations).items():
             self.put_variable("params", name, params)
 
-    def _has_native_heads(self) -> bool:
+    def _has_native_heads(self, panels: int) -> bool:
         """The C kernels have the authors' network built in, but for the number of relations."""
         fixed = ("variant", "features", "object_heads", "attribute_heads", "shared", "dtype")
         is_theirs = all(getattr(self, name) == getattr(SCL, name) for name in (*fixed, "geometry"))
-        if self.encoder != "native" or not is_theirs or self.is_initializing():
+        is_usual = is_theirs and panels == STANDARD.panels
+        if self.encoder != "native" or not is_usual or self.is_initializing():
             return False
         return native_encoder.library() is not None
 

@@ -1,0 +1,74 @@
+"""Accounts for every file and row of a source: each is used, skipped as bad, or left out."""
+
+import dataclasses
+import posixpath
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from data_builders.common import sources
+from data_builders.common.errors import UserError, bad_file
+from data_builders.common.examples import CANDIDATES
+
+# Part of the name of every dataset built from files. Raise it whenever they are read otherwise.
+READER_REVISION = 2
+NOTICE = "generated.json"  # `generate` puts it beside its problems.
+MOST_NAMED = 1000  # In a list in the metadata. The rest are only counted.
+
+
+@dataclasses.dataclass
+class Inventory:
+    """What has become of a source's files so far.
+
+    Attributes:
+      skipped: The fault of each bad file or row, by name.
+      left_out: What each is instead, for files and rows that hold no data.
+      notes: Sentences for the user, which every use of the dataset repeats.
+    """
+
+    source: Path | None
+    skip_bad_files: bool
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    _archives: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def entries(self, suffixes: tuple[str, ...]) -> Iterator[sources.Entry]:
+        """Yields the files with these endings, and notes all others."""
+        for entry in sources.entries(self.source, suffixes, True) if self.source else ():
+            if entry.name.lower().endswith(suffixes):
+                yield entry
+            elif entry.name.lower().endswith(sources.ARCHIVES):
+                self._archives[entry.name] = "it is an archive, which must be unpacked first"
+            elif posixpath.basename(entry.name) != NOTICE:
+                self.left_out[entry.name] = f"it is not {' or '.join(suffixes)}"
+
+    def reject(self, name: str, fault: str) -> None:
+        """Stops at a bad file or row, unless such are to be skipped."""
+        if not self.skip_bad_files:
+            raise bad_file(name, self.source, fault)
+        self.skipped[name] = fault
+
+    def check_targets(self, targets: Mapping[str, int]) -> None:
+        """Refuses targets from 1 to 8. To skip the eights would leave all the others wrong."""
+        past = [name for name, target in targets.items() if target == CANDIDATES]
+        allowed = 1 if self.skip_bad_files else 0
+        if len(past) > allowed and 0 not in targets.values():
+            raise UserError(
+                f"The targets in {self.source} seem to count from 1: that of {past[0]} is "
+                f"{CANDIDATES}, not a whole number from 0 to {CANDIDATES - 1}, and none is 0.\n"
+                "Subtract 1 from every target."
+            )
+
+    def nothing_found(self, what: str) -> UserError:
+        """Returns the error for a source without a single example."""
+        text = f"{self.source} holds no {'good ' * bool(self.skipped)}{what}."
+        if passed_over := self.skipped | self._archives:
+            text += " For example, {}: {}.".format(*next(iter(passed_over.items())))
+        return UserError(text)
+
+    def metadata(self) -> dict[str, Any]:
+        """Returns the entries of a dataset's `metadata.json`. Archives come first."""
+        left_out = list((self._archives | self.left_out).items())
+        listing = {"count": len(left_out), "names": dict(left_out[:MOST_NAMED])}
+        return {"skipped": self.skipped, "left_out": listing, "notes": self.notes}

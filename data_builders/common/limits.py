@@ -1,0 +1,27 @@
+"""The largest inputs that are read. docs/limits.md sets each beside real use."""
+
+from data_builders.common.errors import UserError
+
+MIB = 1 << 20
+
+NPZ_BYTES = 64 * MIB  # Of a file, and of each of its arrays once unpacked.
+XML_BYTES = 8 * MIB
+ARCHIVE_HEADER_BYTES = MIB  # A tar stores long names and attributes apart from its headers.
+PICTURE_BYTES = 256 * MIB
+PICTURE_PIXELS = 8192**2
+PANEL_SIDE = 1024
+LINE_CHARACTERS = 16_000_000  # Of a line of text, and of a table's row.
+COLUMNS = 50_000
+LINES_ABOVE_HEADER = 50
+TABLE_BYTES = 512 * MIB  # Of a table that is held in memory.
+SMILES_CHARACTERS = 4000
+JSON_BYTES = 128 * MIB
+WEIGHTS_BYTES = 4096 * MIB
+GENERATED_PROBLEMS = 20_000_000
+PLOTTED_PUZZLES = 200
+
+
+def check_bytes(what: object, size: int, limit: int) -> None:
+    """Refuses a file that is larger than its limit."""
+    if size > limit:
+        raise UserError(f"{what} is larger than the limit of {limit // MIB:,} MiB.")

@@ -1,0 +1,140 @@
+"""Reads a table of predictions: of puzzles, of texts or of molecules."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from data_builders.common import limits
+from data_builders.common.errors import UserError
+from data_builders.common.tables import number_in, read_table
+from scl_jax.experiments.choices import Rows, choice_in, read_choices
+from scl_jax.storage.escaping import from_csv
+from scl_jax.tasks.measures import roc_auc
+
+_MISSING = "?"
+_LABELS = re.compile(r"[01?]+")  # A molecule's, one character for each.
+_PROBABILITY = "p_"  # Before the name of each label.
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Predictions:
+    """One file. The lists have an entry for each problem.
+
+    Attributes:
+      keys: A digest of the problem's labels, where the file has one.
+      correct: None for a molecule without a single known label.
+      roc_auc: For molecules, as `evaluate` gives it.
+      notes: What was left out or interpreted.
+    """
+
+    path: Path
+    ids: list[str] = dataclasses.field(default_factory=list)
+    keys: list[str] = dataclasses.field(default_factory=list)
+    targets: list[int] | list[str] = dataclasses.field(default_factory=list)
+    correct: list[bool | None] = dataclasses.field(default_factory=list)
+    roc_auc: float | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def say(self, what: str) -> None:
+        """Adds a note, and logs it."""
+        self.notes.append(f"{self.path}: {what}.")
+        logger.warning(self.notes[-1])
+
+
+def read_predictions(path: Path) -> Predictions:
+    """Returns which problems a file has, and which of them it has right."""
+    if not path.is_file():
+        hint = " A run writes it when it finishes." if path.name == "predictions.csv" else ""
+        raise UserError(f"{path} does not exist.{hint}")
+    limits.check_bytes(path, path.stat().st_size, limits.TABLE_BYTES)
+    found = Predictions(path)
+    rows, odds = _read_rows(found)
+    targets = [target for _, target, _ in rows]
+    is_choice = {target: choice_in(target) is not None for target in set(targets)}
+    if _is_of_labels(rows, len(odds)):
+        _score_labels(found, rows, odds)
+    elif 2 * sum(is_choice[target] for target in targets) >= len(rows):
+        chosen, answers = read_choices(str(path), rows, found.say)
+        found.targets, found.correct = chosen.tolist(), (chosen == answers).tolist()
+    else:
+        found.targets = targets
+        found.correct = [_is_same_text(target, answer) for _, target, answer in rows]
+    return found
+
+
+def _read_rows(found: Predictions) -> tuple[Rows, dict[str, list[str]]]:
+    """Fills in the ids and keys. Returns the other cells, with any probabilities by column."""
+
+    def leave_out(line: int, what: str) -> None:
+        found.say(f"left out line {line}, since {what}")
+
+    rows, seen = [], set()
+    odds: dict[str, list[str]] = {}
+    with found.path.open("rb") as file:
+        for line, row in read_table(file, str(found.path), ("id", "target", "answer"), leave_out):
+            name, target, answer = (from_csv(row[key]) for key in ("id", "target", "answer"))
+            if name in seen:
+                raise UserError(f"{found.path}, line {line}: {name} occurs twice.")
+            if not name or not target:
+                raise UserError(f"{found.path}, line {line}: the id or the target is empty.")
+            seen.add(name)
+            found.ids.append(name)
+            found.keys.append(row.get("key", ""))
+            rows.append((line, target, answer))
+            for column in (column for column in row if column.startswith(_PROBABILITY)):
+                odds.setdefault(column, []).append(row[column])
+    if not rows:
+        raise UserError(f"{found.path} has no predictions.")
+    return rows, odds
+
+
+def _is_of_labels(rows: Rows, probabilities: int) -> bool:
+    """Molecules have a character and a probability for each label."""
+    targets = {_without_point(target) for _, target, _ in rows}
+    if not all(map(_LABELS.fullmatch, targets)):
+        return False
+    width = max(map(len, targets))
+    return _MISSING in "".join(targets) or width == probabilities or min(map(len, targets)) > 1
+
+
+def _score_labels(found: Predictions, rows: Rows, odds: Mapping[str, list[str]]) -> None:
+    width = max(len(_without_point(target)) for _, target, _ in rows)
+    labels = []
+    for line, *cells in rows:
+        # A spreadsheet takes 01 for a number, and drops the zero.
+        target, answer = (_without_point(cell).zfill(width) for cell in cells)
+        if len(answer) != width or not cells[1] or answer.strip("01"):
+            fault = f"the answer {cells[1][:40]!r} is not a 0 or 1 for each label"
+            raise UserError(f"{found.path}, line {line}: {fault}.")
+        known = [a == b for a, b in zip(target, answer, strict=True) if a != _MISSING]
+        found.correct.append(all(known) if known else None)
+        labels.append(target)
+    found.targets = labels
+    if len(odds) != width:
+        return
+    areas = []
+    for index, (column, cells) in enumerate(odds.items()):
+        values = [number_in(cell) for cell in cells]
+        if None in values:
+            place = values.index(None)
+            fault = f"{column} is {cells[place][:40]!r}, and not a number"
+            raise UserError(f"{found.path}, line {rows[place][0]}: {fault}.")
+        truth = np.array([f"{_MISSING}01".index(target[index]) - 1 for target in labels])
+        areas.append(roc_auc(np.array(values), truth))
+    if measured := [area for area in areas if area is not None]:
+        found.roc_auc = float(np.mean(measured))
+
+
+def _without_point(cell: str) -> str:
+    return re.sub(r"[.,]0+$", "", cell)
+
+
+def _is_same_text(target: str, answer: str) -> bool:
+    number = number_in(target)
+    return target == answer or (number is not None and number == number_in(answer))

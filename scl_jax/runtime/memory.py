@@ -1,0 +1,32 @@
+"""How much of the host's memory this process may use."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def host_memory() -> int:
+    """Returns the machine's bytes, or fewer in a container or a Slurm job that limits them."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """A process is bound by its own control group, and by each one above that."""
+    lines = _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if not controllers:  # Version 2.
+            root, name = _CGROUPS, "memory.max"
+        elif "memory" in controllers.split(","):
+            root, name = _CGROUPS / controllers, "memory.limit_in_bytes"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            try:
+                yield int((root / folder / name).read_text())
+            except (OSError, ValueError):  # It is out of sight, or says "max".
+                continue

@@ -1,0 +1,72 @@
+"""Reads the two documents of a run folder: its record, `config.json`, and its results."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from data_builders.common.documents import NUMBER, Damaged, check_form, parse_json, read_json
+from data_builders.common.errors import UserError, check_format_version
+from scl_jax.storage.weights import ASSETS, CODE
+
+FORMAT_VERSION = 1
+RECORD, RESULTS, PREDICTIONS = "config.json", "results.json", "predictions.csv"
+OTHER_TESTS = "other_tests.json"  # An experiment adds it.
+
+_DATA = {"name": str, "origin": str, "source": str}
+_RECORD = {
+    "config": {"model": {"name": str}, "data": {"image_size": int}, "train": dict},
+    "data": _DATA | {"fingerprint": str, "traits?": list},
+    "steps": int,
+    "assets?": ASSETS,
+    "code?": CODE,
+    "precisions?": list,
+}
+_REPORT = {"count?": int, "accuracy?": NUMBER, "by_layout?": {"*": {"accuracy": NUMBER}}}
+_RESULTS = {"val": _REPORT, "test": _REPORT, "data": _DATA, "steps?": int, "criterion?": str}
+
+logger = logging.getLogger(__name__)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """Returns `config.json`: the resolved `config`, the `data` and the planned `steps`."""
+    try:
+        return _checked(read_json(folder / RECORD), folder / RECORD)
+    except FileNotFoundError:
+        seeds = seed_folders(folder)
+        hint = f" Name one of its seeds, such as {seeds[0]}." if seeds else ""
+        raise UserError(f"{folder} is not a run folder: it has no config.json.{hint}") from None
+
+
+def parse_record(text: str, where: Path) -> dict[str, Any]:
+    """Does the same for the copy in a checkpoint."""
+    return _checked(parse_json(text, where), where)
+
+
+def read_results(folder: Path) -> dict[str, Any] | None:
+    """Returns `results.json`, if the run has finished."""
+    try:
+        return sound_results(folder)
+    except Damaged as error:
+        logger.warning("%s The command that trained it will make it again.", error)
+        return None
+
+
+def sound_results(folder: Path) -> dict[str, Any] | None:
+    """Does the same, but refuses results that are damaged."""
+    if not (path := folder / RESULTS).exists():
+        return None
+    results = read_json(path, _RESULTS)
+    measure = {results.get("criterion", "accuracy"): NUMBER}
+    check_form(results, {"val": measure, "test": measure}, path)
+    return results
+
+
+def seed_folders(folder: Path) -> list[Path]:
+    """Returns the runs in a folder of several seeds."""
+    return sorted(path for path in folder.glob("seed-*") if path.is_dir())
+
+
+def _checked(record: dict[str, Any], where: Path) -> dict[str, Any]:
+    check_format_version(record.get("format_version"), FORMAT_VERSION, where)
+    check_form(record, _RECORD, where)
+    return record
