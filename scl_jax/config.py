@@ -112,6 +112,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
     given = {path: value for path, value in flatten(config.to_dict()) if value is not None}
     for name in {"model", *_GROUPS} - set(config):
         raise UserError(f"The config has no {name} settings. Start from scl_jax.default_config().")
+    if "model.name" not in given:
+        raise UserError(f"model.name cannot be None. Choose from: {', '.join(MODELS)}.")
     model = find_model(config.model.name)
     config = copy.deepcopy(config).unlock()
     for path in given.keys() - _FIELDS.keys():

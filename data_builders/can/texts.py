@@ -22,6 +22,7 @@ from data_builders.common.errors import UserError, first_line
 from data_builders.common.examples import SPLIT_WORDS, Example
 from data_builders.common.files import local_path
 from data_builders.common.inventory import READER_REVISION, Inventory
+from data_builders.common.plain_paths import plain_path
 from data_builders.common.regimes import Regimes
 from data_builders.common.shards import ParallelBuilder, Record, ShardWriter, Written
 from data_builders.common.tables import read_table
@@ -187,7 +188,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         return {"assets": assets | {"data": self.name, "labels": self.labels}, "too_long": too_long}
 
     def _stored(self, path: Path) -> Iterator[Example]:
-        reader = ArrayRecordReader(str(path))
+        reader = ArrayRecordReader(str(plain_path(path)))
         for start in range(0, count := reader.num_records(), 1024):
             records = reader.read(start, min(start + 1024, count))
             yield from map(self.info.features.deserialize_example_np, records)

@@ -11,6 +11,7 @@ _OVERSHOOT = 0.3  # Of the range. Resizing with a sharp filter goes past black a
 _CHANNELS = (1, 3, 4)
 _LUMA = (0.299, 0.587, 0.114)
 _CLEARLY_SMOOTHER = 0.8
+_SMOOTH_SIDE = 48  # In smaller panels, thin lines are rough whichever way they are read.
 
 
 def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
@@ -57,7 +58,8 @@ def unpacked(
     if not side or image.shape not in ((side, side, panels), (panels, side, side)):
         raise UserError(f"its {key!r} has the shape {image.shape}, not ({panels}, side, side)")
     grey = grey_values(image)
-    is_last = count != panels and side > 1 and has_panels_last(grey)
+    can_tell = side >= _SMOOTH_SIDE if is_declared else side > 1
+    is_last = count != panels and can_tell and has_panels_last(grey)
     if is_last is None and not is_declared:
         raise UserError(
             f"its {key!r} has the shape {image.shape}, and the order of its pixels is ambiguous. "

@@ -55,14 +55,13 @@ def read_table(
     leave_out, reject = leave_out or warn, reject or refuse
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     lines = enumerate(lines_of(file, name), 1)
-    start, delimiter, header = _find_header(lines, name, columns, leave_out)
+    place, delimiter, header = _find_header(lines, name, columns, leave_out)
     is_first = True
     for line, cells in _rows(lines, name, delimiter, reject):
         if what := _not_data(cells, header, is_first):
             leave_out(line, what)
         elif len(cells) < len(header) or any(cells[len(header) :]):
-            shown = delimiter.join(header)[:80]
-            expected = f"{len(header)} as in the header, which is line {start}: {shown!r}"
+            expected = f"{len(header)} as in the header, which is {place}"
             reject(line, f"{len(cells)} cells, not {expected}")
         else:
             yield line, dict(zip(header, cells, strict=False))
@@ -82,8 +81,8 @@ def number_in(cell: str) -> float | None:
 
 def _find_header(
     lines: Iterator[tuple[int, str]], name: str, columns: Sequence[str], leave_out: Listener
-) -> tuple[int, str, list[str]]:
-    """Returns the header's line number, its delimiter and its names."""
+) -> tuple[str, str, list[str]]:
+    """Returns the header's line for a message, its delimiter and its names."""
 
     def missing(header: list[str]) -> list[str]:
         return [column for column in columns if set(column.split("|")).isdisjoint(header)]
@@ -103,7 +102,7 @@ def _find_header(
                 raise UserError(f"{name} has the column {twice!r} twice.")
             for earlier, text, _ in above:
                 leave_out(earlier, f"it stands above the header ({text!r})")
-            return number, delimiter, header
+            return f"line {number}: {line.strip()[:80]!r}", delimiter, header
         above.append((number, line.strip()[:80], missing(header)))
         if len(above) > limits.LINES_ABOVE_HEADER:
             break

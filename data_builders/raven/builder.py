@@ -87,8 +87,8 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
 
     def _read_files(self, scratch: Path) -> list[Written]:
         worthwhile = self._size >> (25 if self.source.is_dir() else 21)
-        spool = Spool(self.source, scratch / "spool", self.image_size, self.skip_bad_files)
-        spool.regime = self.regime
+        path, side = scratch / "spool", self.image_size
+        spool = Spool(self.source, path, side, self.skip_bad_files, regime=self.regime)
         if not (entries := spool.fill(worker_count(self.workers, worthwhile))):
             raise spool.inventory.nothing_found(".npz files")
         entries = self._select(entries)

@@ -145,9 +145,10 @@ def _checked_solver(weights: Weights, path: Path, brief: bool) -> Solver:
     try:
         solver = Solver(weights, brief)
         _check_shapes(solver, path)
+        _check_zero_tail(solver, path)
     except UserError:
         raise
-    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
         raise UserError(
             f"Cannot build the model that {path} describes ({first_line(error)})."
         ) from error
@@ -164,3 +165,11 @@ def _check_shapes(solver: Solver, path: Path) -> None:
                 f"{path} does not fit the model {solver.weights.model['name']}: "
                 f"{name} has the shape {found.get(name)}, not {wanted.get(name)}."
             )
+
+
+def _check_zero_tail(solver: Solver, path: Path) -> None:
+    if names := solver.weights.zero_tail:
+        init = machine.jit(solver.task.init, brief=True)
+        fresh = flatten_dict(init(jax.random.key(0), solver.example()), sep="/")
+        if any(fresh[name].any() for name in names):
+            raise UserError(f"{path} is damaged: from {names[0]} on it is zeros. Copy it again.")

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,8 +27,6 @@ _CARD = {"data?": {"name?": str, "traits?": list}, "config?": {"data?": dict}, "
 _ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets?": ASSETS}
 _LONGEST_ZEROS = 64  # In bytes. No trained array ends in more, unless it is all zeros.
 
-logger = logging.getLogger(__name__)
-
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
@@ -41,6 +38,8 @@ class Weights:
       variables: Flax's collections.
       card: Where the weights came from: settings, data, device and scores.
       assets: What the model takes from its data, such as a vocabulary or a geometry.
+      zero_tail: The arrays of zeros that end a file without a checksum. Only the model can
+        tell whether they are its initial values, or the end of a broken copy.
     """
 
     model: Mapping[str, Any]
@@ -48,6 +47,7 @@ class Weights:
     variables: Mapping[str, Any]
     card: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     assets: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    zero_tail: tuple[str, ...] = ()
 
 
 def write_weights(weights: Weights, path: Path) -> None:
@@ -79,12 +79,11 @@ def read_weights(path: Path) -> Weights:
         cause = first_line(error)
         raise UserError(f"{path} is cut off, or not a file of weights ({cause}).") from error
     check_finite(arrays, path)
-    if "sha256" not in about:
-        _check_tail(arrays, path)
-    elif about["sha256"] != _checksum(about, arrays):
+    if "sha256" in about and about["sha256"] != _checksum(about, arrays):
         raise UserError(f"{path} is damaged: its checksum is wrong. Copy or export it again.")
+    tail = () if "sha256" in about else _zero_tail(arrays, path)
     assets = about.get("assets", {})
-    return Weights(about["model"], about["image_size"], variables, about["card"], assets)
+    return Weights(about["model"], about["image_size"], variables, about["card"], assets, tail)
 
 
 def check_finite(arrays: Mapping[str, Any], where: object) -> None:
@@ -103,17 +102,15 @@ def _checksum(about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str
     return digest.hexdigest()
 
 
-def _check_tail(arrays: Mapping[str, np.ndarray], path: Path) -> None:
-    """For a file without a checksum. A copy that was broken off often ends in zeros."""
+def _zero_tail(arrays: Mapping[str, np.ndarray], path: Path) -> tuple[str, ...]:
+    """A copy that was broken off often ends in zeros. Those that begin within an array are so."""
     parts = [array.tobytes() for array in arrays.values()]  # As stored: in the order of names.
     data = b"".join(parts)
     sound = len(data.rstrip(b"\0"))
-    if len(data) - sound < _LONGEST_ZEROS:
-        return
-    # Whole arrays may be zeros from the start, and never be trained.
+    if (zeros := len(data) - sound) < _LONGEST_ZEROS:
+        return ()
     ends = np.cumsum([len(part) for part in parts])
-    if sound and ends[ends >= sound][0] - sound < np.float32().itemsize:
-        logger.warning("%s ends in arrays of zeros, so it may not have been copied whole.", path)
-    else:
-        zeros = len(data) - sound
+    last_sound = int(np.searchsorted(ends, sound))
+    if not sound or ends[last_sound] - sound >= np.float32().itemsize:
         raise UserError(f"{path} is damaged: it ends in {zeros:,} bytes of zeros. Copy it again.")
+    return tuple(arrays)[last_sound + 1 :]

@@ -65,7 +65,8 @@ def make_stepper(
         devices,
         steps,
         use_pmap,
-        scale_loss=precision == "float16",
+        # Also for a model without the field `dtype`, which may have float16 built in.
+        scale_loss=machine.choose_precision(train.precision, device) == "float16",
         micro_batches=train.micro_batches,
         refresh_every=refresh_every,
     )

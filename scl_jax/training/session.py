@@ -215,7 +215,7 @@ class _Session:
         name = machine.describe()["device"]
         logger.info("Device: %d x %s, in %s", self.devices.count, name, self._precision)
         if (asked := self.config.train.precision) not in ("auto", self._precision):
-            logger.warning("The model has no field dtype, so train.precision=%s is unused.", asked)
+            logger.warning("The model has no field dtype, so it cannot be set to %s.", asked)
         if card := machine.unseen_card():
             logger.warning(
                 f"This machine has a GPU ({card}), but JAX cannot see it, so the CPU trains. "

@@ -138,7 +138,7 @@ def test_solve_takes_a_folder_of_images(suffix, change, clean, tmp_path, run):
 def test_solve_names_what_it_cannot_use(clean, tmp_path, refused):
     assert "holds 0 images" in refused("solve", tmp_path)
     for index in range(16):
-        (tmp_path / f"{'answer' if index < 8 else 'context'}_{index % 8}.png").touch()
+        (tmp_path / f"{'left' if index < 8 else 'right'}_{index % 8}.png").touch()
     assert "one order" in refused("solve", tmp_path)
     assert "gone.npz" in refused("solve", tmp_path / "gone.npz")
     assert "iraven" in refused("solve", "--model=i-raven", clean / PUZZLE)

@@ -1,6 +1,5 @@
 """A kill or a full disk loses nothing but the steps since the last checkpoint."""
 
-import multiprocessing
 import os
 import random
 import re
@@ -12,14 +11,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from processes import PROCESSES
 from tiny_runs import CONFIG, arrays, rows, train
 
 from scl_jax.main import main
 from scl_jax.storage import checkpoints
 
-# A server that has done the imports, but not started JAX, forks each new process in a moment.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "scl_jax.main", "scl_jax.training.session"])
 LONG = {"train__steps": 120, "train__eval_every": 20, "train__checkpoint_every": 2}
 
 

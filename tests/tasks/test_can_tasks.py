@@ -164,7 +164,7 @@ def test_a_table_reads_alike_however_it_was_saved(text):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"A title\na,b\n", "no column 'a'"),
+        (b"A title\nb,c\n", "no column 'a'"),
         (b"a,b\n1,2\n3\n", "line 3: 1 cells, not 2"),
         (b'a,b\n1,"2\n3,4\n', "line 2: a quotation mark"),
         (b"a,b,A\n", "'a' twice"),

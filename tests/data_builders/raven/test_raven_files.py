@@ -176,7 +176,7 @@ FAULTS = {
     "is -1, not": lambda path: rewrite([path], target=lambda x: np.int64(-1)),
     "no 'target'": lambda path: rewrite([path], target=None),
     "PGM": lambda path: rewrite([path], image=lambda x: x.reshape(160, 160, 16)),
-    "0 to 255": lambda path: rewrite([path], image=lambda x: x / 255),
+    "0 to 255": lambda path: rewrite([path], image=lambda x: x - 300.0),
     "absurd shape": absurd_array,
     "too large": xml(" " * 9_000_000),
     "not RAVEN's XML": xml("<Data><Panels>"),
@@ -294,7 +294,8 @@ def test_the_original_archives_come_back_pixel_for_pixel(kind, count, with_xml, 
 
     for name, data in files():
         if name.endswith(".npz"):
-            (split, example), original = examples.pop(name), np.load(io.BytesIO(data))
+            split, example = examples.pop(name.partition("/")[2])
+            original = np.load(io.BytesIO(data))
             assert name.endswith(f"_{split}.npz")
             assert np.array_equal(example["panels"], original["image"])
             assert np.array_equal(example["meta_matrix"][:8], original["meta_matrix"])
