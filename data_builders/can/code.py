@@ -18,7 +18,7 @@ def without_docstring(code: str, docstring: str) -> str:
     """Returns a function without the docstring, which would give the input away."""
     start = docstring.strip()[:20].partition("\\")[0].partition("\n")[0]
     for match in _DOCSTRING.finditer(code):
-        if start in match[0].replace("\\", ""):
+        if " ".join(start.split()) in " ".join(match[0].replace("\\", "").split()):
             return code[: match.end(1)] + code[match.end() :]
     return code
 

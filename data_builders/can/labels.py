@@ -41,9 +41,8 @@ def label_columns(name: str, table: Table, named: Sequence[str]) -> tuple[list[s
             "If that column is no label, name those that are in data.labels."
         )
     for label in labels:
-        if {number_in(cell) for _, cell in odd[label]} in ({2}, {-1}) and not _has_zero(
-            label, table
-        ):
+        has_other_class = {number_in(cell) for _, cell in odd[label]} in ({2}, {-1})
+        if has_other_class and not _has_zero(label, table):
             raise UserError(
                 f"{name}: the two classes of {label} are 1 and {odd[label][0][1]}. "
                 "Write them as 1 and 0."
@@ -52,11 +51,15 @@ def label_columns(name: str, table: Table, named: Sequence[str]) -> tuple[list[s
 
 
 def _without_descriptors(columns: list[str], table: Table) -> list[str]:
-    """BACE has hundreds of descriptors beside `class`, and HIV grades its `activity` in words."""
+    """BACE has hundreds of descriptors beside `class`. A column of words is no label either."""
     if "class" in columns and "mol" in table[0][1]:
         return ["class"] if any(_odd_cells(column, table) for column in columns) else columns
-    is_graded = "activity" in columns and 2 * len(_odd_cells("activity", table)) > len(table)
-    return [x for x in columns if x != "activity"] if is_graded and len(columns) > 1 else columns
+    return [column for column in columns if not _is_words(column, table)] or columns
+
+
+def _is_words(column: str, table: Table) -> bool:
+    filled = sum(label_in(cells[column]) != MISSING for _, cells in table)
+    return 2 * sum(number_in(cell) is None for _, cell in _odd_cells(column, table)) > filled
 
 
 def _odd_cells(column: str, table: Table) -> list[tuple[int, str]]:

@@ -87,7 +87,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         if self.source:
             identity |= {"regime": regime, "reader": READER_REVISION}
         self.regime, self.inventory = regime, Inventory(self.source, skip_bad_files)
-        self.skipped = self.inventory.skipped
+        self.skipped, self._used = self.inventory.skipped, 0
         super().__init__("files" if source else "generated", identity, data_dir, workers=1)
 
     @abc.abstractmethod
@@ -117,7 +117,10 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         for name, file in self._files():
             if regimes.wants(name) and not regimes.must_choose:
                 regimes.claim(name, stem := stem_of(name))
+                before = self._used, len(self.skipped)
                 yield name, name if stem in stems else stem, file
+                if (self._used, len(self.skipped)) == before:
+                    self.inventory.left_out[name] = "it holds no examples"
                 stems.add(stem)
         self.inventory.notes += regimes.check()
 
@@ -144,6 +147,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         try:
             for row in self._rows():
                 if row.input.strip() and row.output.strip():
+                    self._used += 1
                     yield row
                 else:
                     self.inventory.reject(row.id, "one of its texts is empty")

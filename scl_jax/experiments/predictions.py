@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Bool
 
 from data_builders.common import limits
 from data_builders.common.errors import UserError
@@ -17,7 +18,7 @@ from scl_jax.tasks.measures import roc_auc
 
 _MISSING = "?"
 _LABELS = re.compile(r"[01?]+")  # A molecule's, one character for each.
-_PROBABILITY = "p_"  # Before the name of each label.
+_PROBABILITY = re.compile("p[_ -]")  # Before the name of each label.
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ def _read_rows(found: Predictions) -> tuple[Rows, dict[str, list[str]]]:
             found.ids.append(name)
             found.keys.append(row.get("key", ""))
             rows.append((line, target, answer))
-            for column in (column for column in row if column.startswith(_PROBABILITY)):
+            for column in (column for column in row if _PROBABILITY.match(column)):
                 odds.setdefault(column, []).append(row[column])
     if not rows:
         raise UserError(f"{found.path} has no predictions.")
@@ -105,7 +106,7 @@ def _is_of_labels(rows: Rows, probabilities: int) -> bool:
 
 def _score_labels(found: Predictions, rows: Rows, odds: Mapping[str, list[str]]) -> None:
     width = max(len(_without_point(target)) for _, target, _ in rows)
-    labels = []
+    labels, answers = [], []
     for line, *cells in rows:
         # A spreadsheet takes 01 for a number, and drops the zero.
         target, answer = (_without_point(cell).zfill(width) for cell in cells)
@@ -115,20 +116,46 @@ def _score_labels(found: Predictions, rows: Rows, odds: Mapping[str, list[str]])
         known = [a == b for a, b in zip(target, answer, strict=True) if a != _MISSING]
         found.correct.append(all(known) if known else None)
         labels.append(target)
+        answers.append([character == "1" for character in answer])
     found.targets = labels
-    if len(odds) != width:
+    columns = [_numbers(found, rows, name, cells) for name, cells in odds.items()]
+    if (order := _order_of(columns, np.array(answers).T)) is None:
+        if columns:
+            found.say("it has no ROC-AUC, since its probabilities do not fit its answers")
         return
-    areas = []
-    for index, (column, cells) in enumerate(odds.items()):
-        values = [number_in(cell) for cell in cells]
-        if None in values:
-            place = values.index(None)
-            fault = f"{column} is {cells[place][:40]!r}, and not a number"
-            raise UserError(f"{found.path}, line {rows[place][0]}: {fault}.")
-        truth = np.array([f"{_MISSING}01".index(target[index]) - 1 for target in labels])
-        areas.append(roc_auc(np.array(values), truth))
+    truths = np.array([[f"{_MISSING}01".index(x) - 1 for x in target] for target in labels]).T
+    areas = [roc_auc(columns[index], truth) for index, truth in zip(order, truths, strict=True)]
     if measured := [area for area in areas if area is not None]:
         found.roc_auc = float(np.mean(measured))
+
+
+def _numbers(found: Predictions, rows: Rows, column: str, cells: list[str]) -> np.ndarray:
+    values = [number_in(cell) for cell in cells]
+    if None in values:
+        place = values.index(None)
+        fault = f"{column} is {cells[place][:40]!r}, and not a number"
+        raise UserError(f"{found.path}, line {rows[place][0]}: {fault}.")
+    return np.array(values)
+
+
+def _order_of(
+    columns: list[np.ndarray], answers: Bool[np.ndarray, "label problem"]
+) -> list[int] | None:
+    """Returns each label's column of probabilities. Someone may have moved the columns.
+
+    A column fits a label if some threshold turns it into that label's answers.
+    """
+
+    def fits(odds: np.ndarray, answer: np.ndarray) -> bool:
+        return odds[~answer].max(initial=-np.inf) <= odds[answer].min(initial=np.inf)
+
+    if len(columns) != len(answers):
+        return None
+    if all(map(fits, columns, answers)):
+        return list(range(len(columns)))
+    fitting = [[k for k, odds in enumerate(columns) if fits(odds, answer)] for answer in answers]
+    order = [indices[0] for indices in fitting if len(indices) == 1]
+    return order if len(set(order)) == len(columns) else None
 
 
 def _without_point(cell: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from data_builders.common import user_code
+from data_builders.common import limits, user_code
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import STANDARD, Geometry
 from scl_jax.models.outputs import Outputs
@@ -146,6 +146,9 @@ def build(
     own = {key: _frozen(value) for key, value in settings.items() if key != "name"}
     for key in own.keys() - model.settings.keys():
         raise unknown(f"setting of the model {settings['name']}:", key, model.settings)
+    for key, value in own.items() if model.module.__module__.startswith("scl_jax.") else ():
+        if isinstance(value, int) and value > limits.MODEL_SETTING:
+            raise UserError(f"model.{key} is past the limit of {limits.MODEL_SETTING:,}.")
     module: Any = model.module(**own, **{key: x for key, x in machine.items() if key in fields})
     if encoder and isinstance(module, HasEncoders):
         module = module.with_encoder(encoder)

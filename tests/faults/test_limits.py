@@ -111,6 +111,10 @@ CASES = {
         "limit of 20,000,000",
     ),
     "a side": (lambda x: ("prepare", CONFIG, "--config.data.image_size=99999"), "1024"),
+    "a model": (
+        lambda x: ("prepare", "--config=configs/can.py:scan", "--config.model.levels=1e9"),
+        "model.levels is past the limit of 65,536",
+    ),
     "a plot": (lambda x: ("solve", *["a"] * 201, f"--plot={x}/a.png"), "limit of 200"),
 }
 

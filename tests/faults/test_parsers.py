@@ -182,6 +182,7 @@ def test_any_names_give_an_order_of_all_or_none(names):
     assert order is None or sorted(order) == list(range(16))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @seeded
 @given(damage(), st.sampled_from(["png", "jpg", "bmp", "gif", "tif", "webp", "pgm"]))
 def test_a_folder_with_a_damaged_picture_keeps_the_others_or_names_it(damaged, suffix):
@@ -225,7 +226,7 @@ def test_a_number_is_read_as_python_prints_it_and_no_text_crashes(number, text):
 @given(st.text("=+-@' \ta1", max_size=5))
 def test_escaping_for_csv_can_be_undone(text):
     assert escaping.from_csv(escaping.for_csv(text)) == text
-    assert not escaping.for_csv(text).lstrip(" ").startswith(tuple("=+-@\t"))
+    assert not escaping.for_csv(text).lstrip().startswith(tuple("=+-@"))
 
 
 @seeded

@@ -108,6 +108,24 @@ def test_molecules_with_missing_labels_get_the_score_of_eval(tmp_path, run):
     assert row["roc_auc"] == pytest.approx(results["test"]["roc_auc"])
 
 
+@pytest.mark.parametrize(("order", "area"), [("ab", 0.75), ("ba", 0.75), ("ac", None)])
+def test_each_label_gets_its_own_probabilities_or_no_area(order, area, tmp_path, run):
+    """The first label is ranked rightly in all four pairs, and the second in two."""
+    odds = {"a": "0.9 0.8 0.2 0.1", "b": "0.1 0.7 0.9 0.3", "c": "0.9 0.1 0.2 0.8"}
+    columns = ["w x y z", "10 11 00 01", "10 11 01 00", *map(odds.get, order)]
+    rows = map(",".join, zip(*map(str.split, columns), strict=True))
+    header = "Id,Target,Answer,P {},P {}".format(*order)
+    (tmp_path / "a.csv").write_text("\n".join([header, *rows]))
+    assert run("compare", tmp_path / "a.csv")[0].get("roc_auc") == area
+    assert ("do not fit its answers" in run.messages) == (area is None)
+
+
+def test_a_column_of_words_is_said_to_be_no_label(tmp_path, run):
+    source = molecules(tmp_path, "toxic,remark", lambda rng: rng.choice(["1,", "0,", "0,to check"]))
+    run("prepare", *MOLECULES, source)
+    assert "The labels are toxic. Other columns are not used (1, such as remark)" in run.messages
+
+
 @pytest.mark.parametrize("header", ["activity", "activity,toxic", "class,toxic", "Active,p_np"])
 def test_a_column_of_labels_is_one_under_any_name(header, tmp_path, run):
     def prepared(header):

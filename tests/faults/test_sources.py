@@ -139,6 +139,15 @@ def test_an_inner_archive_and_other_files_are_named_as_left_out(kind, source, ru
     assert about["lists"]["left_out"]["names"].keys() == names
 
 
+def test_a_file_without_examples_is_named_as_left_out(tmp_path, run):
+    entry = {"docstring": "Add\xa0one.", "code": 'def f(x):\n    "Add one."\n    return x + 1'}
+    (tmp_path / "test_0.jsonl").write_text(json.dumps(entry))
+    (tmp_path / "test_1.jsonl").touch()
+    about = run("prepare", "--config=configs/can.py:code", at(tmp_path))
+    assert "test_1.jsonl: it holds no examples" in run.messages
+    assert examples(about)["output"] == [b"def f(x):\n    return x + 1"]
+
+
 def test_a_problem_has_one_id_however_it_is_packed(source, pgm, run):
     for command, folder in ((RAVEN, source), (PGM, pgm)):
         packed = shutil.make_archive(folder, "tar", folder.parent, folder.name)
