@@ -12,6 +12,7 @@ from data_builders.common import limits
 from data_builders.common.errors import UserError, optional, unknown
 from data_builders.common.tables import SUFFIXES
 
+_LONGEST_CHARACTER = 4  # In bytes of UTF-8.
 _TOO_LONG = f"longer than the limit of {limits.SMILES_CHARACTERS:,} characters"
 
 
@@ -109,9 +110,13 @@ def _smiles_in(cells: Mapping[str, str]) -> str:
 
 def _in_memory(file: IO[bytes], name: str) -> IO[bytes]:
     """Rows take far more memory than their bytes, so the limit is checked on those first."""
-    copy = io.BytesIO()
+    copy, line_start = io.BytesIO(), 0
     while piece := file.read(limits.MIB):
         copy.write(piece)
-        limits.check_bytes(name, copy.tell(), limits.TABLE_BYTES)
+        limits.check_bytes(name, copy.tell(), limits.MOLECULES_BYTES)
+        if b"\n" in piece or b"\r" in piece:
+            line_start = copy.tell()
+        elif copy.tell() - line_start > _LONGEST_CHARACTER * limits.LINE_CHARACTERS:
+            break  # The table's reader will name this line.
     copy.seek(0)
     return copy

@@ -11,7 +11,6 @@ from pathlib import Path
 from data_builders.common import limits
 from data_builders.common.documents import NUMBER, Damaged, parse_json
 from data_builders.common.files import write_file
-from scl_jax.storage import events
 
 _ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents.scl-jax"
 _ROW = {"step": int, "seconds": NUMBER, "*": NUMBER}
@@ -52,6 +51,9 @@ class MetricsLog:
     """
 
     def __init__(self, folder: Path, step: int) -> None:
+        from scl_jax.storage import events  # tensorboardX imports PyTorch, if it is installed.
+
+        self._records_of = events.records_of
         kept = [row for row in read_rows(folder) if row["step"] <= step]
         if (logged := kept[-1]["step"] if kept else 0) < step:
             logger.warning("The curves in %s lack steps %d to %d.", folder, logged + 1, step)
@@ -70,7 +72,7 @@ class MetricsLog:
     def write(self, row: Mapping[str, float]) -> None:
         """Appends a row that has a `step`."""
         _append(self._rows, _line(row))
-        _append(self._events, events.records_of(row, time.time()))
+        _append(self._events, self._records_of(row, time.time()))
 
     def sync(self) -> None:
         """Makes sure that the rows are on disk before a checkpoint that follows them is."""

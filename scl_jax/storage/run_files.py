@@ -6,12 +6,14 @@ from typing import Any
 
 from data_builders.common.documents import NUMBER, Damaged, check_form, parse_json, read_json
 from data_builders.common.errors import UserError, check_format_version
-from scl_jax.storage.weights import ASSETS, CODE
 
 FORMAT_VERSION = 1
 RECORD, RESULTS, PREDICTIONS = "config.json", "results.json", "predictions.csv"
 OTHER_TESTS = "other_tests.json"  # An experiment adds it.
 
+# The forms of what a run folder and a file of weights both record.
+CODE = {"python": str, "digests": {"*": str}}
+ASSETS = {"data?": str, "geometry?": {"*": int}, "vocabulary?": {"kind": str, "tokens": list}}
 _DATA = {"name": str, "origin": str, "source": str}
 _RECORD = {
     "config": {"model": {"name": str}, "data": {"image_size": int}, "train": dict},

@@ -17,11 +17,9 @@ from data_builders.common.documents import check_form, parse_json
 from data_builders.common.errors import UserError, check_format_version, first_line
 from data_builders.common.files import write_file
 from data_builders.common.plain_paths import plain_path
+from scl_jax.storage.run_files import ASSETS, CODE
 
 FORMAT_VERSION = 1
-# The forms of what a run folder and a file of weights both record.
-CODE = {"python": str, "digests": {"*": str}}
-ASSETS = {"data?": str, "geometry?": {"*": int}, "vocabulary?": {"kind": str, "tokens": list}}
 _KEY = "scl_jax"
 _CARD = {"data?": {"name?": str, "traits?": list}, "config?": {"data?": dict}, "code?": CODE}
 _ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets?": ASSETS}

@@ -1,5 +1,6 @@
 """An input past its limit is refused, in a process that could not hold it."""
 
+import gzip
 import io
 import os
 import struct
@@ -30,6 +31,12 @@ def prepare(config, source):
 
 def written(path, text):
     path.write_text(text)
+    return path
+
+
+def many_lines(path):
+    """Returns a small file that unpacks to 5 GB."""
+    path.write_bytes(gzip.compress(b"C,1\n" * 2_500_000) * 500)
     return path
 
 
@@ -92,8 +99,8 @@ CASES = {
     "columns": (lambda x: ("compare", written(x / "a.csv", "a," * 10**6)), "50,000 columns"),
     "a table": (lambda x: ("compare", sparse(x / "a.csv")), "limit of 512 MiB"),
     "a table of molecules": (
-        lambda x: prepare("can.py:molecules", sparse(x / "a.csv")),
-        "limit of 512 MiB",
+        lambda x: prepare("can.py:molecules", many_lines(x / "a.csv.gz")),
+        "limit of 256 MiB",
     ),
     "an .npz": (lambda x: ("solve", sparse(x / "a.npz")), "limit is 64 MiB"),
     "an array": (lambda x: ("solve", declared_array(x)), "limit is 64 MiB"),

@@ -144,7 +144,8 @@ def test_a_blank_context_gets_a_warning(panels, tmp_path, run):
 def test_a_broken_picture_is_named(panels, tmp_path, refused):
     whole = (folder_of(tmp_path, panels) / "5.png").read_bytes()
     garbled = whole[:60] + random.Random(0).randbytes(len(whole) - 60)
-    for data in (b"", whole[:20], whole[: len(whole) // 2], garbled, whole[:33] + whole[:99]):
+    short_chunk = whole[:33] + (9).to_bytes(4) + whole[37:]
+    for data in (b"", whole[:20], whole[: len(whole) // 2], garbled, short_chunk):
         (tmp_path / "5.png").write_bytes(data)
         assert "5.png" in refused("solve", tmp_path)
 
