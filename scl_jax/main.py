@@ -13,6 +13,7 @@ from data_builders.common.aliases import lazy
 from scl_jax.cli import failures
 from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
+from scl_jax.cli.interrupts import orderly_interrupts
 from scl_jax.runtime.messages import drop_unwritten_output, output_to_stderr, say, show_messages
 
 # Released programs may import the commands from this file.
@@ -35,7 +36,7 @@ def _run(argv: list[str]) -> int:
         flags = parse(argv, COMMANDS, __doc__)
         command = flags.command
         show_messages()
-        with output_to_stderr():
+        with orderly_interrupts(), output_to_stderr():
             document, text = COMMANDS[command](flags)
         say(text, sys.stderr if flags.json else sys.stdout)
         if flags.json:

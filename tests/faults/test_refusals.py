@@ -90,6 +90,24 @@ def test_an_error_in_a_users_code_gives_its_line(tmp_path, refused, monkeypatch)
         main(flags)
 
 
+@pytest.mark.parametrize(
+    "start", ["import slow_to_load", "weakref.finalize(set(), signal.raise_signal, 2)"]
+)
+def test_ctrl_c_waits_for_an_import_and_is_not_lost_in_a_callback(start, tmp_path):
+    (tmp_path / "slow_to_load.py").write_text(
+        "import signal\nsignal.raise_signal(2)\nprint('loaded')"
+    )
+    lines = ["import signal, sys, time, weakref"]
+    lines += [
+        f"sys.path.append({str(tmp_path)!r})",
+        start,
+        "for _ in range(3000): time.sleep(0.01)",
+    ]
+    (tmp_path / "config.py").write_text("\n".join(lines))
+    status, messages = limited("prepare", f"--config={tmp_path}/config.py")
+    assert (status, messages) == (130, "loaded\n" * ("import" in start) + "Stopped.\n")
+
+
 def test_another_programs_checkpoint_is_told_apart(clean, tmp_path, refused):
     torch = pytest.importorskip("torch")
     saved = {"model": {"vision.net.0.weight": torch.ones(2)}, "best": np.float64(0.9)}

@@ -44,6 +44,7 @@ def _command(arguments, environment, messages, is_fatal, has_reader, limits):
     reader, writer = os.pipe()
     os.close(reader)
     os.dup2(2 if has_reader else writer, 1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL if is_fatal else signal.SIG_IGN)
     for name, most in (limits | {"core": 0}).items():
         resource.setrlimit(getattr(resource, f"RLIMIT_{name.upper()}"), (most, most))
