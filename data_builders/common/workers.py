@@ -15,6 +15,9 @@ import loky
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+# A terminal and Slurm signal every process. The parent needs its workers until it has saved.
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
 
 def worker_count(requested: int, worthwhile: int) -> int:
     """Returns `requested`, or if that is 0, all cores that the work is worth starting."""
@@ -49,12 +52,23 @@ def process_pool(
 ) -> loky.ProcessPoolExecutor:
     """Returns processes that end with this one. Each first calls `start(*arguments)`."""
     # Unlike multiprocessing, loky neither forks JAX's threads nor reruns the user's script.
-    return loky.ProcessPoolExecutor(
+    return _Pool(
         workers,
         initializer=_start_worker,
         initargs=(os.getpid(), start, arguments),
         env=environment,
     )
+
+
+class _Pool(loky.ProcessPoolExecutor):
+    """`submit` starts the workers. They inherit its mask, which shields them while they load."""
+
+    def submit(self, *arguments: Any, **options: Any) -> Any:
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+        try:
+            return super().submit(*arguments, **options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
 
 def _start_worker(
@@ -66,8 +80,7 @@ def _start_worker(
         os._exit(1)
 
     cv2.setNumThreads(1)
-    # A terminal and Slurm signal every process. The parent needs its workers until it has saved.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOPS:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     if start:

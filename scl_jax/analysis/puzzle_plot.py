@@ -16,6 +16,7 @@ from scl_jax.inference.explanation import Explanation
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
 _BARS = 8
+_MOST_FITTED = 12  # Puzzles. For hundreds, Matplotlib would take many minutes to fit the margins.
 
 
 def plot_puzzles(
@@ -32,7 +33,8 @@ def plot_puzzles(
     the weightiest features are drawn on the panels, and a chart splits the margin.
     """
     widths = (3, 4, 4.5) if explanations else (3, 4)
-    figure = Figure(figsize=(1.3 * sum(widths), 4.2 * len(puzzles)), layout="constrained")
+    layout = "constrained" if len(puzzles) <= _MOST_FITTED else "none"
+    figure = Figure(figsize=(1.3 * sum(widths), 4.2 * len(puzzles)), layout=layout)
     for index, row in enumerate(figure.subfigures(len(puzzles), 1, squeeze=False)[:, 0]):
         row.suptitle(titles[index], parse_math=False, fontsize=10)
         parts = row.subfigures(1, len(widths), squeeze=False, width_ratios=widths, wspace=0.08)[0]
@@ -43,7 +45,7 @@ def plot_puzzles(
         drawn = _plot_puzzle(parts, puzzles[index], probabilities[index], frames, geometry)
         if explanations:
             _mark(drawn, explanations[index], geometry.context)
-            _plot_margin(parts[2].subplots(), explanations[index])
+            _plot_margin(parts[2].subplots(gridspec_kw={"left": 0.3}), explanations[index])
     return figure
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import signal
 import sys
 import threading
@@ -25,7 +26,7 @@ def orderly_interrupts() -> Iterator[None]:
     at_start, usual_hook = _delicate_calls(inspect.currentframe()), sys.unraisablehook
 
     def later() -> None:
-        threading.Timer(_PAUSE, signal.raise_signal, [signal.SIGINT]).start()
+        threading.Timer(_PAUSE, os.kill, [os.getpid(), signal.SIGINT]).start()
 
     def on_signal(number: int, frame: FrameType | None) -> None:
         if _delicate_calls(frame) <= at_start:
