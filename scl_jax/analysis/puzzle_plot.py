@@ -33,7 +33,7 @@ def plot_puzzles(
     the weightiest features are drawn on the panels, and a chart splits the margin.
     """
     widths = (3, 4, 4.5) if explanations else (3, 4)
-    layout = "constrained" if len(puzzles) <= _MOST_FITTED else "none"
+    layout: Any = "constrained" if len(puzzles) <= _MOST_FITTED else "none"
     figure = Figure(figsize=(1.3 * sum(widths), 4.2 * len(puzzles)), layout=layout)
     for index, row in enumerate(figure.subfigures(len(puzzles), 1, squeeze=False)[:, 0]):
         row.suptitle(titles[index], parse_math=False, fontsize=10)
