@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from random import Random
+from typing import IO
 
 from data_builders.can.texts import Row, TextBuilder
 from data_builders.common.errors import UserError, unknown
@@ -70,16 +71,22 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
             if subset == self.subset and (split, subset) in seen:
                 raise UserError(f"{self.source} has two files called {match[0]}.")
             seen.add((split, subset))
-            for number, line in read_lines(file, name) if subset == self.subset else ():
-                if parts := _LINE.fullmatch(line):
-                    texts = (" ".join(part.split()) for part in parts.groups())
-                    yield Row(split, f"{match[0]}:{number}", *texts)
-                else:
-                    self.inventory.reject(f"{name}:{number}", "the line is not IN: ... OUT: ...")
+            if subset == self.subset:
+                with self._naming_if_empty(name):
+                    yield from self._rows_of(file, name, split)
         if not seen:
             raise UserError(f"{self.source} has no file like tasks_train_simple.txt.")
         if self.subset not in (subsets := sorted({subset for _, subset in seen})):
             raise unknown("data.subset", self.subset, subsets)
+
+    def _rows_of(self, file: IO[bytes], name: str, split: str) -> Iterator[Row]:
+        id_start = posixpath.basename(name).lower()
+        for number, line in read_lines(file, name):
+            if parts := _LINE.fullmatch(line):
+                texts = (" ".join(part.split()) for part in parts.groups())
+                yield Row(split, f"{id_start}:{number}", *texts)
+            else:
+                self.inventory.reject(f"{name}:{number}", "the line is not IN: ... OUT: ...")
 
     def _generate(self) -> Iterator[Row]:
         if self.subset not in _SUBSETS:

@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, ClassVar, NamedTuple
 
@@ -117,12 +117,18 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         for name, file in self._files():
             if regimes.wants(name) and not regimes.must_choose:
                 regimes.claim(name, stem := stem_of(name))
-                before = self._used, len(self.skipped)
-                yield name, name if stem in stems else stem, file
-                if (self._used, len(self.skipped)) == before:
-                    self.inventory.left_out[name] = "it holds no examples"
+                with self._naming_if_empty(name):
+                    yield name, name if stem in stems else stem, file
                 stems.add(stem)
         self.inventory.notes += regimes.check()
+
+    @contextmanager
+    def _naming_if_empty(self, name: str) -> Iterator[None]:
+        """Notes a file as left out if reading it gives no row, whether good or bad."""
+        before = self._used, len(self.skipped)
+        yield
+        if (self._used, len(self.skipped)) == before:
+            self.inventory.left_out[name] = "it holds no examples"
 
     def _table(
         self, file: IO[bytes], name: str, columns: Sequence[str]

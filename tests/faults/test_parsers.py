@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from reference_data import ROOT
@@ -254,18 +254,23 @@ TEXTS = {
 @pytest.mark.parametrize("name", TEXTS)
 @settings(seeded, max_examples=60)
 @given(damage())
+@example(lambda data: b"")
+@example(lambda data: data + b",\n")
 def test_every_line_of_a_damaged_text_is_used_or_named(name, damaged):
     builder, data = TEXTS[name]
     with scratch() as folder:
         (folder / name).write_bytes(data := damaged(data))
         reader = builder(folder / name, skip_bad_files=True, data_dir=folder)
         rows = list(reader._sound_rows())
-        lines = [x for x in data.decode().replace("\r", "\n").split("\n") if x.strip(" ,\t\x1f")]
-        accounted = len(rows) + len(reader.skipped) + len(reader.inventory.left_out)
+        lines = [x for x in data.decode("utf-8-sig").replace("\r", "\n").split("\n") if x.strip()]
+        left_out = reader.inventory.left_out
+        accounted = len(rows) + len(reader.skipped) + len(left_out.keys() - {name})
+        assert (name in left_out) == (not rows and not reader.skipped)
         if name.endswith(".csv"):  # A quoted cell may hold a line break.
-            assert accounted >= len(lines) - 1 - (b'"' in data)
+            filled = [x for x in lines if x.replace(",", "").strip()]
+            assert accounted >= len(filled) - 1 - (b'"' in data)
         else:
-            assert accounted == len([x for x in lines if x.strip()])
+            assert accounted == len(lines)
 
 
 @seeded
