@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing import resource_tracker
 from typing import Any, TypeVar
 
 import cv2
@@ -64,6 +65,7 @@ class _Pool(loky.ProcessPoolExecutor):
     """`submit` starts the workers. They inherit its mask, which shields them while they load."""
 
     def submit(self, *arguments: Any, **options: Any) -> Any:
+        resource_tracker.ensure_running()  # Left to loky, its start would clear the mask.
         usual = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
         try:
             return super().submit(*arguments, **options)
