@@ -146,8 +146,9 @@ def build(
     own = {key: _frozen(value) for key, value in settings.items() if key != "name"}
     for key in own.keys() - model.settings.keys():
         raise unknown(f"setting of the model {settings['name']}:", key, model.settings)
-    for key, value in own.items() if model.module.__module__.startswith("scl_jax.") else ():
-        if isinstance(value, int) and value > limits.MODEL_SETTING:
+    is_ours = model.module.__module__.startswith("scl_jax.")
+    for key, value in own.items():
+        if is_ours and isinstance(value, int) and value > limits.MODEL_SETTING:
             raise UserError(f"model.{key} is past the limit of {limits.MODEL_SETTING:,}.")
     module: Any = model.module(**own, **{key: x for key, x in machine.items() if key in fields})
     if encoder and isinstance(module, HasEncoders):

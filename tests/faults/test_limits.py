@@ -11,11 +11,10 @@ import zlib
 import numpy as np
 import pytest
 from processes import limited
-from tiny_runs import CONFIG
+from tiny_runs import CONFIG, PUZZLE
 
 GIGABYTE = 10**9
 HUGE = 5 * GIGABYTE
-PUZZLE = "center_single/RAVEN_8_test.npz"
 
 
 def sparse(path, start="", size=HUGE):

@@ -7,9 +7,8 @@ import signal
 
 import pytest
 from processes import limited
-from tiny_runs import CONFIG, train
+from tiny_runs import CONFIG, PUZZLE, train
 
-PUZZLE = "center_single/RAVEN_8_test.npz"
 EXPERIMENT = ("experiment", "table6", CONFIG, "--budget=tiny", "--only=Center")
 EXPERIMENT += ("--config.data.image_size=8",)
 

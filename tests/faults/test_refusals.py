@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from processes import limited
-from tiny_runs import CONFIG
+from tiny_runs import CONFIG, PUZZLE
 
 from scl_jax import UserError
 from scl_jax.config import default_config, override, resolve
@@ -17,8 +17,6 @@ from scl_jax.models import SCL
 from scl_jax.models.scl.native_heads import native_relations
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import flatten
-
-PUZZLE = "center_single/RAVEN_8_test.npz"
 
 
 def cut(path):

@@ -13,9 +13,8 @@ import safetensors
 import safetensors.numpy
 from reference_data import ROOT
 from tensorboardX.proto.event_pb2 import Event
-from tiny_runs import CONFIG, TINY, train
+from tiny_runs import CONFIG, PUZZLE, TINY, train
 
-PUZZLE = "center_single/RAVEN_8_test.npz"
 SHIPPED = ROOT / "scl_jax/pretrained/iraven.safetensors"
 MODEL = """
 import flax.linen as nn

@@ -8,6 +8,7 @@ from scl_jax.storage import checkpoints
 
 TINY = str(Path(__file__).with_name("tiny.py"))
 CONFIG = f"--config={TINY}"
+PUZZLE = "center_single/RAVEN_8_test.npz"  # One of the fixture `clean`, in the tiny layout.
 
 
 def train(folder, callbacks=(), **settings):
