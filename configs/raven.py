@@ -1,15 +1,18 @@
 """RAVEN, I-RAVEN and RAVEN-FAIR. Without `data.source`, the data is generated I-RAVEN.
 
-    python -m scl_jax.main --config=configs/raven.py         # scl_plus, all seven layouts
-    python -m scl_jax.main --config=configs/raven.py:quick   # scl_plus, Center alone
-    python -m scl_jax.main --config=configs/raven.py:scl     # the authors' network, our recipe
-    python -m scl_jax.main --config=configs/raven.py:paper   # the authors' network and recipe
+    python -m scl_jax.main --config=configs/raven.py           # scl_plus, all seven layouts
+    python -m scl_jax.main --config=configs/raven.py:quick     # scl_plus, Center alone
+    python -m scl_jax.main --config=configs/raven.py:objects   # scl_objects, all seven layouts
+    python -m scl_jax.main --config=configs/raven.py:general   # scl_objects, all kinds of problem
+    python -m scl_jax.main --config=configs/raven.py:scl       # the authors' network, our recipe
+    python -m scl_jax.main --config=configs/raven.py:paper     # the authors' network and recipe
 
-docs/results.md and docs/reproduction.md have what each scores, and how long it takes.
+docs/results.md, docs/objects.md and docs/reproduction.md have their scores and their times.
 """
 
 from ml_collections import ConfigDict
 
+from data_builders.raven.layouts import LAYOUTS, RANDOM
 from scl_jax.config import from_preset
 from scl_jax.models.scl.recipe import SCL_RECIPE
 
@@ -23,6 +26,16 @@ PRESETS: dict[str, dict[str, object]] = {
         "train.eval_every": 250,
     },
     "scl": {"model.name": "scl"} | SCL_RECIPE,
+    "objects": {"model.name": "scl_objects"},
+    "general": {
+        "model.name": "scl_objects",
+        "model.columns": True,
+        "model.width": 128,
+        "data.varied": True,
+        "data.layouts": (*(layout.name for layout in LAYOUTS), RANDOM.name),
+        "train.steps": 20_000,
+        "train.eval_every": 2000,
+    },
     "paper": {"model.name": "scl"},
 }
 

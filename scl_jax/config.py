@@ -18,7 +18,7 @@ from ml_collections.config_dict import placeholder
 
 from data_builders.common.errors import UserError, unknown
 from data_builders.raven.layouts import find_layout
-from scl_jax.data.registry import DATASETS, find_dataset
+from scl_jax.data.registry import DATASETS, GENERATOR_SETTINGS, find_dataset
 from scl_jax.models import MODELS
 from scl_jax.models.registry import build, find_model
 from scl_jax.settings import (
@@ -30,7 +30,6 @@ from scl_jax.settings import (
     flatten,
 )
 
-GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations")
 _GROUPS: dict[str, Any] = {"data": DataSettings, "train": TrainSettings, "machine": MachineSettings}
 _FIELDS = {x.name: x for x in dataclasses.fields(Settings) if x.default is not dataclasses.MISSING}
 _FIELDS |= {f"{name}.{x.name}": x for name in _GROUPS for x in dataclasses.fields(_GROUPS[name])}
@@ -126,8 +125,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
     build(config.model.to_dict())
 
     recipe = dataclasses.asdict(model.recipe)
-    if config.train.epochs is not None:
-        recipe["steps"] = None
+    if config.train.steps is not None or config.train.epochs is not None:
+        recipe |= {"steps": None, "most_epochs": None}
     for name, value in recipe.items():
         holder = config.data if name == "image_size" else config.train
         if holder[name] is None:

@@ -41,6 +41,9 @@ class DataSettings:
     answers: str = "i-raven"
     held_out: tuple[str, ...] = _optional(())
     relations: int = 0
+    columns: bool = _optional(False)
+    appearance: tuple[str, ...] = _optional(())
+    varied: bool = _optional(False)
     mask_context: bool = _optional(False)
     subset: str = _optional("")
     labels: tuple[str, ...] = _optional(())
@@ -57,6 +60,7 @@ class TrainSettings:
 
     steps: int | None = _setting(positive=True, most=MOST_STEPS)
     epochs: float = _setting(positive=True, most=MOST_STEPS)
+    most_epochs: float | None = _setting(positive=True, most=MOST_STEPS)
     batch_size: int = _setting(positive=True, most=_LARGEST_BATCH)
     micro_batches: int = _setting(1, positive=True)
     optimizer: str = _setting(choices=("adamw", "adam", "radam", "soap", "len_sgd"))
@@ -68,6 +72,7 @@ class TrainSettings:
     cooldown: float = _setting(most=1)
     clip_norm: float = _setting()
     augment: tuple[str, ...] = _setting()
+    share: float = _optional(1.0, positive=True, most=1)
     first_layouts: tuple[str, ...] = ()
     first_steps: int = 0
     repeat_layouts: tuple[str, ...] = ()

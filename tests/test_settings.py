@@ -71,6 +71,20 @@ def test_augmentation_moves_labels_with_their_panels_and_leaves_the_candidates()
     np.testing.assert_array_equal(found["objects"], found["panels"])
 
 
+def test_under_rules_down_the_columns_the_given_columns_are_swapped():
+    problem = jax.device_put({"panels": np.arange(16), "columns": np.ones(1, np.int8)})
+    keys = jax.random.split(jax.random.key(0), 20)
+    found = jax.vmap(lambda key: augment(["swap_rows"], key, problem))(keys)
+    orders = {tuple(order) for order in found["panels"].tolist()}
+    assert orders == {tuple(range(16)), (1, 0, 2, 4, 3, 5, 7, 6, *range(8, 16))}
+
+
+def test_a_length_that_is_given_is_not_cut_short_by_the_recipe():
+    assert resolve(load_config("configs/raven.py:objects")).train.most_epochs == 80
+    for length in ({"train.steps": 9}, {"train.epochs": 900}):
+        assert resolve(load_config("configs/raven.py:objects", length)).train.most_epochs is None
+
+
 def test_the_target_follows_its_panel_when_the_candidates_are_shuffled():
     problem = jax.device_put({"panels": np.arange(16), "target": 3})
     keys = jax.random.split(jax.random.key(0), 100)

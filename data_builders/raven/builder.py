@@ -1,6 +1,5 @@
 """The TFDS builder for RAVEN, I-RAVEN and RAVEN-FAIR."""
 
-import dataclasses
 import functools
 import itertools
 import os
@@ -17,12 +16,12 @@ from data_builders.common.examples import SPLITS, Example
 from data_builders.common.files import local_path
 from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
-from data_builders.common.shards import Shard, Written, puzzle_features
+from data_builders.common.shards import Shard, Written
 from data_builders.common.workers import worker_count
-from data_builders.raven import mesh, npz, xml
+from data_builders.raven import npz, xml
 from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
-from data_builders.raven.layouts import KNOWN, LAYOUTS, Layout, draw, find_layouts
-from data_builders.raven.problem import unlabelled
+from data_builders.raven.layouts import KNOWN, LAYOUTS, RANDOM, Layout, find_layouts, nameable
+from data_builders.raven.problem import laid_over, unlabelled
 from data_builders.raven.spool import Entry, Spool, read_entries
 
 
@@ -63,27 +62,32 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         self.source: Any = source
         if isinstance(source, RavenGenerator):
             self.layouts, self.limit = check_request(source, layouts, problems_per_layout)
-            self.series = [_series(source, layout, self.limit) for layout in self.layouts]
+            further = ["slots"] * (RANDOM in self.layouts)
+            self._blank = unlabelled(further + ["columns"] * (source.columns or source.varied))
+            self.series = [_series(source, x, self.limit, self._blank) for x in self.layouts]
             self.notice = {"data": source.describe(), "revision": REVISION}
-            label, identity = "generated", {**dataclasses.asdict(source), "revision": REVISION}
+            label, identity = "generated", {**source.identity(), "revision": REVISION}
         else:
-            self.source = local_path(source)
+            self.source, self._blank = local_path(source), unlabelled()
             digest, self._size = sources.signature(self.source)
             label, identity = "files", {"files": digest, "skip_bad_files": skip_bad_files}
             identity |= {"regime": regime, "reader": READER_REVISION}
         identity |= {"layouts": [layout.name for layout in self.layouts], "limit": self.limit}
         self._added = [x for x in self.layouts or KNOWN.values() if x not in LAYOUTS]
-        for layout in self._added:
-            identity[f"layout {layout.name}"] = _series(RavenGenerator(), layout, 0).digest(layout)
+        for layout in (x for x in self._added if not x.is_random):
+            sample = _series(RavenGenerator(), layout, 0, unlabelled())
+            identity[f"layout {layout.name}"] = sample.digest(layout)
         super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
 
     def _info(self) -> tfds.core.DatasetInfo:
-        labels = {key: x for key, x in unlabelled().items() if key != "layout"}
+        about = "Raven's Progressive Matrices: eight context panels, eight candidates."
+        return self._described(about, self._features_like(self._blank))
+
+    def _features_like(self, blank: Example) -> dict[str, Any]:
+        labels = {key: x for key, x in blank.items() if key != "layout"}
         named = tfds.features.ClassLabel(names=[layout.name for layout in LAYOUTS])
-        return self._described(
-            "Raven's Progressive Matrices: eight context panels, eight candidates.",
-            self._features(labels) | {"layout": np.int64 if self._added else named},
-        )
+        has_others = self._added or "slots" in blank
+        return self._features(labels) | {"layout": np.int64 if has_others else named}
 
     def _read_files(self, scratch: Path) -> list[Written]:
         worthwhile = self._size >> (25 if self.source.is_dir() else 21)
@@ -94,22 +98,21 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         entries = self._select(entries)
         source = f"{self.regime} in {self.source}" if self.regime else str(self.source)
         self.info.metadata.update(spool.inventory.metadata(), origin="files", source=source)
-        if spool.has_mesh:
-            features = puzzle_features(mesh.unlabelled()) | dict(self.info.features.items())
-            self._use_features(tfds.features.FeaturesDict(features))
+        if spool.further:
+            self._use_features(tfds.features.FeaturesDict(self._features_like(spool.blank())))
         shards = []
         for split in SPLITS:
             chosen = [entry for entry in entries if entry.split == split]
             for start in range(0, len(chosen), self.SPAN // 2):
                 part = chosen[start : start + self.SPAN // 2]
-                read = functools.partial(read_entries, spool.path, part, spool.has_mesh)
+                read = functools.partial(read_entries, spool.path, part, spool.blank())
                 shards.append(Shard(split, len(part), read))
         return self._write_shards(shards, scratch, worthwhile)
 
     def _select(self, entries: list[Entry]) -> list[Entry]:
         groups = {key: list(group) for key, group in itertools.groupby(entries, lambda e: e.layout)}
         wanted = [layout.index for layout in self.layouts] or list(groups)
-        if missing := [KNOWN[index].name for index in wanted if index not in groups]:
+        if missing := [nameable()[index].name for index in wanted if index not in groups]:
             raise UserError(f"{self.source} holds no problems of the layout {', '.join(missing)}.")
         return [entry for index in wanted for entry in groups[index][: self.limit]]
 
@@ -126,17 +129,17 @@ def write_raven(
     return Raven(generator, workers=workers, **chosen).write_files(out)
 
 
-def _series(generator: RavenGenerator, layout: Layout, count: int) -> Series:
+def _series(generator: RavenGenerator, layout: Layout, count: int, blank: Example) -> Series:
     def example(number: int) -> Example:
         problem = generator.problem(layout, number)
-        panels = draw(layout, problem.scenes)
-        return problem.to_arrays() | {"panels": panels, "id": name_of(layout, number)}
+        labels, panels = laid_over(blank, problem.to_arrays()), generator.panels(problem, number)
+        return labels | {"panels": panels, "id": name_of(layout, number)}
 
     def files(number: int) -> dict[str, bytes]:
         problem, name = generator.problem(layout, number), name_of(layout, number)
         return {
             name.removesuffix(".npz") + ".xml": xml.write_problem(problem),
-            name: npz.write_problem(problem, draw(layout, problem.scenes)),
+            name: npz.write_problem(problem, generator.panels(problem, number)),
         }
 
     return Series(count, example, files)

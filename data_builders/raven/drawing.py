@@ -5,7 +5,7 @@ import math
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from data_builders.raven.scenes import Region, Shape
 
@@ -15,13 +15,16 @@ SIZES = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 GREYS = (255, 224, 196, 168, 140, 112, 84, 56, 28, 0)
 ANGLES = (-135, -90, -45, 0, 45, 90, 135, 180)
 
-_CORNERS = {"triangle": 3, "pentagon": 5, "hexagon": 6}
+_CORNERS = {"triangle": 3, "pentagon": 5, "hexagon": 6, "heptagon": 7}
+_POINTS = {f"star{count}": count for count in range(3, 8)}
+_STAR_WAIST, _CROSS_WAIST, _ELLIPSE_WAIST = 0.6, 0.35, 0.65  # In radii.
+_SMOOTH = 48  # The corners of an ellipse.
 _MARGIN = 4  # Room around a shape for its outline, however it is turned.
 
 
 def paste(ink: UInt8[np.ndarray, "side side"], component: Region, shape: Shape) -> None:
     """Lays a shape on a panel of ink (255 - grey). Where it has no ink it is transparent."""
-    sprite = _sprite(component.side, *shape[1:])
+    sprite = _sprite(component.side, component.outlines[shape.type - 1], component.line, *shape[2:])
     row, column = component.slots[shape.slot]
     top, left = int(SIDE * row) - len(sprite) // 2, int(SIDE * column) - len(sprite) // 2
     if min(top, left) < 0 or max(top, left) + len(sprite) > SIDE:
@@ -30,28 +33,51 @@ def paste(ink: UInt8[np.ndarray, "side side"], component: Region, shape: Shape) 
     cv2.copyTo(sprite, sprite, ink[top : top + sprite.shape[0], left : left + sprite.shape[1]])
 
 
-@functools.cache  # At most 9,600 sprites, 50 MB in all.
+@functools.lru_cache(10_000)  # The seven layouts have 9,600 sprites, of 50 MB in all.
 def _sprite(
-    side: float, kind: int, size: int, color: int, angle: int
+    side: float, outline: str, line: int, size: int, color: int, angle: int
 ) -> UInt8[np.ndarray, "extent extent"]:
     radius = int(SIDE / 2 * side * SIZES[size])
     middle = radius + _MARGIN
     centre = (middle, middle)
     sprite = np.zeros((2 * middle + 1, 2 * middle + 1), np.uint8)
     fill = 255 - GREYS[color]
-    if TYPES[kind] == "circle":
+    if outline == "circle":
         cv2.circle(sprite, centre, radius, (fill,), cv2.FILLED)
-        cv2.circle(sprite, centre, radius, (255,), 2)
+        cv2.circle(sprite, centre, radius, (255,), line)
     else:
-        if TYPES[kind] == "square":
+        if outline == "square":
             half = int(SIDE / 2 * side / 2 * math.sqrt(2) * SIZES[size])
             offsets = half * np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)])
-        else:
-            turns = np.linspace(0, 2 * np.pi, _CORNERS[TYPES[kind]], endpoint=False)
+        elif outline in _CORNERS:
             # Rounding first keeps an exact half of the radius from truncating downwards.
-            offsets = np.round(radius * np.stack([-np.sin(turns), -np.cos(turns)], axis=1), 6)
+            offsets = np.round(radius * _around(_CORNERS[outline]), 6)
+        else:
+            offsets = np.rint(radius * _other_outline(outline))
         corners = offsets.astype(np.int32) + middle
-        cv2.fillConvexPoly(sprite, corners, (fill,))
-        cv2.polylines(sprite, [corners], True, (255,), 2)
+        if outline in TYPES:
+            cv2.fillConvexPoly(sprite, corners, (fill,))
+        else:
+            cv2.fillPoly(sprite, [corners], (fill,))
+        cv2.polylines(sprite, [corners], True, (255,), line)
     rotation = cv2.getRotationMatrix2D(centre, ANGLES[angle], 1)
     return cv2.warpAffine(sprite, rotation, sprite.shape, flags=cv2.INTER_LINEAR)
+
+
+def _around(count: int) -> Float[np.ndarray, "corner 2"]:
+    """Returns the corners of a regular polygon of radius 1, from the top on."""
+    turns = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    return np.stack([-np.sin(turns), -np.cos(turns)], axis=1)
+
+
+def _other_outline(name: str) -> Float[np.ndarray, "corner 2"]:
+    if name == "ellipse":
+        return _around(_SMOOTH) * (1, _ELLIPSE_WAIST)
+    if name == "cross":
+        half, length = _CROSS_WAIST, math.sqrt(1 - _CROSS_WAIST**2)
+        arm = np.array([complex(length, -half), complex(length, half), complex(half, half)])
+        corners = np.outer(1j ** np.arange(4), arm).ravel()
+        return np.stack([corners.real, corners.imag], axis=1)
+    points = _POINTS[name]
+    waist = _STAR_WAIST * math.cos(math.pi / points) ** 0.5
+    return _around(2 * points) * np.tile((1, waist), points)[:, None]

@@ -4,13 +4,18 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from random import Random
+from typing import Any
+
+import numpy as np
 
 from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import PROBLEMS_PER_LAYOUT, split_of
+from data_builders.common.examples import CONTEXT, PROBLEMS_PER_LAYOUT, split_of
 from data_builders.raven.answers import ANSWERS, TooFewEdits, partial_answers
-from data_builders.raven.layouts import LAYOUTS, Component, Layout, find_layouts
+from data_builders.raven.appearance import ALL, Panels, checked, draw_changed
+from data_builders.raven.layouts import LAYOUTS, Component, Layout, find_layout, find_layouts
 from data_builders.raven.matrices import Plan
 from data_builders.raven.problem import Problem
+from data_builders.raven.random_layouts import random_layout
 from data_builders.raven.rules import Rule, options
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region
 
@@ -19,6 +24,10 @@ REVISION = 1
 
 _UNIFORM_SHARE = 0.25
 _ATTEMPTS = 100
+# Among varied problems, the shares with rules down the columns, with Rel-k, and with a changed
+# appearance. One of the last has each change with the fourth probability.
+_COLUMN_SHARE, _REL_SHARE, _CHANGED_SHARE, _CHANGE_SHARE = 0.3, 0.1, 0.6, 0.75
+_LATER_SETTINGS = ("columns", "appearance", "varied")
 
 
 def name_of(layout: Layout, number: int) -> str:
@@ -28,7 +37,7 @@ def name_of(layout: Layout, number: int) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class RavenGenerator:
-    """Makes problems in symbols. `draw` turns them into panels.
+    """Makes problems in symbols, and draws their panels.
 
     Attributes:
       seed: With a problem's layout and number, decides everything about it.
@@ -37,14 +46,26 @@ class RavenGenerator:
       held_out: Nothing, or an (attribute, rule) pair that every test problem has and no
         other problem has.
       relations: 0, or the k of Rel-k: how many of an object's attributes follow a rule.
+      columns: Whether the rules hold down the columns.
+      appearance: The changes to how problems are drawn. See `appearance.CHANGES`.
+      varied: Each problem draws its own `answers`, `relations`, `columns` and `appearance`.
     """
 
     seed: int = 0
     answers: str = "i-raven"
     held_out: tuple[str, ...] = ()
     relations: int = 0
+    columns: bool = False
+    appearance: tuple[str, ...] = ()
+    varied: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "appearance", checked(self.appearance))
+        is_set = self.relations or self.columns or self.appearance or self.answers != "i-raven"
+        if self.varied and (is_set or self.held_out):
+            raise UserError(
+                "varied draws each problem's kind, so it takes no other kind of problem."
+            )
         if self.answers not in ANSWERS:
             raise unknown("kind of answers", self.answers, ANSWERS)
         if self.held_out:
@@ -65,15 +86,23 @@ class RavenGenerator:
         held_out = (
             f" with {self.held_out[1]} on {self.held_out[0]} held out" if self.held_out else ""
         )
-        return f"generated {kind}{held_out}, seed {self.seed}"
+        kind = "problems of every kind" if self.varied else kind
+        columns = ", rules down the columns" * self.columns
+        changes = f", changed in {'/'.join(self.appearance)}" * bool(self.appearance)
+        return f"generated {kind}{held_out}{columns}{changes}, seed {self.seed}"
+
+    def identity(self) -> dict[str, Any]:
+        """Returns what names a dataset. Settings that are off leave older names as they were."""
+        settings = dataclasses.asdict(self)
+        return {name: x for name, x in settings.items() if x or name not in _LATER_SETTINGS}
 
     def check(self, layout: Layout) -> None:
         """Refuses a layout for which no problem could ever be drawn."""
-        if self.relations and any(len(c.slots) > 1 for c in layout.components):
+        if self.relations and not _has_single_slots(layout):
             raise UserError(f"Rel-k needs Center, L-R, U-D or O-IC, not the layout {layout.name}.")
         if self.held_out and not any(
             self._is_held_out(rule, component)
-            for component in layout.components
+            for component in (find_layout("3x3") if layout.is_random else layout).components
             for attribute in ("number", *LOOKS)
             for rule in options(component, attribute)
         ):
@@ -82,15 +111,40 @@ class RavenGenerator:
 
     def problem(self, layout: Layout, number: int) -> Problem:
         """Returns one problem of a layout."""
+        if self.varied:
+            return self._variant(layout, number).problem(layout, number)
         self.check(layout)
-        rng = Random(f"{self.seed}/{layout.folder}/{number}")
+        rng = self._rng(layout, number)
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(TooFewEdits):
-                return self._problem(rng, layout, is_test=split_of(number) == "test")
+                problem = self._problem(rng, layout, is_test=split_of(number) == "test")
+                if not (layout.is_random and _hides_a_cycle(problem)):
+                    return problem.transposed() if self.columns else problem
         raise UserError(f"The objects of {layout.name} vary too little to give eight candidates.")
 
+    def panels(self, problem: Problem, number: int) -> Panels:
+        """Draws the problem that has this number."""
+        own = self._variant(problem.layout, number) if self.varied else self
+        rng = np.random.default_rng(self._rng(problem.layout, number, "/look").getrandbits(64))
+        return draw_changed(problem, own.appearance, rng)
+
+    def _rng(self, layout: Layout, number: int, purpose: str = "") -> Random:
+        return Random(f"{self.seed}/{layout.folder}/{number}{purpose}")
+
+    def _variant(self, layout: Layout, number: int) -> "RavenGenerator":
+        rng = self._rng(layout, number, "/kind")
+        is_rel = _has_single_slots(layout) and rng.random() < _REL_SHARE
+        share = _CHANGE_SHARE * (rng.random() < _CHANGED_SHARE)
+        return RavenGenerator(
+            self.seed,
+            answers="i-raven" if is_rel else rng.choice(list(ANSWERS)),
+            relations=rng.randint(1, 2) * is_rel,
+            columns=rng.random() < _COLUMN_SHARE,
+            appearance=tuple(name for name in ALL if rng.random() < share),
+        )
+
     def _problem(self, rng: Random, layout: Layout, is_test: bool) -> Problem:
-        plans = self._plans(rng, layout, is_test)
+        layout, plans = self._plans(rng, layout, is_test)
         matrices = [c.sample(rng, plan) for c, plan in zip(layout.components, plans, strict=True)]
         *context, right = zip(*matrices, strict=True)
         make_answers = partial_answers if self.relations else ANSWERS[self.answers]
@@ -106,15 +160,16 @@ class RavenGenerator:
             target=target,
         )
 
-    def _plans(self, rng: Random, layout: Layout, is_test: bool) -> list[Plan]:
+    def _plans(self, rng: Random, layout: Layout, is_test: bool) -> tuple[Layout, list[Plan]]:
         while True:
+            layout = random_layout(rng) if layout.is_random else layout
             plans = [self._plan(rng, component) for component in layout.components]
             if not self.held_out or is_test == any(
                 self._is_held_out(rule, plan.component)
                 for plan in plans
                 for rule in plan.rules.values()
             ):
-                return plans
+                return layout, plans
 
     def _plan(self, rng: Random, component: Component) -> Plan:
         rules = component.choose_rules(rng)
@@ -130,6 +185,20 @@ class RavenGenerator:
         on_both = attribute == "position" and rule == Rule("Constant", "number")
         matches = rule.name == name and (rule.attribute == attribute or on_both)
         return matches and len(component.levels(attribute)) > 1
+
+
+def _has_single_slots(layout: Layout) -> bool:
+    return not layout.is_random and all(len(c.slots) == 1 for c in layout.components)
+
+
+def _hides_a_cycle(problem: Problem) -> bool:
+    """Whether objects move around slots that the context does not all show. No one could follow."""
+    for index, component in enumerate(problem.layout.components):
+        shown = {shape.slot for scene in problem.scenes[:CONTEXT] for shape in scene[index]}
+        moves = problem.rules[index].get("position") == "Progression"
+        if moves and len(shown) < len(component.slots):
+            return True
+    return False
 
 
 def check_request(

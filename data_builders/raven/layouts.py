@@ -17,6 +17,7 @@ from data_builders.raven.rules import Rule, draw_rules
 from data_builders.raven.scenes import Group, Region, Scene, Shape
 
 MOST_COMPONENTS, MOST_SLOTS = 2, 9  # What a prepared example has room for.
+MOST_PARTS = 3  # Of a random layout. A dataset that has any makes room for so many.
 
 
 class Component(Region):
@@ -43,7 +44,7 @@ class Component(Region):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """One or two components, with the names that papers and files give them."""
+    """Components, with the names that papers and files give them."""
 
     name: str
     folder: str
@@ -56,6 +57,11 @@ class Layout:
         if self in LAYOUTS:
             return LAYOUTS.index(self)
         return len(LAYOUTS) + zlib.crc32(self.name.encode()) // 4
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it is `RANDOM`, or one of the layouts that are drawn in its name."""
+        return self.name == RANDOM.name
 
     @property
     def structure(self) -> list[str]:
@@ -115,6 +121,12 @@ LAYOUTS = (
     ),
 )
 KNOWN = dict(enumerate(LAYOUTS))  # By index: these, and all that are registered.
+RANDOM = Layout("Random", "random", "Random", ())  # Each problem draws components of its own.
+
+
+def nameable() -> dict[int, Layout]:
+    """Returns, by index, every layout that settings and labels can name."""
+    return KNOWN | {RANDOM.index: RANDOM}
 
 
 def register_layout(layout: Layout) -> None:
@@ -130,8 +142,8 @@ def register_layout(layout: Layout) -> None:
             or x.color[-1] >= len(GREYS)
         ):
             raise UserError(f"{x.name} needs 3 to 6 levels of size, and 1 or 3 to 10 of colour.")
-    for other in KNOWN.values():
-        if other.index != layout.index and _names(other) & _names(layout):
+    for other in nameable().values():
+        if (other.is_random or other.index != layout.index) and _names(other) & _names(layout):
             raise UserError(f"{layout.name} has the name, folder or arrangements of {other.name}.")
     KNOWN[layout.index] = layout
 
@@ -144,10 +156,10 @@ def _names(layout: Layout) -> set[object]:
 
 def find_layout(name: str) -> Layout:
     """Returns the layout with this short name or folder name, in any letter case."""
-    for layout in KNOWN.values():
+    for layout in nameable().values():
         if name.lower() in _names(layout):
             return layout
-    raise unknown("layout", name, (layout.name for layout in KNOWN.values()))
+    raise unknown("layout", name, (layout.name for layout in nameable().values()))
 
 
 def find_layouts(names: Iterable[str]) -> list[Layout]:

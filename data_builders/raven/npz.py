@@ -10,7 +10,7 @@ from data_builders.common.examples import PANELS, Example
 from data_builders.common.npz import packed, read_arrays, target_of
 from data_builders.common.panels import grey_values, unpacked
 from data_builders.raven import mesh
-from data_builders.raven.layouts import KNOWN
+from data_builders.raven.layouts import KNOWN, MOST_PARTS, RANDOM
 from data_builders.raven.problem import Problem, rules_of, unlabelled
 
 # The columns of `meta_structure`.
@@ -26,17 +26,23 @@ _MOST_NODES = 100  # Of a `structure`. RAVEN's have up to 16.
 
 def read_problem(data: bytes) -> Example:
     """Returns a file's panels and target, and its rules and layout if it has them."""
-    arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure"])
+    arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure", "columns"])
     example = {"panels": panels_of(arrays.get("image")), "target": target_of(arrays)}
+    words = np.ravel(arrays.get("structure", []))[:_MOST_NODES].tolist()
+    nodes = {x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in words}
+    if is_random := nodes.issuperset(RANDOM.structure):
+        example |= {"layout": RANDOM.index}
+    if np.array_equal(arrays.get("columns", 0), 1):
+        example["columns"] = np.ones(1, np.int8)
     if (matrix := arrays.get("meta_matrix")) is not None:
         is_bits = matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all()
         if matrix.shape not in ((8, 9), (12, 9)) or not is_bits:
             raise UserError("its 'meta_matrix' is not 8 or 12 rows of 9 bits")
         padded = unlabelled()["meta_matrix"]
         padded[: len(matrix)] = matrix
-        example |= {"meta_matrix": padded, "rules": rules_of(padded)} | mesh.in_matrix(padded)
-    words = np.ravel(arrays.get("structure", []))[:_MOST_NODES].tolist()
-    nodes = {x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in words}
+        rules = rules_of(padded, MOST_PARTS) if is_random else rules_of(padded)
+        example |= {"meta_matrix": padded, "rules": rules}
+        example |= {} if is_random else mesh.in_matrix(padded)  # Its rows are a third part's.
     for index, layout in KNOWN.items():
         if nodes.issuperset(layout.structure):
             example["layout"] = index
@@ -44,8 +50,8 @@ def read_problem(data: bytes) -> Example:
 
 
 def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]) -> bytes:
-    """Returns a compressed file with the seven arrays of the original."""
-    matrix = problem.to_arrays()["meta_matrix"][:8]
+    """Returns a compressed file with the seven arrays of the original, and `columns` if true."""
+    matrix = problem.to_arrays()["meta_matrix"][: None if problem.layout.is_random else 8]
     structure = problem.layout.structure
     return packed(
         target=np.int64(problem.target),
@@ -55,6 +61,7 @@ def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]
         meta_structure=np.isin(_NODES, structure).astype(np.uint8),
         meta_target=matrix.max(axis=0),
         structure=np.array(structure, dtype="S"),
+        **({"columns": np.int64(1)} if problem.columns else {}),
     )
 
 

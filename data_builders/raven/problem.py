@@ -1,13 +1,21 @@
 """A RAVEN problem in symbols, and the arrays that store it in a prepared example."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from jaxtyping import Int8, UInt8
 
-from data_builders.common.examples import ABSENT, CONTEXT, PANELS, Example, Verdict
-from data_builders.raven.layouts import KNOWN, MOST_COMPONENTS, MOST_SLOTS, Layout
+from data_builders.common.examples import ABSENT, CONTEXT, PANELS, STANDARD, Example, Verdict
+from data_builders.raven.layouts import (
+    KNOWN,
+    MOST_COMPONENTS,
+    MOST_PARTS,
+    MOST_SLOTS,
+    RANDOM,
+    Layout,
+)
+from data_builders.raven.random_layouts import layout_of
 from data_builders.raven.scenes import ATTRIBUTES, RULES, Scene, Shape
 
 _MATRIX_ROWS = 4  # Of `meta_matrix`, for each component. Number and position share one.
@@ -22,6 +30,7 @@ class Problem:
       rules: For each component, the rule on each attribute that has one.
       uniform: For each component, whether its objects are alike.
       target: The index of the right candidate.
+      columns: Whether the rules hold down the columns, and not along the rows.
     """
 
     layout: Layout
@@ -29,10 +38,20 @@ class Problem:
     rules: tuple[Mapping[str, str], ...]
     uniform: tuple[bool, ...]
     target: int
+    columns: bool = False
+
+    def transposed(self) -> "Problem":
+        """Returns the same problem with its rows and columns exchanged."""
+        scenes = tuple(self.scenes[panel] for panel in STANDARD.transposed())
+        return dataclasses.replace(self, scenes=scenes, columns=not self.columns)
 
     def to_arrays(self) -> Example:
         """Returns the labels of a prepared example."""
-        labels = unlabelled()
+        labels = unlabelled(["slots"] * self.layout.is_random)
+        for index, part in enumerate(self.layout.components if self.layout.is_random else ()):
+            labels["slots"][index, : len(part.slots)] = [(*x, part.side) for x in part.slots]
+        if self.columns:
+            labels["columns"] = np.ones(1, np.int8)
         for panel, scene in enumerate(self.scenes):
             for component, group in enumerate(scene):
                 for shape in group:
@@ -49,7 +68,13 @@ class Problem:
     @classmethod
     def from_arrays(cls, example: Example) -> "Problem":
         """Returns the problem of a prepared example that has object labels."""
-        layout = KNOWN[int(example["layout"])]
+        if example["layout"] == RANDOM.index:
+            parts = [[x for x in part if x[2] > 0] for part in example["slots"].tolist()]
+            layout = layout_of(
+                [([tuple(x[:2]) for x in part], part[0][2]) for part in parts if part]
+            )
+        else:
+            layout = KNOWN[int(example["layout"])]
         components = len(layout.components)
         scenes = tuple(
             tuple(
@@ -63,7 +88,8 @@ class Problem:
             for row in example["rules"][:components]
         )
         uniform = tuple(bool(flag) for flag in example["uniform"][:components])
-        return cls(layout, scenes, rules, uniform, int(example["target"]))
+        columns = bool(np.any(example.get("columns", 0)))
+        return cls(layout, scenes, rules, uniform, int(example["target"]), columns)
 
 
 def check(problem: Problem) -> Verdict:
@@ -75,6 +101,8 @@ def check(problem: Problem) -> Verdict:
 
 def broken_rules(problem: Problem, candidate: Scene) -> tuple[tuple[int, str], ...]:
     """Returns the (component, attribute) pairs whose rule a candidate breaks."""
+    if problem.columns:
+        problem = problem.transposed()
     matrices = list(zip(*problem.scenes[:CONTEXT], candidate, strict=True))
     components, uniform = problem.layout.components, problem.uniform
     return tuple(
@@ -85,21 +113,43 @@ def broken_rules(problem: Problem, candidate: Scene) -> tuple[tuple[int, str], .
     )
 
 
-def unlabelled() -> Example:
-    """Returns the labels of an example about which nothing is known."""
+def unlabelled(further: Collection[str] = ()) -> Example:
+    """Returns the labels of an example about which nothing is known.
+
+    Args:
+      further: Those of `slots` and `columns` that its dataset has. With `slots`, which is for
+        random layouts, the other labels have room for a third component.
+    """
+    components = MOST_PARTS if "slots" in further else MOST_COMPONENTS
+    optional = {
+        "slots": np.full((components, MOST_SLOTS, 3), ABSENT, np.float64),
+        "columns": np.zeros(1, np.int8),
+    }
     return {
         "layout": ABSENT,
-        "rules": np.full((MOST_COMPONENTS, len(ATTRIBUTES)), ABSENT, np.int8),
+        "rules": np.full((components, len(ATTRIBUTES)), ABSENT, np.int8),
         "meta_matrix": np.zeros((12, 9), np.uint8),
-        "objects": np.full((PANELS, MOST_COMPONENTS, MOST_SLOTS, 4), ABSENT, np.int8),
-        "uniform": np.full(MOST_COMPONENTS, ABSENT, np.int8),
-    }
+        "objects": np.full((PANELS, components, MOST_SLOTS, 4), ABSENT, np.int8),
+        "uniform": np.full(components, ABSENT, np.int8),
+    } | {name: x for name, x in optional.items() if name in further}
 
 
-def rules_of(meta_matrix: UInt8[np.ndarray, "row 9"]) -> Int8[np.ndarray, "2 5"]:
+def laid_over(blank: Example, labels: Example) -> Example:
+    """Returns a dataset's blank labels, filled in with an example's, which may be smaller."""
+    filled = blank | labels
+    for name in blank.keys() & labels.keys():
+        if np.ndim(blank[name]) and blank[name].shape != labels[name].shape:
+            filled[name] = blank[name].copy()
+            filled[name][tuple(map(slice, labels[name].shape))] = labels[name]
+    return filled
+
+
+def rules_of(
+    meta_matrix: UInt8[np.ndarray, "row 9"], components: int = MOST_COMPONENTS
+) -> Int8[np.ndarray, "component 5"]:
     """Returns the rule on each attribute of each component, as an index into `RULES`."""
-    rules = unlabelled()["rules"]
-    for row, bits in enumerate(meta_matrix[: MOST_COMPONENTS * _MATRIX_ROWS]):
+    rules = np.full((components, len(ATTRIBUTES)), ABSENT, np.int8)
+    for row, bits in enumerate(meta_matrix[: components * _MATRIX_ROWS]):
         if bits[:4].any():
             rules[row // _MATRIX_ROWS, bits[4:] != 0] = bits[:4].argmax()
     return rules

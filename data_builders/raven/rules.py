@@ -10,6 +10,7 @@ from data_builders.raven.scenes import LOOKS, RULES, Region
 T = TypeVar("T")
 Slots = tuple[int, ...]
 
+_REMEMBERED = 4096  # There is no end to the components of random layouts.
 _PARAMETERS = {
     "Constant": (0,),
     "Progression": (-2, -1, 1, 2),
@@ -31,7 +32,7 @@ class Rule(NamedTuple):
         return int(self.attribute != "color")
 
 
-@functools.cache
+@functools.lru_cache(_REMEMBERED)
 def first_levels(rule: Rule, component: Region) -> range:
     """Returns the levels that a row can start with: none, if the rule does not fit.
 
@@ -57,7 +58,7 @@ def first_levels(rule: Rule, component: Region) -> range:
     return levels
 
 
-@functools.cache
+@functools.lru_cache(_REMEMBERED)
 def options(component: Region, attribute: str) -> tuple[Rule, ...]:
     """Returns the rules that fit, each repeated in proportion to its probability.
 

@@ -32,6 +32,8 @@ class Region:
       slots: Row and column of each centre, as fractions of the panel, in reading order.
       side: The side of a slot, as a fraction of the panel.
       size: The size levels that its objects can have; `color` likewise.
+      outlines: What is drawn for each of the five types.
+      line: The thickness of an outline, as OpenCV counts it.
     """
 
     name: str
@@ -40,6 +42,9 @@ class Region:
     side: float = 1
     size: range = range(6)
     color: range = range(10)
+    _: dataclasses.KW_ONLY
+    outlines: tuple[str, ...] = ("triangle", "square", "pentagon", "hexagon", "circle")
+    line: int = 2
 
     def levels(self, attribute: str) -> range:
         """Returns an attribute's levels. The level of a number is the count less one."""

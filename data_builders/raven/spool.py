@@ -31,8 +31,10 @@ from data_builders.common.workers import parallel_map
 from data_builders.raven import mesh
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
-from data_builders.raven.layouts import KNOWN, Layout
-from data_builders.raven.problem import unlabelled
+from data_builders.raven.layouts import KNOWN, RANDOM, Layout, nameable
+from data_builders.raven.problem import laid_over, unlabelled
+
+_FURTHER = frozenset(("mesh_rules", "slots", "columns"))
 
 
 class Entry(NamedTuple):
@@ -51,7 +53,7 @@ class _Decoded(NamedTuple):
     side: int = 0
     span: tuple[int, int] = (0, 0)
     target: int = ABSENT
-    has_mesh: bool = False
+    further: frozenset[str] = frozenset()
 
 
 @dataclasses.dataclass
@@ -61,7 +63,7 @@ class Spool:
     Attributes:
       skipped: After `fill`, the fault of each bad file, by name.
       regime: Which of several datasets in the source.
-      has_mesh: After `fill`, whether any problem has one.
+      further: After `fill`, the labels that only some datasets have, and this one does.
     """
 
     source: Path
@@ -70,11 +72,11 @@ class Spool:
     skip_bad_files: bool
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     regime: str = ""
-    has_mesh: bool = False
+    further: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self.inventory = Inventory(self.source, self.skip_bad_files, self.skipped)
-        self._folders = {layout.folder.lower(): index for index, layout in KNOWN.items()}
+        self._folders = {layout.folder.lower(): index for index, layout in nameable().items()}
         self._regimes = Regimes(self.source, self.regime, self._folders)
 
     def fill(self, workers: int) -> list[Entry]:
@@ -92,13 +94,18 @@ class Spool:
         inventory.left_out |= {x.member.name: "it has no .npz beside it" for x in xml.values()}
         if small := sum(0 < file.side < self.side for file in files.values()):
             inventory.notes.append(f"{small:,} problems were enlarged to side {self.side}.")
-        self.has_mesh = any(file.has_mesh for file in files.values())
+        self.further = frozenset(name for file in files.values() for name in file.further)
         keys = {entry.name: _key(entry.name, entry.layout) for entry in entries}
         for name, key in keys.items():
             self._regimes.claim(name, key)
         inventory.notes += self._regimes.check()
         ids = self._regimes.ids(keys)
         return sorted(entry._replace(name=ids[entry.name]) for entry in entries)
+
+    def blank(self) -> Example:
+        """After `fill`, returns the labels of a problem about which nothing is known."""
+        has_mesh = "mesh_rules" in self.further
+        return unlabelled(self.further) | (mesh.unlabelled() if has_mesh else {})
 
     def _members(self) -> Iterator[Member]:
         """Once it is clear that the source will be refused, only its names are needed."""
@@ -155,14 +162,17 @@ class Spool:
         return None
 
 
-def read_entries(path: Path, entries: Sequence[Entry], has_mesh: bool = False) -> Iterator[Example]:
+def read_entries(
+    path: Path, entries: Sequence[Entry], blank: Example | None = None
+) -> Iterator[Example]:
     """Yields the examples of entries in a filled spool."""
     with path.open("rb") as file:
         for entry in entries:
-            example = unlabelled() | (mesh.unlabelled() if has_mesh else {})
+            example = blank or unlabelled()
             for offset, length in reversed(entry.spans):  # The .npz has the last word.
                 file.seek(offset)
-                example |= safetensors.numpy.load(zlib.decompress(file.read(length)))
+                arrays = safetensors.numpy.load(zlib.decompress(file.read(length)))
+                example = laid_over(example, arrays)
             target = example["target"].item()
             yield example | {"id": entry.name, "layout": entry.layout, "target": target}
 
@@ -170,7 +180,7 @@ def read_entries(path: Path, entries: Sequence[Entry], has_mesh: bool = False) -
 def _key(name: str, layout: int) -> str:
     """Returns the path that a file has in the original datasets, wherever it lies now."""
     file = posixpath.basename(name)
-    return file if layout == ABSENT else f"{KNOWN[layout].folder}/{file}"
+    return file if layout == ABSENT else f"{nameable()[layout].folder}/{file}"
 
 
 def _stem(name: str) -> str:
@@ -199,4 +209,5 @@ def _decode(side: int, member: Member) -> _Decoded:
     layout = arrays.pop("layout", ABSENT)
     packed = safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
     decoded = Member(member.name, zlib.compress(packed, 1))
-    return _Decoded(decoded, layout, stored_side, target=target, has_mesh="mesh_rules" in arrays)
+    further = _FURTHER & {*arrays, *["slots"] * (layout == RANDOM.index)}
+    return _Decoded(decoded, layout, stored_side, target=target, further=further)

@@ -13,11 +13,13 @@ from data_builders.common.errors import UserError, first_line
 from data_builders.common.examples import CONTEXT, PANELS, Example
 from data_builders.raven import drawing, mesh
 from data_builders.raven.edits import Edit
-from data_builders.raven.layouts import KNOWN, Component, Layout
+from data_builders.raven.layouts import KNOWN, MOST_PARTS, MOST_SLOTS, RANDOM, Component, Layout
 from data_builders.raven.problem import Problem
+from data_builders.raven.random_layouts import layout_of
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Group, Scene, Shape
 
 _UNIFORM = "3"  # The one level of `Uniformity` that means yes.
+_DOWN_COLUMNS = {"direction": "columns"}
 _LEVELS = {"Type": range(1, 6), "Size": range(6), "Color": range(10), "Angle": range(8)}
 
 
@@ -40,7 +42,7 @@ def write_problem(problem: Problem) -> bytes:
     panels = SubElement(root, "Panels")
     for scene in problem.scenes:
         panels.append(_panel(problem, scene))
-    rules = SubElement(root, "Rules")
+    rules = SubElement(root, "Rules", _DOWN_COLUMNS if problem.columns else {})
     for index, names in enumerate(problem.rules):
         group = SubElement(rules, "Rule_Group", id=str(index))
         first = [name for name in ATTRIBUTES[:2] if name in names]
@@ -82,14 +84,16 @@ def _problem(root: Element, target: int) -> Problem:
     panels = [_arrangements(panel) for panel in root.findall("Panels/Panel")]
     if len(panels) != PANELS:
         raise ValueError(f"{len(panels)} panels")
-    layout = _layout(panels[0])
+    is_random = root.find(f"Panels/Panel/Struct[@name='{RANDOM.root}']") is not None
+    layout = _random_layout(panels[0]) if is_random else _layout(panels[0])
     scenes = tuple(
         tuple(_group(node, c) for node, c in zip(nodes, layout.components, strict=True))
         for nodes in panels
     )
     groups = root.findall("Rules/Rule_Group")[: len(layout.components)]
     uniform = tuple(node.get("Uniformity") == _UNIFORM for node in panels[0])
-    return Problem(layout, scenes, tuple(map(_rules, groups)), uniform, target)
+    columns = any(node.attrib == _DOWN_COLUMNS for node in root.findall("Rules"))
+    return Problem(layout, scenes, tuple(map(_rules, groups)), uniform, target, columns)
 
 
 def _mesh_labels(root: Element, components: int) -> Example:
@@ -123,6 +127,13 @@ def _layout(nodes: list[Element]) -> Layout:
         if names == [component.arrangement for component in layout.components]:
             return layout
     raise ValueError(f"unknown layout {names}")
+
+
+def _random_layout(nodes: list[Element]) -> Layout:
+    parts = [np.array(json.loads(node.attrib["Position"]), float).tolist() for node in nodes]
+    if not 0 < len(parts) <= MOST_PARTS or max(map(len, parts)) > MOST_SLOTS:
+        raise ValueError(f"a layout has 1 to {MOST_PARTS} parts, of up to {MOST_SLOTS} slots")
+    return layout_of([([(row, column) for row, column, *_ in x], x[0][2]) for x in parts])
 
 
 def _group(node: Element, component: Component) -> Group:

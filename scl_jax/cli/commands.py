@@ -131,7 +131,7 @@ def compare(flags: argparse.Namespace) -> Result:
 
 
 def experiment(flags: argparse.Namespace) -> Result:
-    """Run one of the paper's tables, and print ours beside the published figures."""
+    """Train the runs of a table, and print it beside any published figures."""
     from scl_jax.experiments import runner
     from scl_jax.experiments.plan import plan
 

@@ -13,7 +13,7 @@ def _words(text: str) -> list[str]:
 
 
 _MODEL = {
-    "help": "a run folder, a weights file, a .pth file, iraven or iraven-scl",
+    "help": "a run folder, a weights file, a .pth file, or a shipped name such as iraven",
     "required": True,
 }
 _OUT = {"help": "where to write; never overwritten", "required": True}
@@ -42,10 +42,12 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "runs": {"nargs": "+", "help": "run folders, folders of seeds, or prediction files"},
     },
     "experiment": {
-        "name": {"help": "table1 to table3, table5 to table15, or search"},
+        "name": {
+            "help": "table1 to table15 but table4, search, robustness, layouts or data-efficiency"
+        },
         "--workdir": {"default": "runs/experiments", "help": "default: %(default)s"},
         "--budget": {"default": "paper", "help": "paper (default), large, medium, small or tiny"},
-        "--models": {"type": _words, "default": (), "help": "these in place of the paper's"},
+        "--models": {"type": _words, "default": (), "help": "these in place of the table's own"},
         "--only": {"type": _words, "default": (), "help": "only these variants"},
         "--seconds": {"type": float, "help": "train every run for about this long"},
         "--index": {"type": int, "help": "train only this run, as a task of a job array"},

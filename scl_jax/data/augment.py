@@ -37,8 +37,11 @@ def augment(
     problem = dict(problem)
     chosen = dict(zip(names, jax.random.bernoulli(key, shape=(len(names),)), strict=True))
     for name in (name for name in names if name in _REORDERINGS):
-        order = jnp.where(chosen[name], _order(name, geometry), np.arange(geometry.panels))
-        problem |= _reordered(problem, order)
+        order = jnp.asarray(_order(name, geometry))
+        if name == "swap_rows" and "columns" in problem:  # Swap the lines that the rules follow.
+            across = jnp.asarray(geometry.transposed())
+            order = jnp.where(problem["columns"][0], across[order][across], order)
+        problem |= _reordered(problem, jnp.where(chosen[name], order, np.arange(geometry.panels)))
     if "shuffle_candidates" in names:
         order = jax.random.permutation(jax.random.fold_in(key, 2), geometry.candidates)
         problem |= _reordered(

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from data_builders.common.examples import ABSENT
 from data_builders.pgm import problem as pgm
 from data_builders.raven import mesh
-from data_builders.raven.layouts import KNOWN
+from data_builders.raven.layouts import nameable
 from data_builders.raven.scenes import ATTRIBUTES, RULES
 
 # The table's name, which begins with `by_`, the row's name, and the problems in that row.
@@ -20,14 +20,17 @@ Breakdown = Callable[[Mapping[str, np.ndarray]], Iterable[Group]]
 def raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
     """By layout, and by each rule on an attribute that can vary."""
     rules = labels["rules"].copy()
-    for index, layout in KNOWN.items():
+    if "slots" in labels:  # In a random layout, a single slot has no rule on number or position.
+        sides = labels["slots"][..., 2]
+        rules[(sides > 0).sum(axis=2) == 1, :2] = ABSENT
+    for index, layout in nameable().items():
         chosen = labels["layout"] == index
         yield "by_layout", layout.name, chosen
         for row, component in enumerate(layout.components):
             for column, attribute in enumerate(ATTRIBUTES):
                 if len(component.levels(attribute)) == 1:  # It cannot vary, so it has no rule.
                     rules[chosen, row, column] = ABSENT
-    yield "by_layout", "unknown", ~np.isin(labels["layout"], list(KNOWN))
+    yield "by_layout", "unknown", ~np.isin(labels["layout"], list(nameable()))
     for column, attribute in enumerate(ATTRIBUTES):
         for index, rule in enumerate(RULES):
             yield "by_rule", f"{attribute}/{rule}", (rules[:, :, column] == index).any(axis=1)

@@ -16,6 +16,7 @@ from scl_jax.data.breakdowns import Breakdown, pgm_groups, raven_groups
 from scl_jax.settings import DataSettings
 
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
+GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations", "columns", "appearance", "varied")
 TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
 _PUZZLE_SETTINGS = ("problems_per_layout", "mask_context")
 
@@ -30,7 +31,7 @@ class DatasetKind:
       builder: Takes the `data` settings, and returns the TFDS builder.
       augmentations: The values of `train.augment` that keep its answers.
       breakdown: Takes the labels of a split, and yields groups to report on.
-      task: `puzzles`, `sequences` or `molecules`, for a model that brings no task of its own.
+      task: `puzzles`, `detection`, `sequences` or `molecules`, for a model that brings no task.
       criterion: The measure that picks the best checkpoint.
       settings: Those of its `data` settings that some datasets do not have.
       is_imitation: Whether its generated problems only resemble the published ones.
@@ -89,7 +90,7 @@ def _options(data: DataSettings, *names: str) -> dict[str, Any]:
 
 
 def _raven(data: DataSettings) -> Any:
-    generator = raven.RavenGenerator(data.seed, data.answers, data.held_out, data.relations)
+    generator = raven.RavenGenerator(**{name: getattr(data, name) for name in GENERATOR_SETTINGS})
     options = _options(data, "image_size", "workers", "problems_per_layout", "regime")
     return raven.Raven(data.source or generator, layouts=list(map(str, data.layouts)), **options)
 
@@ -97,6 +98,15 @@ def _raven(data: DataSettings) -> Any:
 def _pgm(data: DataSettings) -> Any:
     source, limit = data.source or pgm.PgmGenerator(data.seed), data.problems_per_layout
     return pgm.Pgm(source, problems=limit, **_options(data, "image_size", "workers", "regime"))
+
+
+def _drawings(data: DataSettings) -> Any:
+    from data_builders.drawings.builder import Drawings
+
+    if data.source:
+        raise UserError("drawings is generated, so data.source must be a prepared one.")
+    count, side = data.problems_per_layout, data.image_size
+    return Drawings(data.seed, count, image_size=side, data_dir=data.dir, workers=data.workers)
 
 
 def _texts(data: DataSettings) -> Any:
@@ -108,7 +118,7 @@ def _texts(data: DataSettings) -> Any:
 
 _SAFE = ("shuffle_candidates", *PIXEL_AUGMENTATIONS)
 _OF_PGM = (*_PUZZLE_SETTINGS, "regime")
-_OF_RAVEN = (*_OF_PGM, "layouts", "answers", "held_out", "relations")
+_OF_RAVEN = (*_OF_PGM, "layouts", *GENERATOR_SETTINGS[1:])
 _LENGTHS = ("max_input", "max_output")
 _SUBWORDS = (*_LENGTHS, "vocabulary", "regime")
 _OF_TABLES = ("subset", "labels", "max_input")
@@ -132,6 +142,7 @@ register_dataset(
     arrays=("relation_structure", "relation_structure_encoded"),
     declares_panels_last=True,
 )
+register_dataset("drawings", _drawings, task="detection", settings=("problems_per_layout",))
 register_dataset("scan", _texts, task="sequences", settings=(*_LENGTHS, "subset"))
 register_dataset("code", _texts, task="sequences", criterion="bleu", settings=_SUBWORDS)
 register_dataset("summaries", _texts, task="sequences", criterion="rouge_l", settings=_SUBWORDS)

@@ -1,10 +1,11 @@
-"""What each of the paper's experiments trains, and the budgets that it can be run at."""
+"""What each experiment trains, and the budgets that it can be run at."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from data_builders.raven.layouts import LAYOUTS
+from data_builders.raven.drawing import SIDE
+from data_builders.raven.layouts import LAYOUTS, RANDOM
 from scl_jax.experiments import published
 from scl_jax.experiments.published import Published
 from scl_jax.models.scl.recipe import SCL_METHOD
@@ -38,6 +39,11 @@ class Experiment:
     note: str = ""
     by_model: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
 
+    @property
+    def takes_weights(self) -> bool:
+        """Whether trained weights can stand in for a model, since no row varies the training."""
+        return len(self.variants) == 1 and set(self.columns) <= set(self.other_tests)
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -55,24 +61,27 @@ def _short(steps: int, batch: int, side: int, cooldown: float, eval_every: int) 
 
 _WITH_SOAP = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_steps": 50}
 _WITH_SOAP |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
-_AT_80 = {"data.image_size": 80}
+_AT_80, _AS_DRAWN = {"data.image_size": 80}, {"data.image_size": SIDE}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
     "large": Budget(
         "2,000 steps of 64 problems at side 96 with a falling rate, one seed; scl with our recipe",
         _short(steps=2000, batch=64, side=96, cooldown=0.5, eval_every=1000),
-        {"scl": SCL_METHOD | {"train.learning_rate": 0.004, "train.cooldown": 0.5}},
+        {
+            "scl": SCL_METHOD | {"train.learning_rate": 0.004, "train.cooldown": 0.5},
+            "scl_objects": _AS_DRAWN,
+        },
     ),
     "medium": Budget(
         "2,400 steps of 32 problems at side 80 with a falling rate, one seed; scl with our recipe",
         _short(steps=2400, batch=32, side=80, cooldown=0.6, eval_every=1200),
-        {"scl": SCL_METHOD | {"train.refresh_every": 40}},
+        {"scl": SCL_METHOD | {"train.refresh_every": 40}, "scl_objects": _AS_DRAWN},
     ),
     "small": Budget(
         "1,500 steps of 32 problems at side 48 with a falling rate, one seed; scl with SOAP, "
         "and scl_plus at side 80",
         _short(steps=1500, batch=32, side=48, cooldown=0.5, eval_every=500),
-        {"scl": _WITH_SOAP, "scl_plus": _AT_80, "scl_plus_pgm": _AT_80},
+        {"scl": _WITH_SOAP, "scl_plus": _AT_80, "scl_plus_pgm": _AT_80, "scl_objects": _AS_DRAWN},
     ),
     "tiny": Budget(
         "two steps on a few problems, which shows only that it runs",
@@ -97,6 +106,18 @@ _PAIRS = {
     for rule in ("Constant", "Progression", "Distribute_Three")
 }
 _RELATIONS = {f"Rel-{k}": {"data.relations": k} for k in (1, 2, 3)}
+_OURS = ("scl_objects", "scl_plus")
+# Stored as drawn, one copy of a test set serves models of every side.
+_CHANGES: dict[str, Overrides] = {
+    name: _AS_DRAWN | {"data.appearance": (name,) * (name != "plain")}
+    for name in ("plain", "place", "shrink", "line", "shapes", "color", "blur", "noise", "jpeg")
+}
+_CHANGES["all"] = _AS_DRAWN | {"data.appearance": ("all",)}
+_CHANGES["columns"] = _AS_DRAWN | {"data.columns": True}
+_EACH_LAYOUT = {x.name: _AS_DRAWN | {"data.layouts": (x.name,)} for x in (*LAYOUTS, RANDOM)}
+_CHANGES[RANDOM.name] = _EACH_LAYOUT[RANDOM.name]
+_SEEN_LAYOUTS = (("Center", "2x2", "L-R"), ("3x3", "O-IC"))
+_GIVEN = "scl_objects has a detector pretrained on drawings, and scl_plus windows on RAVEN's slots."
 _QUOTED = "PredRNet's figures, and SCL's on PGM, are as in github.com/ZjjConan/AVR-PredRNet."
 _OUR_COUNTS = "We could not read the paper's table, so the head counts are our choice."
 
@@ -179,6 +200,30 @@ EXPERIMENTS = {
     "table14": _rel("O-IC"),
     "table15": _held_out(
         "Held-out pairs, on L-R", ("scl", "len", "copinet"), published.TABLE_15, "L-R"
+    ),
+    "robustness": Experiment(
+        "Training on plain I-RAVEN, and testing on changed problems",
+        _OURS,
+        columns=tuple(_CHANGES),
+        other_tests=_CHANGES,
+        pick="mean",
+        note=_GIVEN,
+    ),
+    "layouts": Experiment(
+        "Training on some layouts, and testing on each",
+        _OURS,
+        variants={"+".join(names): {"data.layouts": names} for names in _SEEN_LAYOUTS},
+        columns=tuple(_EACH_LAYOUT),
+        other_tests=_EACH_LAYOUT,
+        pick="mean",
+        note=_GIVEN,
+    ),
+    "data-efficiency": Experiment(
+        "Training on a share of I-RAVEN's training and validation problems",
+        _OURS,
+        variants={f"1/{n}": {"train.share": 1 / n} for n in (64, 32, 16, 8, 4, 2, 1)},
+        pick="mean",
+        note=_GIVEN,
     ),
     "search": Experiment(
         "The search over rate and decay",

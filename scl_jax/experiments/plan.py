@@ -13,26 +13,37 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from data_builders.common.errors import UserError, unknown
-from scl_jax.config import GENERATOR_SETTINGS, default_config, override, resolve
-from scl_jax.data.registry import find_dataset
+from scl_jax.config import default_config, override, resolve
+from scl_jax.data.registry import GENERATOR_SETTINGS, find_dataset
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
-from scl_jax.models.registry import find_model
+from scl_jax.models.registry import MODELS, find_model
 from scl_jax.storage.run_files import read_record
 from scl_jax.storage.run_folder import binding_settings
+from scl_jax.storage.sources import find_weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One training run, with a resolved config."""
+    """One training run, with a resolved config.
+
+    Attributes:
+      digest: If `model` names weights that are only to be tested, a digest of them.
+    """
 
     model: str
     variant: str
     config: ConfigDict
+    digest: str = ""
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether its weights are given."""
+        return bool(self.digest)
 
     @property
     def folder(self) -> str:
         """Its name in the work folder. Experiments that need the same run share it."""
-        is_usual = self.config.train.precision == find_model(self.model).recipe.precision
+        is_usual = self.config.train.precision == find_model(self._network).recipe.precision
         return self._stem if is_usual else f"{self._stem}-{self.config.train.precision}"
 
     def folder_in(self, workdir: Path) -> Path:
@@ -44,14 +55,18 @@ class Job:
         return workdir / self.folder
 
     @property
+    def _network(self) -> str:
+        return self.config.model.name
+
+    @property
     def _stem(self) -> str:
-        usual = default_config().to_dict() | {"model": find_model(self.model).settings}
+        usual = default_config().to_dict() | {"model": find_model(self._network).settings}
         own, defaults = binding_settings(self.config.to_dict()), binding_settings(usual)
         # Defaults are left out, so that a release with more settings finds the same folders.
         changed = {name: x for name, x in own.items() if x != defaults.get(name)}
         size = self.config.data.source, self.config.train.steps, self.config.train.epochs
         digest = hashlib.sha256(json.dumps([changed, size], sort_keys=True).encode())
-        return f"{self.model}-{digest.hexdigest()[:10]}"
+        return f"{self.digest or self._network}-{digest.hexdigest()[:10]}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +94,8 @@ def plan(
       name: A key of `EXPERIMENTS`.
       budget: A key of `BUDGETS`.
       overrides: Settings for every run. They win over the budget's and the experiment's.
-      models: These in place of the paper's. The default is `base`'s model, if it is given.
+      models: These in place of the experiment's. The default is `base`'s model, if it is given.
+        An experiment that `takes_weights` also takes whatever `load` does.
       only: The variants to run. None named means all.
       base: The config that each run starts from.
     """
@@ -100,8 +116,16 @@ def plan(
     for model, variant in itertools.product(dict.fromkeys(models), experiment.variants):
         if variant in only or not only:
             config = copy.deepcopy(base) if base is not None else default_config()
-            override(config, _settings(experiment, budget, model, config, overrides))
+            is_trained = experiment.takes_weights and model not in MODELS
+            weights = find_weights(model) if is_trained else None
+            network = weights.model["name"] if weights else model
+            override(config, _settings(experiment, budget, network, config, overrides))
             override(config, overrides | dict(experiment.variants[variant]))
+            if weights:
+                jobs.append(
+                    Job(model, variant, resolve(config), f"weights-{weights.digest()[:10]}")
+                )
+                continue
             for seed in resolve(config).seeds or [config.seed]:
                 seeded = override(config, {"seed": seed, "seeds": ()})
                 jobs.append(Job(model, variant, resolve(seeded)))

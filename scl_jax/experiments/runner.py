@@ -8,15 +8,12 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.documents import NUMBER, read_json
 from data_builders.common.errors import UserError
-from data_builders.common.files import write_json
-from scl_jax.api import prepare, train
+from scl_jax.api import train
 from scl_jax.config import override
 from scl_jax.data.registry import find_dataset
 from scl_jax.experiments.plan import Job, Plan
-from scl_jax.inference.evaluation import evaluate
-from scl_jax.inference.solver import load
+from scl_jax.experiments.scoring import other_reports, score
 from scl_jax.storage import run_files, summaries
 from scl_jax.storage.tables import Table, percent
 
@@ -40,7 +37,7 @@ def describe(plan: Plan, workdir: Path) -> list[dict[str, Any]]:
             "steps": job.config.train.steps,
             "epochs": job.config.train.epochs,
             "folder": job.folder_in(workdir).name,
-            "done": run_files.read_results(job.folder_in(workdir)) is not None,
+            "done": _figures(job, job.folder_in(workdir)) is not None,
         }
         for index, job in enumerate(plan.jobs)
     ]
@@ -50,6 +47,9 @@ def with_equal_time(plan: Plan, workdir: Path, seconds: float) -> Plan:
     """Gives each run the steps that take it so long, as timed in a short run that is kept."""
     jobs = []
     for job in plan.jobs:
+        if job.is_trained:
+            jobs.append(job)
+            continue
         pilot = _with_steps(job, _PILOT_STEPS, 1, seed=0)
         rate = train(pilot.config, pilot.folder_in(workdir / "pilots"))["problems_per_second"]
         steps = max(round(seconds * rate / job.config.train.batch_size), 1)
@@ -73,7 +73,9 @@ def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
         if index in (None, number):
             name = " ".join(filter(None, (job.model, job.variant)))
             logger.info(f"Run {number + 1} of {len(plan.jobs)}: {name}, seed {job.config.seed}")
-            _train(plan, job, job.folder_in(workdir))
+            if not job.is_trained:
+                train(job.config, job.folder_in(workdir))
+            score(plan.experiment, job, job.folder_in(workdir))
     table = _table(plan, workdir)
     for suffix, text in table.files().items() if index is None else ():
         summaries.write_summary(workdir / f"{plan.name}{suffix}", text, beginnings[suffix])
@@ -81,23 +83,17 @@ def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
 
 
 def _with_steps(job: Job, steps: int, validations: int, seed: int) -> Job:
-    settings = {"train.steps": steps, "train.epochs": None, "seed": seed}
+    settings = {"train.steps": steps, "train.epochs": None, "train.most_epochs": None, "seed": seed}
     settings["train.eval_every"] = -(-steps // validations)
     return dataclasses.replace(job, config=override(copy.deepcopy(job.config), settings))
 
 
-def _train(plan: Plan, job: Job, folder: Path) -> None:
-    train(job.config, folder)
-    if plan.experiment.other_tests and not (path := folder / run_files.OTHER_TESTS).exists():
-        solver, reports = load(folder), {}
-        for name, settings in plan.experiment.other_tests.items():
-            dataset = prepare(override(copy.deepcopy(job.config), settings))
-            reports[name] = evaluate(solver, dataset, "test")
-        write_json(path, reports)
-
-
-def _figures(folder: Path) -> dict[str, Any] | None:
+def _figures(job: Job, folder: Path) -> dict[str, Any] | None:
     """Returns every column that a finished run has, and its `data`."""
+    others = other_reports(folder)
+    if job.is_trained and others:
+        figures = {name: report["accuracy"] for name, report in others.items()}
+        return figures | {"data": next(iter(others.values()))["data"]}
     if (results := run_files.read_results(folder)) is None:
         return None
     reports = {
@@ -105,8 +101,7 @@ def _figures(folder: Path) -> dict[str, Any] | None:
         "test": results["test"],
         **results["test"].get("by_layout", {}),
     }
-    if (path := folder / run_files.OTHER_TESTS).exists():
-        reports |= read_json(path, {"*": {"accuracy": NUMBER}})
+    reports |= others
     if (measure := results.get("criterion", "accuracy")) != "accuracy":
         raise UserError(f"An experiment's table is of accuracies, but {folder} has {measure}.")
     figures = {name: report["accuracy"] for name, report in reports.items()}
@@ -141,7 +136,7 @@ def _table(plan: Plan, workdir: Path) -> Table:
     experiment = plan.experiment
     done: dict[Row, list[dict[str, Any]]] = {(job.model, job.variant): [] for job in plan.jobs}
     for job in plan.jobs:
-        if figures := _figures(job.folder_in(workdir)):
+        if figures := _figures(job, job.folder_in(workdir)):
             done[job.model, job.variant].append(figures)
     ours: dict[Row, dict[str, tuple[float, float | None]]] = {}
     for model, keys in itertools.groupby(done, lambda row: row[0]):

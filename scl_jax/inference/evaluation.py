@@ -59,7 +59,7 @@ def evaluate(
 def check_fit(solver: Solver, dataset: Dataset, split: str) -> list[str]:
     """Refuses data that a model cannot take. Logs and returns how other data is new to it."""
     name, own = solver.weights.model["name"], solver.weights.assets
-    is_other_text = not solver.takes_panels and own["data"] != dataset.name
+    is_other_text = not solver.takes_panels and own.get("data") not in (None, dataset.name)
     if is_other_text or not learns_from(name, dataset.name):
         raise UserError(f"This {name} model cannot be scored on {dataset.name} data.")
     if (geometry := geometry_of(dataset.assets)) != solver.geometry:

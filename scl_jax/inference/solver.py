@@ -12,19 +12,18 @@ from flax.traverse_util import flatten_dict
 
 from data_builders.common import limits
 from data_builders.common.errors import UserError, first_line
-from data_builders.common.files import local_path
 from scl_jax.data.split import geometry_of
 from scl_jax.data.traits import DARK, traits_of
 from scl_jax.inference.experience import INVERTED, Experience
 from scl_jax.models.outputs import Outputs
+from scl_jax.models.protocols import PRETRAINED
 from scl_jax.models.registry import build, changed_code, find_model
 from scl_jax.runtime import machine
+from scl_jax.storage.sources import SHIPPED, find_weights, locate
 from scl_jax.storage.weights import Weights, check_finite, read_weights
 from scl_jax.tasks.puzzles import PuzzleSolver, PuzzleTask
 from scl_jax.tasks.registry import task_for
 from scl_jax.tasks.task import Solves, Task
-
-SHIPPED = Path(__file__).parents[1] / "pretrained"
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +61,8 @@ class Solver:
     def task(self) -> Task:
         """The model with its loss and its measures."""
         encoder = machine.choose_encoder("auto", jax.devices()[0])
-        return task_for(self.weights.model, self.weights.assets, encoder=encoder)
+        stage = next(iter(self.variables.get(PRETRAINED, {}).values()), None)
+        return task_for(self.weights.model, self.weights.assets, encoder=encoder, pretrained=stage)
 
     def __call__(self, panels: Any = None, text: str | None = None) -> Any:
         """Returns each candidate's probability, as (..., candidate).
@@ -109,22 +109,9 @@ class Solver:
 def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
     """Loads a run folder, an exported file, a `.pth` file of the authors', or shipped weights."""
     machine.use_compilation_cache()
-    shipped = {path.stem: path for path in SHIPPED.glob("*.safetensors")}
-    if isinstance(name_or_path, str) and name_or_path in shipped:
-        return Solver(read_weights(shipped[name_or_path]), brief)
-    path = local_path(name_or_path)
-    if not path.exists():
-        raise UserError(f"There is no model at {path}. Shipped weights: {', '.join(shipped)}.")
-    if path.is_dir():
-        from scl_jax.storage.run_folder import best_weights
-
-        weights = best_weights(path)
-    elif Path(name_or_path).suffix.lower() in (".pth", ".pt"):
-        from scl_jax.storage.torch_checkpoint import read_checkpoint
-
-        weights = read_checkpoint(path)
-    else:
-        weights = read_weights(path)
+    path, weights = locate(name_or_path), find_weights(name_or_path)
+    if path.parent == SHIPPED:
+        return Solver(weights, brief)
     solver = _checked_solver(weights, path, brief)
     solver.run = path if path.is_dir() else None
     return solver

@@ -8,6 +8,8 @@ from scl_jax.models.outputs import Outputs
 from scl_jax.models.registry import FAST, MODELS, Recipe, register
 from scl_jax.models.scattering import Scattering
 from scl_jax.models.scl.network import SCL
+from scl_jax.models.scl_objects.detector import Detector
+from scl_jax.models.scl_objects.network import SCLObjects
 from scl_jax.models.scl_plus.network import SCLPlus
 from scl_jax.models.scl_plus.pgm import SCLPlusPGM
 
@@ -16,6 +18,7 @@ __all__ = [
     "SCL",
     "Outputs",
     "Recipe",
+    "SCLObjects",
     "SCLPlus",
     "SCLPlusPGM",
     "Scattering",
@@ -26,6 +29,13 @@ __all__ = [
 register("scl", SCL, Recipe(image_size=160))
 register("scl_plus", SCLPlus, replace(FAST, steps=10_000))
 register("scl_plus_pgm", SCLPlusPGM, replace(FAST, epochs=6.0, eval_every=None))
+register("scl_objects", SCLObjects, replace(FAST, image_size=160, steps=10_000, most_epochs=80.0))
+register(
+    "detector",
+    Detector,
+    replace(FAST, image_size=160, steps=16_000, learning_rate=0.002, weight_decay=0.02),
+    datasets=("detection", "puzzles"),
+)
 register(
     "candidates_only",
     CandidatesOnly,

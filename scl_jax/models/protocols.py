@@ -8,16 +8,32 @@ from jaxtyping import Array
 from data_builders.common.examples import Geometry
 from scl_jax.models.outputs import Head, Panels
 
+PRETRAINED = "pretrained"  # The collection of variables that training leaves as they are.
+
 
 @runtime_checkable
 class HasFrontEnd(Protocol):
-    """Its first stage has no weights, so training computes it just once for each problem."""
+    """Training never changes its first stage, and so computes it just once for each problem."""
 
     def front_end(self, panels: Panels) -> Array:
         """Returns descriptors, whose first two axes are the batch and the panel."""
 
     def reason(self, descriptors: Array, train: bool = False) -> Any:
         """Returns what the model does, given the descriptors."""
+
+
+@runtime_checkable
+class HasPretrainedStage(Protocol):
+    """It contains another model, which was trained before.
+
+    Its field is set to that model's variables. It keeps a copy as its only entry in the
+    collection `PRETRAINED`, so that its own weights are complete.
+    """
+
+    pretrained: Any
+
+    def pretrained_stage(self) -> tuple[str, str]:
+        """Returns that model's name in the table, and where its weights are."""
 
 
 @runtime_checkable

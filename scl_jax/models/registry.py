@@ -12,7 +12,7 @@ from data_builders.common import limits, user_code
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import STANDARD, Geometry
 from scl_jax.models.outputs import Outputs
-from scl_jax.models.protocols import HasEncoders, TakesGeometry
+from scl_jax.models.protocols import HasEncoders, HasPretrainedStage, TakesGeometry
 
 Loss = Callable[[Outputs, Mapping[str, Array]], Float[Array, ""]]
 
@@ -43,6 +43,7 @@ class Recipe:
     augment: tuple[str, ...] = ()
     eval_every: int | None = None
     precision: str = "auto"
+    most_epochs: float | None = None
 
 
 # What this project's own models start from.
@@ -138,7 +139,11 @@ def changed_code(recorded: Mapping[str, Any] | None, model: Model) -> list[str]:
 
 
 def build(
-    settings: Mapping[str, Any], geometry: Geometry = STANDARD, encoder: str = "", **machine: Any
+    settings: Mapping[str, Any],
+    geometry: Geometry = STANDARD,
+    encoder: str = "",
+    pretrained: Any = None,
+    **machine: Any,
 ) -> nn.Module:
     """Returns the module for `config.model`, with those of the machine's choices it takes."""
     model = find_model(settings["name"])
@@ -153,6 +158,8 @@ def build(
     module: Any = model.module(**own, **{key: x for key, x in machine.items() if key in fields})
     if encoder and isinstance(module, HasEncoders):
         module = module.with_encoder(encoder)
+    if isinstance(module, HasPretrainedStage):
+        module = cast(nn.Module, module).clone(pretrained=pretrained)
     if geometry == STANDARD:
         return module
     if not isinstance(module, TakesGeometry):

@@ -31,7 +31,7 @@ from scl_jax.storage.weights import Weights
 _FREE = (
     *("data.source", "data.dir", "data.workers", "data.placement", "data.skip_bad_files"),
     *("train.log_every", "train.checkpoint_every", "train.precision", "machine.", "seeds"),
-    *("train.steps", "train.epochs", "train.track_composition", "data.regime"),
+    *("train.steps", "train.epochs", "train.most_epochs", "train.track_composition", "data.regime"),
 )
 _LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp")
 _ANOTHER = "Use another --workdir."

@@ -47,6 +47,10 @@ class Weights:
     assets: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     zero_tail: tuple[str, ...] = ()
 
+    def digest(self) -> str:
+        """Returns a checksum of all that decides an answer."""
+        return _checksum(vars(self), flatten_dict(dict(self.variables), sep="/"))
+
 
 def write_weights(weights: Weights, path: Path) -> None:
     """Writes a new file, with everything but the arrays as JSON in its metadata."""

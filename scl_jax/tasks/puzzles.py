@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Key, UInt8
 from data_builders.common.errors import UserError
 from data_builders.common.examples import ABSENT, STANDARD, Geometry
 from data_builders.common.panels import resize
-from data_builders.raven.layouts import KNOWN
+from data_builders.raven.layouts import nameable
 from scl_jax.data import augment
 from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
 from scl_jax.data.split import Batch, Split
@@ -101,7 +101,8 @@ class PuzzleTask:
         return report
 
     def describe(self, example: Batch, prediction: Batch) -> dict[str, Any]:
-        scores, layout = prediction["log_probabilities"], KNOWN.get(example.get("layout", ABSENT))
+        scores = prediction["log_probabilities"]
+        layout = nameable().get(example.get("layout", ABSENT))
         target, answer = example["target"], scores.argmax()
         labels = b"".join(example[key].tobytes() for key in _KEYED if key in example)
         return {

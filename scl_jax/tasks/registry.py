@@ -7,6 +7,8 @@ from scl_jax.data.registry import DATASETS, find_dataset
 from scl_jax.data.split import geometry_of
 from scl_jax.models.can.network import Network
 from scl_jax.models.registry import Loss, build, find_model
+from scl_jax.models.scl_objects.detector import Detector
+from scl_jax.tasks.detection import DetectionTask
 from scl_jax.tasks.objective import RavenTask
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.task import Task
@@ -40,6 +42,8 @@ def make_task(
     loss: Loss | None = None,
 ) -> Task:
     """Returns the task of the dataset that the `assets` name. Without one, it is puzzles."""
+    if isinstance(model, Detector):
+        return DetectionTask(model)
     dataset = DATASETS.get(assets.get("data", ""))
     if dataset is None or dataset.task == "puzzles":
         kind = RavenTask if isinstance(model, Network) else PuzzleTask

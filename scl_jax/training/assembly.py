@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import optax
 
 from data_builders.common.errors import UserError
-from scl_jax.models.protocols import HasEncoders
-from scl_jax.models.registry import find_model
+from scl_jax.models.protocols import HasEncoders, HasPretrainedStage
+from scl_jax.models.registry import build, find_model
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import AXIS, Devices
 from scl_jax.settings import Settings
+from scl_jax.storage.sources import find_weights
 from scl_jax.tasks.registry import task_for
+from scl_jax.tasks.task import Variables
 from scl_jax.training import encoder_race
 from scl_jax.training.optimizer import make_optimizer
 from scl_jax.training.steps import Stepper
@@ -47,6 +49,7 @@ def make_stepper(
         dtype=jnp.dtype(precision),
         encoder=_choose_encoder(config, devices, precision),
         axis_name=AXIS if use_pmap else None,
+        pretrained=_pretrained_stage(config),
     )
     is_queued = machine.is_accelerator(device) and not use_pmap
     refresh_every = None
@@ -77,6 +80,16 @@ def precision_of(config: Settings, device: Any) -> str:
     if not find_model(config.model["name"]).takes_precision:
         return "float32"
     return machine.choose_precision(config.train.precision, device)
+
+
+def _pretrained_stage(config: Settings) -> Variables | None:
+    if not isinstance(model := build(dict(config.model)), HasPretrainedStage):
+        return None
+    kind, source = model.pretrained_stage()
+    weights = find_weights(source)
+    if weights.model["name"] != kind:
+        raise UserError(f"{source} holds the model {weights.model['name']}, and not a {kind}.")
+    return weights.variables
 
 
 def _choose_encoder(config: Settings, devices: Devices, precision: str) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from data_builders.common.errors import UserError
 from data_builders.common.examples import SPLITS
@@ -25,6 +26,7 @@ from scl_jax.data.feeds import Feed
 from scl_jax.data.registry import DATASETS
 from scl_jax.data.split import geometry_of
 from scl_jax.data.traits import traits_in
+from scl_jax.models.protocols import PRETRAINED
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import MOST_STEPS, Settings
@@ -108,6 +110,15 @@ def _settings(config: Settings, seed: int) -> dict[str, Any]:
     return settings
 
 
+def _check_pretrained(folder: Path, then: Variables, now: Variables) -> None:
+    pairs = zip(*(jax.tree.leaves(x.get(PRETRAINED)) for x in (then, now)), strict=True)
+    if not all(np.allclose(old, new) for old, new in pairs):
+        raise UserError(
+            f"The pretrained weights that {folder} started from have changed.\n"
+            "Put them back to resume it, or use another --workdir."
+        )
+
+
 def _parameters(run: Run) -> int:
     return sum(x.size for x in jax.tree.leaves(run.state.variables["params"]))
 
@@ -130,12 +141,15 @@ class _Session:
         splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
         self.traits = traits_in(splits["train"], geometry_of(self.assets).context)
         train = config.train
+        for name in ("train", "val") if train.share < 1 else ():
+            splits[name] = splits[name].thinned(math.ceil(train.share * splits[name].count))
         epoch = splits["train"].count / train.batch_size
         if not train.steps and train.epochs * epoch > MOST_STEPS:
             raise UserError(f"train.epochs gives more than the limit of {MOST_STEPS:,} steps.")
+        steps = train.steps or math.ceil(train.epochs * epoch)
         eval_every = train.eval_every or math.ceil(epoch)
         self.schedule = Schedule(
-            steps=train.steps or math.ceil(train.epochs * epoch),
+            steps=min(steps, math.ceil(train.most_epochs * epoch)) if train.most_epochs else steps,
             batch_size=train.batch_size,
             log_every=train.log_every,
             eval_every=eval_every,
@@ -202,6 +216,7 @@ class _Session:
         best, progress = state.variables, checkpoints.Progress()
         checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=is_first_host)
         if checkpoint:
+            _check_pretrained(folder, checkpoint.best(), state.variables)
             state = self.devices.replicate(checkpoint.state(like=state))
             best, progress = checkpoint.best(), checkpoint.progress
             progress.resumed_from_step = progress.step

@@ -44,7 +44,10 @@ def plant_accuracies(folder):
     results = json.loads((folder / "results.json").read_text())
     path = folder / "other_tests.json"
     others = json.loads(path.read_text()) if path.exists() else {}
-    assert all(name in report["data"]["source"] for name, report in others.items())
+    for name, report in others.items():
+        is_named = name in report["data"]["source"] or [name] == list(report["by_layout"])
+        assert is_named or name in ("plain", "all")
+    assert len({report["data"]["fingerprint"] for report in others.values()}) == len(others)
     reports = {"val": results["val"], "test": results["test"], **results["test"]["by_layout"]}
     rng = random.Random(folder.name)
     for report in (reports | others).values():
@@ -82,6 +85,27 @@ def test_every_experiment_runs_end_to_end(name, stand_in, run):
         assert r"stand\_in" in latex.read()
     has_published = any(row["published"] for row in result["rows"])
     assert has_published == (name in ("table1", "table3", "table6", "table7", "table11", "table15"))
+
+
+def test_trained_weights_stand_in_for_a_model_only_where_no_row_varies_the_training(
+    stand_in, tmp_path, run, refused
+):
+    flags = stand_in[0], f"--workdir={tmp_path}"
+    trained = run("experiment", "robustness", stand_in[1], *flags)
+    folder = tmp_path / trained["runs"][0]["folder"]
+    given = run("experiment", "robustness", f"--models={folder}", *flags)
+    assert [row["ours"] for row in given["rows"]] == [row["ours"] for row in trained["rows"]]
+    assert [x.name for x in (tmp_path / given["runs"][0]["folder"]).iterdir()] == [
+        "other_tests.json"
+    ]
+    assert "Unknown model 'iraven'" in refused("experiment", "layouts", "--models=iraven", *flags)
+
+
+def test_a_share_thins_the_training_and_validation_problems_but_not_the_test(tmp_path):
+    settings = {"train__steps": None, "train__epochs": 3, "train__batch_size": 1}
+    whole, half = (train(tmp_path / str(x), train__share=x, **settings) for x in (1.0, 0.5))
+    assert (2 * half["steps"], 2 * half["val"]["count"]) == (whole["steps"], whole["val"]["count"])
+    assert half["test"]["count"] == whole["test"]["count"]
 
 
 def test_a_runs_folder_has_a_lasting_name_that_experiments_share():

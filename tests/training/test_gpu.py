@@ -13,11 +13,14 @@ from scl_cases import random_case
 from train_speed import problems
 
 import scl_jax
+from data_builders.drawings.generator import drawing
 from scl_jax.config import load_config, resolve
-from scl_jax.models import MODELS, SCL
+from scl_jax.models import MODELS, SCL, SCLObjects
+from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.storage import checkpoints
+from scl_jax.storage.sources import find_weights
 from scl_jax.training import encoder_race
 from scl_jax.training.assembly import make_stepper
 
@@ -126,12 +129,25 @@ def test_a_short_run_fits_and_resumes(settings, tmp_path, brief):
     assert distance(*moves) < 0.1
 
 
+def test_the_objects_found_are_those_of_the_cpu():
+    panels, _ = problems(14, 160)
+    detector = find_weights("detector").variables
+    front_end = SCLObjects(pretrained=detector).front_end
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = Scenes.unpacked(jax.jit(front_end)(panels))
+    found = Scenes.unpacked(machine.jit(front_end)(panels))
+    # The surest object comes first, so rounding may change their order.
+    np.testing.assert_allclose(np.sort(found.circle, 2), np.sort(expected.circle, 2), atol=2e-3)
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_takes_steps(name, brief):
     settings = {"model.name": name, "train.batch_size": 4, "machine.encoder": "banded"}
     config = resolve(load_config("configs/raven.py", settings | {"train.warmup_steps": 0}))
     assets = {}
-    if "raven" in MODELS[name].datasets:
+    if name == "detector":
+        data = {key: np.stack([drawing(0, k)[key] for k in range(4)]) for key in drawing(0, 0)}
+    elif "raven" in MODELS[name].datasets:
         data = dict(zip(("panels", "target"), problems(4, config.data.image_size), strict=True))
     else:
         tokens = np.random.default_rng(0).integers(3, 9, (2, 4, 6), np.int32)

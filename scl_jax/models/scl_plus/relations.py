@@ -23,12 +23,12 @@ _LARGEST_LOGIT, _LARGEST_SHARPNESS = 8, 3  # They keep the exponentials finite.
 _NO_RULE_ODDS = 10  # At the start, against 1 for each relation.
 _NO_RULE_MATCH, _LEAST_MATCH = 0.1, 1e-3
 _PRECISION = 1.5  # At the start: how sharply a candidate is compared with the given rows.
-_STEPS = (1, -1, 2, -2)  # By which objects move around a cycle of slots.
+STEPS = (1, -1, 2, -2)  # By which objects move around a cycle of slots.
 _GAIN_RATE, _MOTION_SHARPNESS = 3, 3
 # Each pair of neighbours in a row: five within the context, and then one for each candidate.
-_GIVEN_PAIRS = 5
-_LEFT = np.r_[0, 1, 3, 4, 6, [7] * CANDIDATES]
-_RIGHT = np.r_[1, 2, 4, 5, 7, CONTEXT:PANELS]
+GIVEN_PAIRS = 5
+LEFT = np.r_[0, 1, 3, 4, 6, [7] * CANDIDATES]
+RIGHT = np.r_[1, 2, 4, 5, 7, CONTEXT:PANELS]
 
 Features = Float[Array, "panel head batch"]
 Value = Float[Array, "head batch"]  # Each feature in one panel.
@@ -84,9 +84,12 @@ class RowInvariants(nn.Module):
         self,
         features: Features,
         kinds: Float[np.ndarray, "kind head"],
-        peers: Float[np.ndarray, "group head"],
+        peers: Float[np.ndarray, "group head"] | Float[Array, "group head batch"],
     ) -> tuple[Scores, Matches]:
-        """`kinds` says what each head is, and `peers` which heads are slots of one grid."""
+        """`kinds` says what each head is, and `peers` which heads are slots of one grid.
+
+        The peers are the same in all problems, unless they have an axis for the batch.
+        """
         z, level = _standardised(features)
         forms = self._forms()
         weight_of_c = forms[:, -1, None, None]
@@ -123,10 +126,11 @@ class RowInvariants(nn.Module):
         """Returns the odds of each relation and of none, a precision and an importance."""
         hidden = nn.relu(SharedMLP((self.width,), name="evidence")(evidence))
         if self.set_rules:
-            averaging = peers / peers.sum(1, keepdims=True)
-            pooled = einsum(hidden, averaging, "unit head batch, group head -> unit group batch")
+            axes = "group head batch" if peers.ndim == 3 else "group head"
+            averaging = peers / peers.sum(1, keepdims=True).clip(1)
+            pooled = einsum(hidden, averaging, f"unit head batch, {axes} -> unit group batch")
             heard = SharedMLP((self.width,), last_scale=0.1, name="peers")(pooled)
-            heard = einsum(heard, peers, "unit group batch, group head -> unit head batch")
+            heard = einsum(heard, peers, f"unit group batch, {axes} -> unit head batch")
             hidden = nn.relu(hidden + heard)
         gate = SharedMLP((self.relations + 3,), last_scale=0.02, name="gate")(hidden)
         logits, none, sharpness, importance = jnp.split(gate, self.relations + np.arange(3))
@@ -169,16 +173,21 @@ class Motion(nn.Module):
 
     @nn.compact
     def __call__(self, presence: Float[Array, "panel window batch"]) -> Float[Array, "k batch"]:
-        left, right = presence[_LEFT], presence[_RIGHT]
-        motions = [(x, step) for x in self.cycles for step in _STEPS if 2 * abs(step) < len(x)]
+        left, right = presence[LEFT], presence[RIGHT]
+        motions = [(x, step) for x in self.cycles for step in STEPS if 2 * abs(step) < len(x)]
         errors = [left[:, np.roll(x, step)] - right[:, np.array(x)] for x, step in motions]
         distances = jnp.stack([abs(error).sum(1) for error in errors], axis=1)
-        in_context, of_candidates = jnp.split(distances, [_GIVEN_PAIRS])  # (pair, motion, batch)
+        return steady_motion(distances, self.param("gains", nn.initializers.zeros, (2,)))
 
-        gains = self.param("gains", nn.initializers.zeros, (2,))
-        strength, sharpness = jnp.exp(_GAIN_RATE * gains)
-        doubt = _MOTION_SHARPNESS * sharpness * in_context.mean(0, keepdims=True)
-        return -(strength * jnp.exp(-doubt) * of_candidates).sum(1)
+
+def steady_motion(
+    distances: Float[Array, "pair motion *batch"], gains: Float[Array, "2"]
+) -> Float[Array, " candidate *batch"]:
+    """Scores the candidates, given how far each pair of neighbours is from each motion."""
+    in_context, of_candidates = jnp.split(distances, [GIVEN_PAIRS])
+    strength, sharpness = jnp.exp(_GAIN_RATE * gains)
+    doubt = _MOTION_SHARPNESS * sharpness * in_context.mean(0, keepdims=True)
+    return -(strength * jnp.exp(-doubt) * of_candidates).sum(1)
 
 
 def share_among_relations(

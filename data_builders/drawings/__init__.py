@@ -1,0 +1,1 @@
+"""Random drawings that are no puzzles, from which a detector learns where objects are."""

@@ -1,0 +1,1 @@
+"""`scl_objects`: a model that finds its objects, wherever they are."""

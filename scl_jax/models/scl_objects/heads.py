@@ -1,0 +1,65 @@
+"""Gathers the objects' attributes into single features, for each part and each slot.
+
+Arrays have the batch last, as the relation networks take them.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import einsum, rearrange, repeat
+from jaxtyping import Array, Float
+
+from data_builders.common.examples import CONTEXT
+from scl_jax.models.outputs import Head
+from scl_jax.models.scl_objects.parts import PARTS
+from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_objects.slots import NO_SLOT, SLOTS
+
+
+class Heads(NamedTuple):
+    """What the relation network is scattered over.
+
+    Attributes:
+      kinds: Each part's mean attributes; its count; and whether each slot is filled, followed
+        by whether each part has an object outside the slots.
+      weights: 0 for the heads of a part or a slot that this problem does not have.
+      peers: Which heads are the slots of each part.
+    """
+
+    kinds: list[Float[Array, "panel _ batch"]]
+    weights: Float[Array, "head batch"]
+    peers: Float[Array, "part head batch"]
+
+
+def gather(scenes: Scenes, attributes: Float[Array, "attribute panel object batch"]) -> Heads:
+    """Returns the heads, in the order of `names`."""
+    radius, part, slot = (
+        rearrange(x[..., -1], "batch panel object -> panel object batch")
+        for x in (scenes.circle, scenes.part, scenes.slot)
+    )
+    in_part = jax.nn.one_hot(part, PARTS, axis=1) * (radius > 0)[:, None]
+    in_slot = jax.nn.one_hot(slot, SLOTS, axis=1)
+    count = in_part.sum(2)
+    totals = (attributes.swapaxes(0, 1)[:, None] * in_part[:, :, None]).sum(3)
+    means = rearrange(totals / count[:, :, None].clip(1), "panel part a b -> panel (part a) b")
+    strays = (in_part * (slot == NO_SLOT)[:, None]).sum(2)
+    presence = jnp.concatenate([in_slot.sum(2), strays], axis=1).clip(max=1)
+
+    is_used = count[:CONTEXT].max(0).clip(max=1)
+    shared = einsum(in_part[:CONTEXT], in_slot[:CONTEXT], "p part o b, p slot o b -> part slot b")
+    members = jnp.concatenate([shared > 0, np.eye(PARTS)[..., None] * is_used[None]], axis=1)
+    weights = [repeat(is_used, "part b -> (part a) b", a=len(attributes)), is_used, members.max(0)]
+    peers = jnp.pad(members, ((0, 0), (means.shape[1] + PARTS, 0), (0, 0)))
+    return Heads([means, count, 2 * presence], jnp.concatenate(weights), peers)
+
+
+def names(attributes: int) -> list[Head]:
+    """Names the heads of a model with so many attributes."""
+    parts = [f"part {k}" for k in range(PARTS)]
+    words = [f"attribute {k}, {part}" for part in parts for k in range(attributes)]
+    words += [f"count, {part}" for part in parts]
+    words += [f"presence, slot {k}" for k in range(SLOTS)]
+    words += [f"presence outside the slots, {part}" for part in parts]
+    return [Head(name, feature) for feature, name in enumerate(words)]

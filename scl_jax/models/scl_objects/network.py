@@ -1,0 +1,192 @@
+"""`scl_objects`: objects, then attributes, then relations, wherever the objects are."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jaxtyping import Array, Float, Real
+
+from data_builders.common.errors import UserError
+from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
+from scl_jax.models.protocols import PRETRAINED
+from scl_jax.models.scl_objects import description, finding, polar, sparse
+from scl_jax.models.scl_objects.detector import Detector
+from scl_jax.models.scl_objects.heads import Heads, gather, names
+from scl_jax.models.scl_objects.motion import Motion
+from scl_jax.models.scl_objects.parts import PARTS
+from scl_jax.models.scl_objects.scenes import OBJECTS, Scenes, arrange
+from scl_jax.models.scl_plus.network import kinds_of
+from scl_jax.models.scl_plus.relations import RowInvariants, SharedMLP, share_among_relations
+from scl_jax.models.settings import check_positive
+
+# They bring each input of the attribute network to a spread of about 1.
+_SHADE_GAIN, _HARMONIC_GAIN, _SIZE_GAIN = 4, 8, 4
+_USUAL_SHADE, _USUAL_HARMONIC, _USUAL_RADIUS = 0.5, 0.05, 0.1
+_SIZE_COPIES = 3  # So that one number is heard beside 80.
+
+Packed = Float[Array, "batch panel object field"]
+Shares = Float[Array, "candidate head batch"]
+
+
+class SCLObjects(nn.Module):
+    """Scores each candidate alone, and knows of no layout. docs/objects.md has the reasons.
+
+    1. Objects: a pretrained detector finds them, and each is described in its own frame. The
+       context's objects show where the slots are, and which slots form a part.
+    2. Attributes: one network, shared by all objects, gives them. Each part averages its own.
+    3. Relations: one network, shared by all features, scores each. The scores add up.
+
+    Attributes:
+      detector: The detector that training starts from: a shipped name, a run folder or a file.
+      width: Of the attribute network's two hidden layers.
+      attributes: The number of features of each object.
+      relations: The number of relations.
+      noise: The standard deviation of the noise on the attribute network's inputs, in training.
+      columns: Whether to look for rules down the columns too.
+      parts: False pools all objects of a panel.
+      relative_size: Whether an object's size is also given relative to its part's usual one.
+      motion: Whether to add `Motion`, for progressions on position.
+      pretrained: The detector's variables. Without them, `init` gives an untrained one.
+      encoder: `native` is the fast path for a CPU. All other forms are the plain one.
+    """
+
+    detector: str = "detector"
+    width: int = 64
+    attributes: int = 12
+    relations: int = 16
+    noise: float = 0.1
+    columns: bool = False
+    parts: bool = True
+    relative_size: bool = True
+    motion: bool = True
+    pretrained: Any = None
+    encoder: str = "plain"
+
+    def __post_init__(self) -> None:
+        check_positive(self, "width", "attributes", "relations")
+        if not 0 <= self.noise < jnp.inf:
+            raise UserError(f"model.noise must be 0 or more, not {self.noise}.")
+        super().__post_init__()
+
+    def setup(self) -> None:
+        self.own_detector = self.variable(PRETRAINED, "detector", self._first_detector)
+        self.attribute = SharedMLP((self.width, self.width, self.attributes), last_scale=0.06)
+        self.relation = RowInvariants(self.relations)
+        self.steps = Motion()
+
+    def __call__(self, panels: Panels, train: bool = False) -> Outputs:
+        """Takes grey values as stored, with white as 255: the context, then the candidates."""
+        return self.reason(self._look(self.own_detector.value, panels), train)
+
+    @nn.nowrap
+    def front_end(self, panels: Panels) -> Packed:
+        """Stage 1. Training never changes it, and so computes it once for each problem."""
+        return self._look(self.pretrained, panels)
+
+    def reason(self, descriptors: Packed, train: bool = False) -> Outputs:
+        """Stages 2 and 3."""
+        scenes = Scenes.unpacked(descriptors)
+        found = gather(scenes, self.attribute(self._inputs(scenes, train)))
+        features = jnp.concatenate(found.kinds, axis=1)
+        shares, matches = self._along_rows(found, features, scenes)
+        if self.columns:
+            across = jax.tree.map(lambda x: x[:, TRANSPOSED], scenes)
+            down = self._along_rows(found, features[TRANSPOSED], across)
+            shares, matches = _either((shares, matches), down)
+        self.sow("intermediates", "shares", shares)
+        return Outputs(
+            shares.sum(1).T,
+            rearrange(features, "panel head batch -> batch panel head"),
+            rearrange(matches, "relation candidate head batch -> batch candidate head relation"),
+        )
+
+    @nn.nowrap
+    def contributions(
+        self, variables: Any, panels: Panels, better: Any, worse: Any
+    ) -> Float[Array, "head relation"]:
+        """Splits the gap between two candidates' scores in one problem."""
+        outputs, sown = self.apply(variables, panels, mutable="intermediates")
+        shares, relations = sown["intermediates"]["shares"][0][..., 0], outputs.relations[0]
+        gaps, others = jnp.split(shares[better] - shares[worse], [relations.shape[1]])
+        parts = share_among_relations(gaps, relations[better] - relations[worse])
+        return jnp.concatenate([parts, others[:, None] * jnp.eye(1, self.relations)])
+
+    @nn.nowrap
+    def heads(self) -> list[Head]:
+        """Names the rows of `contributions`."""
+        others = [f"motion, part {k}" for k in range(PARTS)] * self.motion
+        others += ["rows or columns"] * self.columns
+        return names(self.attributes) + [Head(x, has_relations=False) for x in others]
+
+    @nn.nowrap
+    def with_encoder(self, form: str) -> "SCLObjects":
+        """Returns the same model in that form."""
+        return self.clone(encoder=form)
+
+    @nn.nowrap
+    def pretrained_stage(self) -> tuple[str, str]:
+        """Returns the detector's name in the table of models, and where its weights are."""
+        return "detector", self.detector
+
+    def _first_detector(self) -> Any:
+        variables = self.pretrained or Detector(parent=None).new_variables(self.make_rng("params"))
+        return jax.tree.map(jnp.asarray, nn.FrozenDict(variables).unfreeze())
+
+    @nn.nowrap
+    def _look(self, detector: Any, panels: Panels) -> Packed:
+        is_sparse = self.encoder == "native"
+        each = sparse.for_wanted if is_sparse else finding.for_all
+
+        def one(panels: Real[Array, "panel side side"]) -> Float[Array, "panel object field"]:
+            panels = polar.at_own_side(panels)
+            ink = polar.pyramids(panels)
+            circles = finding.find(Detector(parent=None), detector, panels, ink, each)[:, :OBJECTS]
+            return arrange(circles, description.describe(ink, circles, each), self.parts).packed()
+
+        # One problem at a time, a CPU keeps the maps in its cache, and skips what is absent.
+        problems = jnp.asarray(panels)
+        return jax.lax.map(one, problems) if is_sparse else jax.vmap(one)(problems)
+
+    def _inputs(self, scenes: Scenes, train: bool) -> Float[Array, "input panel object batch"]:
+        rings = rearrange(
+            scenes.descriptor, "... (ring k) -> k ring ...", ring=len(description.RINGS)
+        )
+        size = _SIZE_GAIN * (scenes.size[None, ..., 0] - 1) * self.relative_size
+        inputs = [
+            _SHADE_GAIN * (rings[0] - _USUAL_SHADE),
+            _HARMONIC_GAIN * (jnp.concatenate(rings[1:]) - _USUAL_HARMONIC),
+            jnp.log(scenes.circle[None, ..., 2].clip(1 / polar.SIDE) / _USUAL_RADIUS),
+            *[size] * _SIZE_COPIES,
+        ]
+        x = rearrange(
+            jnp.concatenate(inputs), "input batch panel object -> input panel object batch"
+        )
+        if train and self.noise:
+            x += self.noise * _white_noise(self.make_rng("dropout"), x.shape)
+        return jnp.concatenate([x, jnp.ones_like(x[:1])])
+
+    def _along_rows(
+        self, found: Heads, features: Float[Array, "panel head batch"], scenes: Scenes
+    ) -> tuple[Shares, Array]:
+        by_head, matches = self.relation(features, kinds_of(found.kinds), found.peers)
+        shares = by_head * found.weights[None]
+        if self.motion:
+            shares = jnp.concatenate([shares, self.steps(scenes)], axis=1)
+        return shares, matches
+
+
+def _either(rows: tuple[Shares, Array], columns: tuple[Shares, Array]) -> tuple[Shares, Array]:
+    """The score is log(exp(rows) + exp(columns)): a weighted mean of the two, plus an entropy."""
+    lead = (rows[0] - columns[0]).sum(1, keepdims=True)
+    weight = nn.sigmoid(lead)
+    entropy = nn.softplus(lead) - weight * lead
+    shares = weight * rows[0] + (1 - weight) * columns[0]
+    matches = weight[None] * rows[1] + (1 - weight[None]) * columns[1]
+    return jnp.concatenate([shares, entropy], axis=1), matches
+
+
+def _white_noise(key: Array, shape: tuple[int, ...]) -> Array:
+    """Uniform, with a spread of 1. Single bytes are several times cheaper to draw than floats."""
+    return (jax.random.bits(key, shape, jnp.uint8) / 255 - 0.5) * 12**0.5
