@@ -26,7 +26,7 @@ from scl_jax.runtime.devices import Devices
 from scl_jax.training.assembly import make_stepper
 from scl_jax.training.steps import MAX_STEPS_PER_CALL
 
-MODELS = ("scl", "scl_plus")
+MODELS = ("scl", "scl_plus", "scl_objects")
 ENCODERS = {"H100": "fused", "T4": "banded"}
 # The most that each may be.
 TARGETS = {
@@ -34,6 +34,8 @@ TARGETS = {
     ("scl", "T4"): {"MB a problem": 60, "waits for the host": 0},
     ("scl_plus", "H100"): {"waits for the host": 0},
     ("scl_plus", "T4"): {"waits for the host": 0},
+    ("scl_objects", "H100"): {"waits for the host": 0},
+    ("scl_objects", "T4"): {"waits for the host": 0},
 }
 _PROBLEMS = 8_000  # On the card. At side 160, a T4 has no room for all 42,000.
 # The first pattern that an operation's name matches gives its layer.
@@ -45,8 +47,8 @@ _LAYERS = {
     "layer 2": r"blocks_1",
     "layer 1 (in the kernel, 1 and 2)": r"/encoder",
     "objects": r"\._objects",
-    "attributes": r"\._attributes",
-    "relations": r"\._relations|/relation|/motion",
+    "attributes": r"\._attributes|SCLObjects\.reason/(attribute|SCLObjects\._inputs)",
+    "relations": r"\._relations|/relation|/motion|/steps",
     "scores and loss": r"jvp\(",
 }
 

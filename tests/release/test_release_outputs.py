@@ -17,13 +17,28 @@ from data_builders.common.panels import resize
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.generator import RavenGenerator
-from data_builders.raven.layouts import LAYOUTS, draw
-from scl_jax.models import MODELS
+from data_builders.raven.layouts import LAYOUTS, RANDOM
+from scl_jax.models import MODELS, SCLObjects
 from scl_jax.models.registry import build
+from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.runtime import machine
+from scl_jax.storage.sources import find_weights
 
 PINNED = json.loads((ROOT / "tests/stored/v1/outputs.json").read_text())
 TOKENS = np.array([[4, 5, 6, 0]], np.int32)
+
+
+def discs():
+    """Returns 16 panels, each with up to four grey discs."""
+    rng, panels = np.random.RandomState(0), np.full((16, 160, 160), 255, np.uint8)
+    rows, columns = np.indices((160, 160))
+    for panel in panels:
+        for slot in rng.permutation(4)[: rng.randint(1, 5)]:
+            distance = np.hypot(rows - 40 - slot // 2 * 80, columns - 40 - slot % 2 * 80)
+            radius = rng.randint(12, 36)
+            panel[distance < radius] = 0
+            panel[distance < radius - 3] = rng.randint(256)
+    return panels
 
 
 def scores(settings):
@@ -33,6 +48,8 @@ def scores(settings):
         model, inputs = model.clone(tokens=8, labels=8), (TOKENS,)
     elif hasattr(model, "tokens"):
         model, inputs = model.clone(tokens=8), (TOKENS, TOKENS[:, :1])
+    elif isinstance(model, (SCLObjects, Detector)):
+        inputs = (discs()[None] if isinstance(model, SCLObjects) else discs()[:1],)
     else:  # Not drawn by OpenCV, whose versions round differently.
         rng = np.random.RandomState(0)
         ink = rng.rand(1, 16, 8, 8) * (rng.rand(1, 16, 8, 8) < rng.rand(1, 16, 1, 1))
@@ -46,7 +63,11 @@ def scores(settings):
     variables = jax.tree.map_with_path(
         weight, jax.eval_shape(model.init, jax.random.key(0), *inputs)
     )
+    if isinstance(model, SCLObjects):  # This also pins the shipped detector.
+        variables["pretrained"]["detector"] = find_weights("detector").variables
     outputs = machine.jit(model.apply, brief=True)(variables, *inputs)
+    if isinstance(model, Detector):
+        outputs = outputs[0, :, ::10, ::10]
     return np.ravel(jax.tree.leaves(outputs)[0]).astype(float)
 
 
@@ -62,9 +83,9 @@ def generated(settings):
         panels = pgm_drawing.draw(problems[-1].scenes)
         symbols = [(p.scenes, p.triples, p.target) for p in problems]
     else:
-        layouts = [LAYOUTS[index] for index in options.pop("layouts", range(7))]
+        layouts = [(*LAYOUTS, RANDOM)[index] for index in options.pop("layouts", range(7))]
         problems = [RavenGenerator(**options).problem(x, k) for x in layouts for k in range(10)]
-        panels = draw(layouts[-1], problems[-1].scenes)
+        panels = RavenGenerator(**options).panels(problems[-1], 9)
         symbols = [{k: np.asarray(x).tolist() for k, x in p.to_arrays().items()} for p in problems]
     return digest(symbols), resize(panels, 80).mean((1, 2)).round(2).tolist()
 

@@ -17,12 +17,14 @@ from scl_jax.models.scl_objects.parts import PARTS
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_objects.slots import NO_SLOT, SLOTS
 
+_NO_SPREAD = 0.1  # Keeps the gradient finite where objects are alike.
+
 
 class Heads(NamedTuple):
     """What the relation network is scattered over.
 
     Attributes:
-      kinds: Each part's mean attributes; its count; and whether each slot is filled, followed
+      kinds: Each part's mean attributes; their spreads; its count; and whether each slot is filled, followed
         by whether each part has an object outside the slots.
       weights: 0 for the heads of a part or a slot that this problem does not have.
       peers: Which heads are the slots of each part.
@@ -42,23 +44,30 @@ def gather(scenes: Scenes, attributes: Float[Array, "attribute panel object batc
     in_part = jax.nn.one_hot(part, PARTS, axis=1) * (radius > 0)[:, None]
     in_slot = jax.nn.one_hot(slot, SLOTS, axis=1)
     count = in_part.sum(2)
-    totals = (attributes.swapaxes(0, 1)[:, None] * in_part[:, :, None]).sum(3)
-    means = rearrange(totals / count[:, :, None].clip(1), "panel part a b -> panel (part a) b")
+    values = rearrange(attributes, "a panel object b -> panel 1 a object b")
+    shares = (in_part / count[:, :, None].clip(1))[:, :, None]
+    means = (values * shares).sum(3)
+    variances = ((values - means[:, :, :, None]) ** 2 * shares).sum(3)
+    spreads = jnp.sqrt(variances + _NO_SPREAD**2)
+    means, spreads = (rearrange(x, "panel part a b -> panel (part a) b") for x in (means, spreads))
     strays = (in_part * (slot == NO_SLOT)[:, None]).sum(2)
     presence = jnp.concatenate([in_slot.sum(2), strays], axis=1).clip(max=1)
 
     is_used = count[:CONTEXT].max(0).clip(max=1)
     shared = einsum(in_part[:CONTEXT], in_slot[:CONTEXT], "p part o b, p slot o b -> part slot b")
     members = jnp.concatenate([shared > 0, np.eye(PARTS)[..., None] * is_used[None]], axis=1)
-    weights = [repeat(is_used, "part b -> (part a) b", a=len(attributes)), is_used, members.max(0)]
-    peers = jnp.pad(members, ((0, 0), (means.shape[1] + PARTS, 0), (0, 0)))
-    return Heads([means, count, 2 * presence], jnp.concatenate(weights), peers)
+    is_group = count[:CONTEXT].max(0) > 1
+    pooled = repeat(jnp.stack([is_used, is_group]), "x part b -> (x part a) b", a=len(attributes))
+    weights = jnp.concatenate([pooled, is_used, members.max(0)])
+    peers = jnp.pad(members, ((0, 0), (len(pooled) + PARTS, 0), (0, 0)))
+    return Heads([means, spreads, count, 2 * presence], weights, peers)
 
 
 def names(attributes: int) -> list[Head]:
     """Names the heads of a model with so many attributes."""
     parts = [f"part {k}" for k in range(PARTS)]
-    words = [f"attribute {k}, {part}" for part in parts for k in range(attributes)]
+    each = [f"attribute {k}, {part}" for part in parts for k in range(attributes)]
+    words = [*each, *(f"spread of {name}" for name in each)]
     words += [f"count, {part}" for part in parts]
     words += [f"presence, slot {k}" for k in range(SLOTS)]
     words += [f"presence outside the slots, {part}" for part in parts]

@@ -22,8 +22,9 @@ from scl_jax.models.scl_plus.relations import RowInvariants, SharedMLP, share_am
 from scl_jax.models.settings import check_positive
 
 # They bring each input of the attribute network to a spread of about 1.
-_SHADE_GAIN, _HARMONIC_GAIN, _SIZE_GAIN = 4, 8, 4
-_USUAL_SHADE, _USUAL_HARMONIC, _USUAL_RADIUS = 0.5, 0.05, 0.1
+_SHADE_GAIN, _HARMONIC_GAIN, _SIZE_GAIN = 4, 5, 4
+_USUAL_SHADE, _USUAL_HARMONIC, _USUAL_RADIUS = 0.5, 0.15, 0.1
+_FAINTEST = 0.001
 _SIZE_COPIES = 3  # So that one number is heard beside 80.
 
 Packed = Float[Array, "batch panel object field"]
@@ -35,7 +36,7 @@ class SCLObjects(nn.Module):
 
     1. Objects: a pretrained detector finds them, and each is described in its own frame. The
        context's objects show where the slots are, and which slots form a part.
-    2. Attributes: one network, shared by all objects, gives them. Each part averages its own.
+    2. Attributes: one network, shared by all objects, gives them. Each part pools its own.
     3. Relations: one network, shared by all features, scores each. The scores add up.
 
     Attributes:
@@ -54,7 +55,7 @@ class SCLObjects(nn.Module):
 
     detector: str = "detector"
     width: int = 64
-    attributes: int = 12
+    attributes: int = 8
     relations: int = 16
     noise: float = 0.1
     columns: bool = False
@@ -154,9 +155,10 @@ class SCLObjects(nn.Module):
             scenes.descriptor, "... (ring k) -> k ring ...", ring=len(description.RINGS)
         )
         size = _SIZE_GAIN * (scenes.size[None, ..., 0] - 1) * self.relative_size
+        harmonics = jnp.sqrt(jnp.concatenate(rings[1:]) + _FAINTEST)  # The root lifts thin lines.
         inputs = [
             _SHADE_GAIN * (rings[0] - _USUAL_SHADE),
-            _HARMONIC_GAIN * (jnp.concatenate(rings[1:]) - _USUAL_HARMONIC),
+            _HARMONIC_GAIN * (harmonics - _USUAL_HARMONIC),
             jnp.log(scenes.circle[None, ..., 2].clip(1 / polar.SIDE) / _USUAL_RADIUS),
             *[size] * _SIZE_COPIES,
         ]
