@@ -47,7 +47,7 @@ _LAYERS = {
     "layer 2": r"blocks_1",
     "layer 1 (in the kernel, 1 and 2)": r"/encoder",
     "objects": r"\._objects",
-    "attributes": r"\._attributes|SCLObjects\.reason/(attribute|SCLObjects\._inputs)",
+    "attributes": r"\._attributes|/attribute/|\._inputs",
     "relations": r"\._relations|/relation|/motion|/steps",
     "scores and loss": r"jvp\(",
 }

@@ -64,7 +64,9 @@ class Job:
         own, defaults = binding_settings(self.config.to_dict()), binding_settings(usual)
         # Defaults are left out, so that a release with more settings finds the same folders.
         changed = {name: x for name, x in own.items() if x != defaults.get(name)}
-        size = self.config.data.source, self.config.train.steps, self.config.train.epochs
+        train = self.config.train
+        size = [self.config.data.source, train.steps, train.epochs]
+        size += [train.most_epochs] if train.most_epochs else []
         digest = hashlib.sha256(json.dumps([changed, size], sort_keys=True).encode())
         return f"{self.digest or self._network}-{digest.hexdigest()[:10]}"
 
@@ -122,9 +124,8 @@ def plan(
             override(config, _settings(experiment, budget, network, config, overrides))
             override(config, overrides | dict(experiment.variants[variant]))
             if weights:
-                jobs.append(
-                    Job(model, variant, resolve(config), f"weights-{weights.digest()[:10]}")
-                )
+                digest = f"weights-{weights.digest()[:10]}"
+                jobs.append(Job(model, variant, resolve(config), digest))
                 continue
             for seed in resolve(config).seeds or [config.seed]:
                 seeded = override(config, {"seed": seed, "seeds": ()})

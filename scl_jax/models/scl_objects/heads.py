@@ -41,8 +41,8 @@ def gather(scenes: Scenes, attributes: Float[Array, "attribute panel object batc
         rearrange(x[..., -1], "batch panel object -> panel object batch")
         for x in (scenes.circle, scenes.part, scenes.slot)
     )
-    in_part = jax.nn.one_hot(part, PARTS, axis=1) * (radius > 0)[:, None]
-    in_slot = jax.nn.one_hot(slot, SLOTS, axis=1)
+    in_part = jax.nn.one_hot(part.astype(int), PARTS, axis=1) * (radius > 0)[:, None]
+    in_slot = jax.nn.one_hot(slot.astype(int), SLOTS, axis=1)
     count = in_part.sum(2)
     values = rearrange(attributes, "a panel object b -> panel 1 a object b")
     shares = (in_part / count[:, :, None].clip(1))[:, :, None]

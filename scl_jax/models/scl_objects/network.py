@@ -28,7 +28,7 @@ _FAINTEST = 0.001
 _SIZE_COPIES = 3  # So that one number is heard beside 80.
 
 Packed = Float[Array, "batch panel object field"]
-Shares = Float[Array, "candidate head batch"]
+Shares = Float[Array, "candidate _ batch"]  # Of the score: each head's, and then the others.
 
 
 class SCLObjects(nn.Module):
@@ -151,9 +151,8 @@ class SCLObjects(nn.Module):
         return jax.lax.map(one, problems) if is_sparse else jax.vmap(one)(problems)
 
     def _inputs(self, scenes: Scenes, train: bool) -> Float[Array, "input panel object batch"]:
-        rings = rearrange(
-            scenes.descriptor, "... (ring k) -> k ring ...", ring=len(description.RINGS)
-        )
+        count = len(description.RINGS)
+        rings = rearrange(scenes.descriptor, "... (ring k) -> k ring ...", ring=count)
         size = _SIZE_GAIN * (scenes.size[None, ..., 0] - 1) * self.relative_size
         harmonics = jnp.sqrt(jnp.concatenate(rings[1:]) + _FAINTEST)  # The root lifts thin lines.
         inputs = [
@@ -162,9 +161,7 @@ class SCLObjects(nn.Module):
             jnp.log(scenes.circle[None, ..., 2].clip(1 / polar.SIDE) / _USUAL_RADIUS),
             *[size] * _SIZE_COPIES,
         ]
-        x = rearrange(
-            jnp.concatenate(inputs), "input batch panel object -> input panel object batch"
-        )
+        x = jnp.moveaxis(jnp.concatenate(inputs), 1, -1)
         if train and self.noise:
             x += self.noise * _white_noise(self.make_rng("dropout"), x.shape)
         return jnp.concatenate([x, jnp.ones_like(x[:1])])
