@@ -172,6 +172,7 @@ def _table(plan: Plan, workdir: Path) -> Table:
     notes = [
         f"Accuracy in %, of {picked}. Published figures are in brackets, at their own budgets.",
         plan.conditions,
+        "Given weights were only tested." * any(job.is_trained for job in plan.jobs),
         _time_taken(plan, workdir) if plan.is_equal_time else "",
         f"Runs done: {len(data)} of {len(plan.jobs)}.",
         f"Data: {'; '.join(dict.fromkeys(x['source'] for x in data)) or 'none yet'}.",

@@ -24,8 +24,8 @@ class Heads(NamedTuple):
     """What the relation network is scattered over.
 
     Attributes:
-      kinds: Each part's mean attributes; their spreads; its count; and whether each slot is filled, followed
-        by whether each part has an object outside the slots.
+      kinds: Each part's mean attributes; their spreads; its count; and whether each slot is
+        filled, followed by whether each part has an object outside the slots.
       weights: 0 for the heads of a part or a slot that this problem does not have.
       peers: Which heads are the slots of each part.
     """
