@@ -21,18 +21,19 @@ _NODES = (
     *(f"{name}_Center_Single" for name in ("Left", "Right", "Up", "Down", "Out", "In")),
     "In_Distribute_Four",
 )
+_COLUMNS = "rules_down_columns"  # An array of our own.
 _MOST_NODES = 100  # Of a `structure`. RAVEN's have up to 16.
 
 
 def read_problem(data: bytes) -> Example:
     """Returns a file's panels and target, and its rules and layout if it has them."""
-    arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure", "columns"])
+    arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure", _COLUMNS])
     example = {"panels": panels_of(arrays.get("image")), "target": target_of(arrays)}
     words = np.ravel(arrays.get("structure", []))[:_MOST_NODES].tolist()
     nodes = {x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in words}
     if is_random := nodes.issuperset(RANDOM.structure):
         example |= {"layout": RANDOM.index}
-    if np.array_equal(arrays.get("columns", 0), 1):
+    if np.array_equal(arrays.get(_COLUMNS, 0), 1):
         example["columns"] = np.ones(1, np.int8)
     if (matrix := arrays.get("meta_matrix")) is not None:
         is_bits = matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all()
@@ -50,7 +51,7 @@ def read_problem(data: bytes) -> Example:
 
 
 def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]) -> bytes:
-    """Returns a compressed file with the seven arrays of the original, and `columns` if true."""
+    """Returns a compressed file with the seven arrays of the original, and a mark for column rules."""
     matrix = problem.to_arrays()["meta_matrix"][: None if problem.layout.is_random else 8]
     structure = problem.layout.structure
     return packed(
@@ -61,7 +62,7 @@ def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]
         meta_structure=np.isin(_NODES, structure).astype(np.uint8),
         meta_target=matrix.max(axis=0),
         structure=np.array(structure, dtype="S"),
-        **({"columns": np.int64(1)} if problem.columns else {}),
+        **({_COLUMNS: np.int64(1)} if problem.columns else {}),
     )
 
 

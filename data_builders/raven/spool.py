@@ -76,7 +76,7 @@ class Spool:
 
     def __post_init__(self) -> None:
         self.inventory = Inventory(self.source, self.skip_bad_files, self.skipped)
-        self._folders = {layout.folder.lower(): index for index, layout in nameable().items()}
+        self._folders = {layout.folder.lower(): index for index, layout in KNOWN.items()}
         self._regimes = Regimes(self.source, self.regime, self._folders)
 
     def fill(self, workers: int) -> list[Entry]:

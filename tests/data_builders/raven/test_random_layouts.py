@@ -97,6 +97,16 @@ def test_varied_problems_are_of_every_kind():
     assert 2 < sum(len(problem.rules[0]) < 5 for problem in problems) < 20
 
 
+def test_a_folder_that_happens_to_be_called_random_has_no_layout(tmp_path):
+    (tmp_path / "random").mkdir()
+    image = draw(LAYOUTS[0], RavenGenerator().problem(LAYOUTS[0], 0).scenes)
+    np.savez(tmp_path / "random/RAVEN_0_train.npz", image=image, target=0)
+    dataset = scl_jax.prepare(
+        scl_jax.load_config("configs/raven.py", {"data.source": str(tmp_path)})
+    )
+    assert dataset.split("train").read(np.arange(1))["layout"] == [-1]
+
+
 def test_prepared_examples_and_written_files_keep_every_label(tmp_path, run):
     settings = {"data.layouts": "Random,L-R", "data.varied": True, "data.problems_per_layout": 20}
     flags = [f"--config.{name}={value}" for name, value in settings.items()]
