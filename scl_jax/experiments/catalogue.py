@@ -65,7 +65,8 @@ _AT_80, _AS_DRAWN = {"data.image_size": 80}, {"data.image_size": SIDE}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
     "large": Budget(
-        "2,000 steps of 64 problems at side 96 with a falling rate, one seed; scl with our recipe",
+        "2,000 steps of 64 problems at side 96 with a falling rate, one seed; scl with our recipe, "
+        "and scl_objects at side 160",
         _short(steps=2000, batch=64, side=96, cooldown=0.5, eval_every=1000),
         {
             "scl": SCL_METHOD | {"train.learning_rate": 0.004, "train.cooldown": 0.5},
@@ -73,13 +74,14 @@ BUDGETS = {
         },
     ),
     "medium": Budget(
-        "2,400 steps of 32 problems at side 80 with a falling rate, one seed; scl with our recipe",
+        "2,400 steps of 32 problems at side 80 with a falling rate, one seed; scl with our recipe, "
+        "and scl_objects at side 160",
         _short(steps=2400, batch=32, side=80, cooldown=0.6, eval_every=1200),
         {"scl": SCL_METHOD | {"train.refresh_every": 40}, "scl_objects": _AS_DRAWN},
     ),
     "small": Budget(
         "1,500 steps of 32 problems at side 48 with a falling rate, one seed; scl with SOAP, "
-        "and scl_plus at side 80",
+        "scl_plus at side 80, and scl_objects at side 160",
         _short(steps=1500, batch=32, side=48, cooldown=0.5, eval_every=500),
         {"scl": _WITH_SOAP, "scl_plus": _AT_80, "scl_plus_pgm": _AT_80, "scl_objects": _AS_DRAWN},
     ),

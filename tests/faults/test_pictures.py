@@ -161,7 +161,8 @@ def test_a_pgm_file_is_refused_by_raven_weights(tmp_path, run, refused):
 
 def test_pgm_weights_refuse_a_raven_file_and_name_those_that_fit(clean, refused):
     weights = reference_data.ROOT / "tests/stored/v1/pgm/weights.safetensors"
-    assert "--model=iraven or iraven-scl" in refused("solve", f"--model={weights}", clean / PUZZLE)
+    error = refused("solve", f"--model={weights}", clean / PUZZLE)
+    assert "--model=general or iraven or iraven-objects or iraven-scl." in error
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ SHIPPED = ROOT / "scl_jax/pretrained/iraven.safetensors"
 MODEL = """
 import flax.linen as nn
 
+from scl_jax.models import MODELS
 from scl_jax.config import from_preset
 from scl_jax.models import Recipe, register
 
@@ -185,6 +187,7 @@ def test_tensorboards_events_keep_their_real_times(tmp_path):
     assert first.items() <= dates().items()
 
 
+@mock.patch.dict(MODELS)
 def test_a_users_field_called_encoder_is_left_alone(tmp_path, run):
     code = Path(TINY).read_text().replace("tiny", "named").replace("Tiny", "Named")
     code = code.replace("    width: int = 8", '    encoder: str = "wide"\n    width: int = 8')
