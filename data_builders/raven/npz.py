@@ -51,7 +51,7 @@ def read_problem(data: bytes) -> Example:
 
 
 def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]) -> bytes:
-    """Returns a compressed file with the seven arrays of the original, and a mark for column rules."""
+    """Returns a compressed file with the original's seven arrays, and any mark of column rules."""
     matrix = problem.to_arrays()["meta_matrix"][: None if problem.layout.is_random else 8]
     structure = problem.layout.structure
     return packed(

@@ -16,6 +16,8 @@ from reference_data import ROOT
 from tensorboardX.proto.event_pb2 import Event
 from tiny_runs import CONFIG, PUZZLE, TINY, train
 
+from scl_jax.models import MODELS
+
 SHIPPED = ROOT / "scl_jax/pretrained/iraven.safetensors"
 MODEL = """
 import flax.linen as nn
