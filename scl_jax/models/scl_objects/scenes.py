@@ -48,7 +48,6 @@ class Scenes(NamedTuple):
 
 
 _WIDTHS = (3, description.SIZE, 1, 1, 1, 2, 2)
-FIELDS = sum(_WIDTHS)
 
 
 def arrange(
