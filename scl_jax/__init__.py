@@ -1,6 +1,7 @@
 """The Scattering Compositional Learner in JAX.
 
 Example:
+  answer = scl_jax.solve("puzzle.png", explain=True)
   solver = scl_jax.load("iraven")
   probabilities = solver(panels)  # uint8 (..., 16, side, side) -> (..., 8)
 """
@@ -17,12 +18,15 @@ if TYPE_CHECKING:
     from scl_jax.api import train as train
     from scl_jax.config import default_config as default_config
     from scl_jax.config import load_config as load_config
+    from scl_jax.inference.answering import Answer as Answer
+    from scl_jax.inference.answering import solve as solve
     from scl_jax.inference.evaluation import evaluate as evaluate
     from scl_jax.inference.solver import Solver as Solver
     from scl_jax.inference.solver import load as load
 
 # Imported on first use: `solve` needs no TFDS or Orbax, and `--help` needs no JAX.
 _HOMES = {
+    "Answer": "inference.answering",
     "Solver": "inference.solver",
     "analyze": "analysis.report",
     "default_config": "config",
@@ -31,6 +35,7 @@ _HOMES = {
     "load_config": "config",
     "models": "models",
     "prepare": "api",
+    "solve": "inference.answering",
     "train": "api",
 }
 __version__ = "0.1.0"

@@ -1,49 +1,128 @@
-"""From the name of a puzzle's file to its answer, with every reason to doubt it."""
+"""From a puzzle to its answer, with its reasons, and with every reason to doubt it."""
 
 import dataclasses
+import functools
 import logging
+import os
+import weakref
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from data_builders.common.errors import UserError
+from data_builders.common.panels import resize
+from data_builders.raven.drawing import SIDE
 from scl_jax.data.registry import DATASETS
-from scl_jax.inference.explanation import Explanation, explain
-from scl_jax.inference.puzzle_files import open_puzzle
-from scl_jax.inference.solver import Solver, shipped_for
+from scl_jax.inference.examination import Examiner
+from scl_jax.inference.explanation import Explanation
+from scl_jax.inference.puzzle import INVERTED, Puzzle
+from scl_jax.inference.puzzle_files import Source, name_of, open_puzzle
+from scl_jax.inference.reasons import doubts, words
+from scl_jax.inference.reasons.reading import read_rules
+from scl_jax.inference.sheets.finding import Sheet
+from scl_jax.inference.solver import Solver, load, shipped_for
+from scl_jax.storage.sources import DEFAULT
 
 logger = logging.getLogger(__name__)
+
+_SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
+_EXAMINERS: "weakref.WeakKeyDictionary[Solver, Examiner]" = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """One puzzle, with its panels as the model got them."""
+    """What `solve` says of one puzzle.
+
+    Attributes:
+      panels: As the model got them.
+      sure: False if any of the `warnings` is a reason to doubt the answer.
+      rules: Those that were read off the objects, if an explanation was asked for.
+      against_runner_up: With them, a sentence on what is wrong with the second choice.
+      explanation: How the model's own features share in its choice.
+      sheet: Where the panels were found, if the puzzle was one picture.
+    """
 
     file: str
-    panels: UInt8[np.ndarray, "panel side side"]
+    panels: UInt8[np.ndarray, "panel side side"] = dataclasses.field(repr=False)
     probabilities: Float[np.ndarray, " candidate"]
+    sure: bool
     warnings: list[str]
-    explanation: Explanation | None
+    rules: list[words.RuleText]
+    against_runner_up: str
+    explanation: Explanation | None = dataclasses.field(repr=False)
+    sheet: Sheet | None = dataclasses.field(repr=False)
+
+    @property
+    def answer(self) -> int:
+        """The chosen candidate, counted from 0 in reading order."""
+        return int(self.probabilities.argmax())
+
+    @property
+    def label(self) -> str:
+        """The same as a letter, whatever labels the picture has."""
+        return words.label_of(self.answer)
 
     def to_json(self) -> dict[str, Any]:
         """Returns its row of `solve --json`."""
-        row = {"file": self.file, "answer": int(self.probabilities.argmax())}
+        row = {"file": self.file, "answer": self.answer, "label": self.label, "sure": self.sure}
         row |= {"probabilities": self.probabilities.tolist(), "warnings": self.warnings}
-        return row | ({"explanation": self.explanation.to_json()} if self.explanation else {})
+        if self.explanation:
+            row["rules"] = [rule._asdict() for rule in self.rules]
+            row["against_runner_up"] = self.against_runner_up
+            row["explanation"] = self.explanation.to_json()
+        return row
 
 
-def answer_file(solver: Solver, name: str, is_explained: bool = False) -> Answer:
-    """Reads and answers one puzzle, and logs any warnings."""
-    puzzle = open_puzzle(name, solver.geometry)
+def solve(
+    puzzle: Source, model: str | os.PathLike[str] | Solver = DEFAULT, explain: bool = False
+) -> Answer:
+    """Answers one puzzle, as the command `solve` does.
+
+    Args:
+      puzzle: The path of a picture, of a folder of panels or of an `.npz` file. Or else a
+        picture as a Pillow image or an array, or the panels as an array (panel, side, side).
+      model: What `--model` takes, or a solver from `load`.
+      explain: Whether to name the rules.
+    """
+    solver = _default_solver() if model == DEFAULT else model if isinstance(model, Solver) else load(model)
+    if not solver.takes_panels:
+        raise UserError("This model takes a text, not a puzzle. Call it with the text.")
+    if solver not in _EXAMINERS:
+        _EXAMINERS[solver] = Examiner(weakref.proxy(solver))
+    examiner = _EXAMINERS[solver]
+    return answer(examiner, open_puzzle(puzzle, examiner.wanted), name_of(puzzle), explain)
+
+
+def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = False) -> Answer:
+    """Answers a puzzle that has been read, and logs any warnings."""
+    solver = examiner.solver
     panels, remarks = solver.look_at(puzzle.panels)
-    warnings = [*puzzle.warnings, *remarks]
+    notes = [*puzzle.warnings, *[INVERTED] * (INVERTED in remarks)]
+    against = [remark for remark in remarks if remark != INVERTED]
     if solver.experience.is_foreign(puzzle.dataset):
-        warnings.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
-    for warning in warnings:
+        against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
+    if puzzle.sheet and (side := puzzle.sheet.smallest_side) < _SMALLEST_SIDE:
+        against.append(f"The panels have only {side:.0f} pixels a side, and should have 48 or more.")
+
+    probabilities, scenes, explanation = examiner(panels, is_explained)
+    choice, rules, objection = int(probabilities.argmax()), [], ""
+    if scenes is not None:
+        against = against or doubts.about_panels(resize(panels, SIDE), np.asarray(scenes.circle))
+        if (reading := read_rules(scenes, choice)).parts:
+            against += doubts.about_rules(reading, choice)
+            if explanation:
+                rules = words.rule_texts(reading)
+                objection = words.against(reading, explanation.runner_up)
+    against = against or doubts.about_scores(probabilities, is_checked=scenes is not None)
+    for warning in (warnings := notes + against):
         logger.warning("%s: %s", name, warning)
-    explanation = explain(solver, panels) if is_explained else None
-    return Answer(name, panels, solver.probabilities(panels), warnings, explanation)
+    return Answer(name, panels, probabilities, not against, warnings, rules, objection, explanation, puzzle.sheet)
+
+
+@functools.cache
+def _default_solver() -> Solver:
+    return load(DEFAULT, brief=True)
 
 
 def _foreign(name: str, dataset: str, trained_on: str) -> str:

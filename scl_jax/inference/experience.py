@@ -13,7 +13,6 @@ _REMARKS = {
     traits.BLANK: "The context is blank, so nothing decides the answer.",
     traits.MESH: "Lines lie over the panels, as in I-RAVEN-Mesh. These weights {} a mesh.",
 }
-INVERTED = "The shapes are light on dark, so they were inverted."
 
 
 @dataclasses.dataclass(frozen=True)

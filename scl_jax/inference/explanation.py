@@ -12,7 +12,6 @@ from data_builders.common.panels import resize
 from scl_jax.inference.solver import Solver
 from scl_jax.models.outputs import Head
 from scl_jax.models.protocols import Explains
-from scl_jax.runtime import machine
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +56,30 @@ def explain(solver: Solver, panels: UInt8[np.ndarray, "panel side side"]) -> Exp
         raise UserError(f"The model {name} has no features and relations to explain a score by.")
     outputs = solver.outputs(panels)
     scores, features = np.asarray(outputs.scores), np.asarray(outputs.features)
-    answer, runner_up = np.argsort(-scores, kind="stable")[:2].tolist()
-    small = resize(panels, solver.weights.image_size)[None]
-    split = machine.jit(model.contributions, brief=True)(solver.variables, small, answer, runner_up)
-    heads, blank = model.heads(), np.full(len(panels), np.nan)
+    answer, runner_up = _best_two(scores)
+    context = solver.geometry.context
+    order = np.arange(solver.geometry.panels).clip(max=len(panels) - 1)
+    if len(panels) > len(order):  # The two that are compared must be among those shown.
+        order[context : context + 2] = context + answer, context + runner_up
+        answer, runner_up = 0, 1
+    small = resize(panels[order], solver.weights.image_size)[None]
+    split = solver.contributions(solver.variables, small, answer, runner_up)
+    return from_split(scores, features, jax.device_get(split), model.heads())
+
+
+def from_split(
+    scores: Float[np.ndarray, " candidate"],
+    features: Float[np.ndarray, "panel feature"],
+    split: Float[np.ndarray, "head relation"],
+    heads: list[Head],
+) -> Explanation:
+    """Returns the explanation of a model's `contributions` for its two best candidates."""
+    answer, runner_up = _best_two(scores)
+    blank = np.full(len(features), np.nan)
     values = [blank if h.feature is None else features[:, h.feature] for h in heads]
     margin = float(scores[answer] - scores[runner_up])
-    return Explanation(answer, runner_up, margin, jax.device_get(split), heads, np.stack(values, 1))
+    return Explanation(answer, runner_up, margin, split, heads, np.stack(values, 1))
+
+
+def _best_two(scores: Float[np.ndarray, " candidate"]) -> list[int]:
+    return np.argsort(-scores, kind="stable")[:2].tolist()

@@ -1,5 +1,7 @@
 """Works out the order of a puzzle's panels from the names of their files, or declines to."""
 
+import collections
+import itertools
 import re
 from collections.abc import Callable, Sequence
 
@@ -10,14 +12,26 @@ NAMINGS = (
     "name them like context_0 and answer_0; or number the context, and letter the candidates."
 )
 
-_CONTEXT = re.compile(r"(context|ctx|question|matrix|given|cell|grid|q)s?")
+_CONTEXT = re.compile(r"(context|ctx|question|matrix|given|cell|grid|q|row|r)s?")
 _CANDIDATE = re.compile(r"(answer|ans|candidate|cand|choice|option|opt|alternative|solution)s?")
+_ROW, _COLUMN = ("row", "r", "y"), ("column", "col", "c", "x")
 
 Name = tuple[str | int, ...]  # Its words and its numbers.
 
 
 def panel_order(stems: Sequence[str], geometry: Geometry) -> list[int] | None:
     """Returns the indices of the context and then the candidates, or None if that is unclear."""
+    series = panel_series(stems, [geometry.context])
+    return series and list(itertools.chain(*series))
+
+
+def panel_series(stems: Sequence[str], contexts: Sequence[int]) -> list[list[int]] | None:
+    """Returns the indices of the matrix and of the candidates, or of one series for both.
+
+    Args:
+      stems: The files' names.
+      contexts: How many pictures the matrix may have.
+    """
     names = [_parts(stem) for stem in stems]
     if len(set(names)) < len(names):
         return None
@@ -35,23 +49,48 @@ def panel_order(stems: Sequence[str], geometry: Geometry) -> list[int] | None:
         lambda name: not says(_CONTEXT, name),
         is_lettered,
     ]
+    groups = [names]
     for is_candidate in ways:
         candidates = [name for name in names if is_candidate(name)]
-        if len(candidates) == geometry.candidates:
-            context = [name for name in names if name not in candidates]
-            first, second = _in_series(context), _in_series(candidates)
-            return [names.index(name) for name in first + second] if first and second else None
-    series = _in_series(names)
-    return [names.index(name) for name in series] if series else None
+        if len(names) - len(candidates) in contexts:
+            groups = [[name for name in names if name not in candidates], candidates]
+            break
+    series = [_in_series(group) for group in groups]
+    return [[names.index(name) for name in x] for x in series if x] if all(series) else None
+
+
+def strays(stems: Sequence[str]) -> list[int]:
+    """Returns the names that no other is like, such as `whole` among `q0` to `q8`."""
+    forms = [tuple(0 if _is_counter(x) else x for x in _parts(stem)) for stem in stems]
+    counts = collections.Counter(forms)
+    return [index for index, form in enumerate(forms) if counts[form] == 1]
+
+
+def has_gap(stems: Sequence[str]) -> bool:
+    """Returns whether a sorted series skips a number or a letter."""
+    for first, second in itertools.pairwise(map(_parts, stems)):
+        changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
+        a, b = (x if isinstance(x, int) else ord(x[0]) for x in changes[0]) if changes else (0, 1)
+        if b != a + 1:
+            return True
+    return False
 
 
 def _parts(stem: str) -> Name:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", stem).lower()
-    return tuple(int(x) if x.isdecimal() else x for x in re.findall(r"\d+|[^\W\d_]+", spaced))
+    parts = [int(x) if x.isdecimal() else x for x in re.findall(r"\d+|[^\W\d_]+", spaced)]
+    for k in range(len(parts) - 3):  # Rows sort first, whichever a name gives first.
+        if parts[k] in _COLUMN and parts[k + 2] in _ROW and isinstance(parts[k + 1], int):
+            parts[k : k + 4] = *parts[k + 2 : k + 4], *parts[k : k + 2]
+    return tuple(parts)
 
 
 def _is_letter(part: str | int) -> bool:
     return isinstance(part, str) and len(part) == 1
+
+
+def _is_counter(part: str | int) -> bool:
+    return isinstance(part, int) or _is_letter(part)
 
 
 def _in_series(names: list[Name]) -> list[Name] | None:

@@ -1,5 +1,6 @@
 """Reads one picture as a person sees it, whatever its depth, colours and transparency."""
 
+import math
 import warnings
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from data_builders.common.errors import UserError, first_line
 from data_builders.common.panels import grey_values, on_paper
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+CHANNELS = (1, 3, 4)  # Of a picture as an array.
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_OUTLINE, _FAR_BETTER = 5, 2  # In pixels, and as a ratio of contrasts.
 _TOO_LARGE = f"it is past the limit of {limits.PICTURE_PIXELS:,} pixels"
 
 
@@ -34,6 +37,20 @@ def read_picture(path: Path) -> UInt8[np.ndarray, "height width"]:
             raise _unreadable(path, first_line(error)) from error
 
 
+def grey_of(picture: Image.Image | np.ndarray) -> UInt8[np.ndarray, "height width"]:
+    """Does the same for a picture in memory. An array has any colours last, with red first."""
+    shape = picture.size if isinstance(picture, Image.Image) else picture.shape[:2]
+    try:
+        if not 0 < math.prod(shape) <= limits.PICTURE_PIXELS:
+            raise UserError(_TOO_LARGE if all(shape) else "it is empty")
+        if isinstance(picture, np.ndarray):
+            values = grey_values(picture)
+            picture = Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+        return _as_seen(picture)
+    except (UserError, OSError) as error:
+        raise UserError(f"Cannot read the given picture: {first_line(error)}.") from error
+
+
 def _opened(path: Path) -> Image.Image:
     limits.check_bytes(path, path.stat().st_size, limits.PICTURE_BYTES)
     try:
@@ -41,6 +58,8 @@ def _opened(path: Path) -> Image.Image:
             file = Image.open(path, formats=_FORMATS)
     except Image.DecompressionBombError:
         raise _unreadable(path, _TOO_LARGE) from None
+    except Image.UnidentifiedImageError:
+        raise _unreadable(path, "it is damaged, or not a PNG, JPEG or other bitmap") from None
     except Exception as error:
         raise _unreadable(path, first_line(error)) from error
     if file.width * file.height > limits.PICTURE_PIXELS:
@@ -55,14 +74,26 @@ def _grey(file: Image.Image, path: Path) -> UInt8[np.ndarray, "height width"]:
         raise UserError("it holds several pictures")
     if file.mode in ("RGB", "RGBA") and ";16" in str(getattr(file, "tile", "")):
         return _deep_colours(path)
-    image = ImageOps.exif_transpose(file)
+    return _as_seen(file)
+
+
+def _as_seen(image: Image.Image) -> UInt8[np.ndarray, "height width"]:
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # `convert` would clip these.
         return grey_values(np.asarray(image))
     if not image.has_transparency_data:
         return np.asarray(image.convert("L"))
-    ink, paper = image.convert("RGBA"), Image.new("L", image.size, "white")
-    paper.paste(ink.convert("L"), mask=ink.getchannel("A"))
-    return np.asarray(paper)
+    return _on_fitting_paper(image.convert("RGBA").convert("LA"))
+
+
+def _on_fitting_paper(image: Image.Image) -> UInt8[np.ndarray, "height width"]:
+    """Lays a picture on white, unless its outlines show far better on black."""
+    ink, cover = image.split()
+    white, black = (np.asarray(Image.composite(ink, Image.new("L", ink.size, x), cover)) for x in (255, 0))
+    near = np.ones((_OUTLINE, _OUTLINE), np.uint8)
+    rim = cv2.morphologyEx(np.uint8(np.asarray(cover) > 0), cv2.MORPH_GRADIENT, near[:2, :2])
+    on_white, on_black = (cv2.mean(cv2.dilate(x, near), rim)[0] for x in (~white, black))
+    return black if on_black > _FAR_BETTER * on_white else white
 
 
 def _deep_colours(path: Path) -> UInt8[np.ndarray, "height width"]:

@@ -1,58 +1,90 @@
-"""Reads one puzzle to solve: an `.npz` file, or a folder with an image for each panel."""
+"""Reads one puzzle to solve: a picture of all of it, a folder of panels, or an `.npz` file."""
 
-import dataclasses
-import statistics
+import os
+import zipfile
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt8
+from PIL import Image
 
-from data_builders.common import limits, sources
+from data_builders.common import sources
 from data_builders.common.errors import UserError
 from data_builders.common.examples import STANDARD, Geometry
 from data_builders.common.files import local_path
 from data_builders.common.npz import names_in, read_arrays
-from data_builders.common.panels import resize, unpacked
+from data_builders.common.panels import unpacked
+from data_builders.common.wear import Picture
 from scl_jax.data.registry import DATASETS
 from scl_jax.inference import pictures
-from scl_jax.inference.panel_names import NAMINGS, panel_order
+from scl_jax.inference.folders import read_folder
+from scl_jax.inference.puzzle import INVERTED, Puzzle, Wanted
+from scl_jax.inference.sheets.finding import find_sheet
 
-_SMALL = 0.5  # Of the usual side in a folder.
-_OBLONG = 1.25  # The ratio of a panel's sides.
-
-
-@dataclasses.dataclass(frozen=True)
-class Puzzle:
-    """Panels with white as 255, and what else their files told.
-
-    Attributes:
-      dataset: The one whose file this is, if the file shows it.
-      warnings: What was odd about the files.
-    """
-
-    panels: UInt8[np.ndarray, "panel side side"]
-    dataset: str = ""
-    warnings: tuple[str, ...] = ()
+# A path, a picture of a whole puzzle, or its panels as (panel, side, side).
+Source = str | os.PathLike[str] | Image.Image | np.ndarray
 
 
 def read_puzzle(name: str, geometry: Geometry = STANDARD) -> UInt8[np.ndarray, "panel side side"]:
     """Returns the panels alone."""
-    return open_puzzle(name, geometry).panels
+    return open_puzzle(name, Wanted(geometry, is_raven=geometry == STANDARD)).panels
 
 
-def open_puzzle(name: str, geometry: Geometry = STANDARD) -> Puzzle:
-    """Reads a file or a folder."""
-    path = local_path(name)
-    if path.is_dir():
-        return _read_folder(path, geometry)
+def open_puzzle(source: Source, wanted: Wanted) -> Puzzle:
+    """Reads a puzzle, or raises a `UserError` that names it."""
+    name = name_of(source)
+    if isinstance(source, Image.Image):
+        return _from_picture(pictures.grey_of(source), name, wanted)
+    if isinstance(source, np.ndarray):
+        if source.ndim == 2 or (source.ndim == 3 and source.shape[-1] in pictures.CHANNELS):
+            return _from_picture(pictures.grey_of(source), name, wanted)
+        return _from_arrays(source, name, "", wanted)
+    if (path := local_path(source)).is_dir():
+        return read_folder(path, wanted)
+    if _is_picture(path):
+        return _from_picture(pictures.read_picture(path), name, wanted)
     member = sources.read_file(path, path.name)
     try:
         if member.fault:
             raise UserError(member.fault)
         image = read_arrays(member.data, ["image"]).get("image")
         dataset = _dataset_of(path.name.lower(), names_in(member.data))
-        is_declared = bool(dataset) and DATASETS[dataset].declares_panels_last
-        return Puzzle(unpacked(image, geometry.panels, is_declared=is_declared), dataset)
+    except UserError as error:
+        raise UserError(f"Bad puzzle {name}: {error}.") from error
+    return _from_arrays(image, name, dataset, wanted)
+
+
+def name_of(source: Source) -> str:
+    """Returns what messages call a puzzle."""
+    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the given puzzle"
+
+
+def _is_picture(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() == ".npz":
+        return False
+    return path.suffix.lower() in pictures.SUFFIXES or not zipfile.is_zipfile(path)
+
+
+def _from_picture(picture: Picture, name: str, wanted: Wanted) -> Puzzle:
+    if (wanted.geometry.rows, wanted.geometry.columns) != (STANDARD.rows, STANDARD.columns):
+        raise UserError(f"{name} is one picture. For {wanted.geometry}, give a folder of panels.")
+    try:
+        sheet = find_sheet(picture)
+    except UserError as error:
+        raise UserError(f"Found no puzzle in {name}: {error}.") from error
+    count = len(sheet.panels) - STANDARD.context
+    if count != wanted.geometry.candidates and not wanted.takes_fewer:
+        raise UserError(f"{name} has {count} candidates, but this model needs {wanted.geometry}.")
+    return Puzzle(sheet.panels, warnings=(INVERTED,) * sheet.is_inverted, sheet=sheet)
+
+
+def _from_arrays(image: np.ndarray | None, name: str, dataset: str, wanted: Wanted) -> Puzzle:
+    geometry, shape = wanted.geometry, np.shape(image)
+    is_short = len(shape) > 2 and geometry.context + wanted.fewest <= shape[0] < geometry.panels
+    count = shape[0] if is_short and shape[1] == shape[2] else geometry.panels
+    is_declared = bool(dataset) and DATASETS[dataset].declares_panels_last
+    try:
+        return Puzzle(unpacked(image, count, is_declared=is_declared), dataset)
     except UserError as error:
         raise UserError(f"Bad puzzle {name}: {error}.") from error
 
@@ -63,28 +95,3 @@ def _dataset_of(file: str, arrays: set[str]) -> str:
     by_arrays = [name for name in known if arrays.intersection(known[name])]
     by_name = [name for name in known if file.startswith(f"{name}_")]
     return next(iter(by_arrays + by_name), "")
-
-
-def _read_folder(folder: Path, geometry: Geometry) -> Puzzle:
-    files = [p for p in folder.iterdir() if p.suffix.lower() in pictures.SUFFIXES]
-    files = [file for file in files if not file.name.startswith(".")]
-    if len(files) != geometry.panels:
-        raise UserError(
-            f"{folder} holds {len(files)} images, not the {geometry.panels} of {geometry}."
-        )
-    if (order := panel_order([file.stem for file in files], geometry)) is None:
-        raise UserError(f"The names in {folder} do not give one order.\n{NAMINGS}")
-    files = [files[index] for index in order]
-    for file in files:
-        pictures.check_picture(file)
-    panels, shapes = [], []
-    for picture in map(pictures.read_picture, files):
-        shapes.append(picture.shape)
-        panels.append(resize(picture, min(*picture.shape, limits.PANEL_SIDE)))
-    side = statistics.median_high(len(panel) for panel in panels)
-    warnings = [
-        f"{file.name} has {width} x {height} pixels, and was stretched to {side} x {side}."
-        for file, (height, width) in zip(files, shapes, strict=True)
-        if min(height, width) < _SMALL * side or max(height, width) > _OBLONG * min(height, width)
-    ]
-    return Puzzle(np.stack([resize(panel, side) for panel in panels]), "", tuple(warnings))

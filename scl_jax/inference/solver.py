@@ -14,7 +14,8 @@ from data_builders.common import limits
 from data_builders.common.errors import UserError, first_line
 from scl_jax.data.split import geometry_of
 from scl_jax.data.traits import DARK, traits_of
-from scl_jax.inference.experience import INVERTED, Experience
+from scl_jax.inference.experience import Experience
+from scl_jax.inference.puzzle import INVERTED
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.protocols import PRETRAINED
 from scl_jax.models.registry import build, changed_code, find_model
@@ -42,12 +43,14 @@ class Solver:
       run: The run folder that it was loaded from, if any.
       geometry: That of its puzzles.
       takes_panels: False for a model of texts.
+      scores_alone: Whether it scores each candidate alone, and so takes any number of them.
       experience: What the weights were trained on.
     """
 
     def __init__(self, weights: Weights, brief: bool = False) -> None:
         self.weights, self.geometry = weights, geometry_of(weights.assets)
         self.experience = Experience.of(weights.card)
+        self.is_brief, self.scores_alone = brief, find_model(weights.model["name"]).scores_alone
         self.run: Path | None = None
         self.variables = jax.device_put(dict(weights.variables))
         task: Any = self.task
@@ -56,6 +59,8 @@ class Solver:
         self.model = task.model
         self._own = task.solver(self.variables, weights.image_size, brief)
         self.takes_panels = isinstance(self._own, PuzzleSolver)
+        if self.takes_panels:
+            self._own.scores_alone = self.scores_alone
 
     @functools.cached_property
     def task(self) -> Task:
@@ -64,12 +69,17 @@ class Solver:
         stage = next(iter(self.variables.get(PRETRAINED, {}).values()), None)
         return task_for(self.weights.model, self.weights.assets, encoder=encoder, pretrained=stage)
 
+    @functools.cached_property
+    def contributions(self) -> Any:
+        """That method of a model that `Explains`, compiled."""
+        return machine.jit(self.model.contributions, brief=True)
+
     def __call__(self, panels: Any = None, text: str | None = None) -> Any:
         """Returns each candidate's probability, as (..., candidate).
 
         Args:
           panels: uint8 (..., panel, side, side) of any side, with white as 255: the context in
-            reading order, then the candidates.
+            reading order, then the candidates. With `scores_alone`, there may be any number.
           text: What a model of texts takes in their place. It returns the `input`, and the
             `answer` or each label's `probabilities`.
         """

@@ -6,7 +6,7 @@ import optax
 from jaxtyping import Array
 
 from data_builders.common.examples import Geometry
-from scl_jax.models.outputs import Head, Panels
+from scl_jax.models.outputs import Head, Outputs, Panels
 
 PRETRAINED = "pretrained"  # The collection of variables that training leaves as they are.
 
@@ -45,6 +45,15 @@ class Explains(Protocol):
 
     def heads(self) -> list[Head]:
         """Names the rows of `contributions`."""
+
+
+@runtime_checkable
+class FindsObjects(Protocol):
+    """It finds the objects of `scl_objects`, from which `solve` reads the rules."""
+
+    def findings(self, variables: Any, panels: Panels, count: Any) -> tuple[Outputs, Array, Array]:
+        """Returns one problem's outputs, its packed scenes, and `contributions` for the best two
+        of its first `count` candidates."""
 
 
 @runtime_checkable

@@ -70,6 +70,7 @@ class Model:
     loss: Loss | None
     task: Callable[..., Any] | None
     datasets: tuple[str, ...]
+    scores_alone: bool = False
 
     @property
     def takes_precision(self) -> bool:
@@ -105,6 +106,7 @@ def register(
     *,
     task: Callable[..., Any] | None = None,
     datasets: tuple[str, ...] = PUZZLES,
+    scores_alone: bool = False,
 ) -> None:
     """Makes a module available as `model.name`.
 
@@ -117,8 +119,10 @@ def register(
       task: For another kind of task. It takes the module, the dataset's assets and the
         augmentations, and returns a `Task`.
       datasets: The values of `data.name` that the model can learn from, or their tasks.
+      scores_alone: Promises that no candidate's score depends on another candidate, outside
+        training. A solver then takes any number of them.
     """
-    MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets)
+    MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets, scores_alone)
 
 
 def find_model(name: str) -> Model:

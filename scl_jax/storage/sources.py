@@ -8,6 +8,7 @@ from data_builders.common.files import local_path
 from scl_jax.storage.weights import Weights, read_weights
 
 SHIPPED = Path(__file__).parents[1] / "pretrained"
+DEFAULT = "general"  # The weights that `solve` uses unless it is given others.
 
 
 def locate(name_or_path: str | os.PathLike[str]) -> Path:

@@ -116,32 +116,55 @@ class PuzzleTask:
 
 
 class PuzzleSolver:
-    """Scores any number of puzzles, of any side."""
+    """Scores any number of puzzles, of any side.
+
+    Attributes:
+      scores_alone: If set, it also takes any number of candidates.
+    """
 
     def __init__(self, task: PuzzleTask, variables: Variables, side: int, brief: bool) -> None:
         self._panels, self._variables, self._side = task.geometry.panels, variables, side
+        self._context, self.scores_alone = task.geometry.context, False
         self._apply = machine.jit(task.outputs, brief)
 
     def __call__(self, panels: Any) -> Float[np.ndarray, "*batch candidate"]:
-        scores = np.asarray(self.outputs(panels).scores)
-        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        return odds / odds.sum(axis=-1, keepdims=True)
+        return softmax(np.asarray(self.outputs(panels).scores))
 
     def checked(self, panels: Any) -> UInt8[np.ndarray, "*batch panel height width"]:
         panels = np.asarray(panels)
-        if panels.dtype != np.uint8 or panels.shape[-3:-2] != (self._panels,) or not panels.size:
+        count = panels.shape[-3] if panels.ndim >= 3 else 0
+        fits = count > self._context if self.scores_alone else count == self._panels
+        if panels.dtype != np.uint8 or not fits or not panels.size:
             wanted = f"uint8 (..., {self._panels}, side, side)"
+            wanted += ", or with another number of candidates" * self.scores_alone
             raise UserError(f"Panels must be {wanted}, not {panels.dtype} {panels.shape}.")
         return panels
 
     def outputs(self, panels: Any) -> Outputs:
         panels = self.checked(panels)
+        if panels.shape[-3] != self._panels:
+            return self._with_any_count(panels)
         flat = panels.reshape(-1, *panels.shape[-3:])
         parts = [self._outputs(flat[k : k + _BATCH_SIZE]) for k in range(0, len(flat), _BATCH_SIZE)]
         return jax.tree.map(
             lambda *x: np.concatenate(x)[: len(flat)].reshape(*panels.shape[:-3], *x[0].shape[1:]),
             *parts,
         )
+
+    def _with_any_count(self, panels: UInt8[np.ndarray, "*batch panel height width"]) -> Outputs:
+        """Shows the model its usual number of candidates at a time, and repeats the last."""
+        axis, count, context = panels.ndim - 3, panels.shape[-3], self._context
+        usual = self._panels - context
+        orders = [np.r_[:context, k : k + usual] for k in range(context, count, usual)]
+        parts = [self.outputs(panels.take(x, axis, mode="clip")) for x in orders]
+
+        def joined(*arrays: np.ndarray) -> np.ndarray:
+            """The first keeps any values of the context."""
+            later = [x.take(range(-usual, 0), axis) for x in arrays[1:]]
+            length = arrays[0].shape[axis] - self._panels + count
+            return np.concatenate([arrays[0], *later], axis).take(range(length), axis)
+
+        return jax.tree.map(joined, *parts)
 
     def example(self) -> Batch:
         panels = np.zeros((1, self._panels, self._side, self._side), np.uint8)
@@ -151,6 +174,12 @@ class PuzzleSolver:
         size = 1 if len(panels) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
         padded = np.resize(resize(panels, self._side), (size, self._panels, self._side, self._side))
         return jax.device_get(self._apply(self._variables, {"panels": padded}))
+
+
+def softmax(scores: Float[np.ndarray, "*batch candidate"]) -> Float[np.ndarray, "*batch candidate"]:
+    """Returns the probabilities of scores on the host."""
+    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:

@@ -5,6 +5,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float, Real
 
@@ -109,10 +110,16 @@ class SCLObjects(nn.Module):
     ) -> Float[Array, "head relation"]:
         """Splits the gap between two candidates' scores in one problem."""
         outputs, sown = self.apply(variables, panels, mutable="intermediates")
-        shares, relations = sown["intermediates"]["shares"][0][..., 0], outputs.relations[0]
-        gaps, others = jnp.split(shares[better] - shares[worse], [relations.shape[1]])
-        parts = share_among_relations(gaps, relations[better] - relations[worse])
-        return jnp.concatenate([parts, others[:, None] * jnp.eye(1, self.relations)])
+        return self._split(outputs, sown, better, worse)
+
+    @nn.nowrap
+    def findings(self, variables: Any, panels: Panels, count: Any) -> tuple[Outputs, Packed, Array]:
+        """Returns one problem's outputs and scenes, and splits the gap between its best two."""
+        scenes = self._look(variables[PRETRAINED]["detector"], panels)
+        outputs, sown = self.apply(variables, scenes, method="reason", mutable="intermediates")
+        scores = outputs.scores[0]
+        best = jax.lax.top_k(jnp.where(np.arange(len(scores)) < count, scores, -jnp.inf), 2)[1]
+        return outputs, scenes, self._split(outputs, sown, *best)
 
     @nn.nowrap
     def heads(self) -> list[Head]:
@@ -130,6 +137,13 @@ class SCLObjects(nn.Module):
     def pretrained_stage(self) -> tuple[str, str]:
         """Returns the detector's name in the table of models, and where its weights are."""
         return "detector", self.detector
+
+    @nn.nowrap
+    def _split(self, outputs: Any, sown: Any, better: Any, worse: Any) -> Array:
+        shares, relations = sown["intermediates"]["shares"][0][..., 0], outputs.relations[0]
+        gaps, others = jnp.split(shares[better] - shares[worse], [relations.shape[1]])
+        parts = share_among_relations(gaps, relations[better] - relations[worse])
+        return jnp.concatenate([parts, others[:, None] * jnp.eye(1, self.relations)])
 
     def _first_detector(self) -> Any:
         variables = self.pretrained or Detector(parent=None).new_variables(self.make_rng("params"))

@@ -1,6 +1,6 @@
 """The first stage of `scl_objects`: from panels to objects, with their slots and parts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,22 +29,23 @@ class Scenes(NamedTuple):
       places: How many there are, in those two ways.
     """
 
-    circle: Array
-    descriptor: Array
-    size: Array
-    part: Array
-    slot: Array
-    place: Array
-    places: Array
+    circle: Any
+    descriptor: Any
+    size: Any
+    part: Any
+    slot: Any
+    place: Any
+    places: Any
 
     def packed(self) -> Float[Array, "*shape field"]:
         """Returns it as one small array, which training keeps for each problem."""
         return jnp.concatenate([x.astype(jnp.float16) for x in self], axis=-1)
 
     @classmethod
-    def unpacked(cls, packed: Float[Array, "*shape field"]) -> "Scenes":
-        """Undoes `packed`."""
-        return cls(*jnp.split(packed.astype(jnp.float32), np.cumsum(_WIDTHS[:-1]), axis=-1))
+    def unpacked(cls, packed: Float[Array | np.ndarray, "*shape field"]) -> "Scenes":
+        """Undoes `packed`. A NumPy array gives NumPy arrays."""
+        split: Any = np.split if isinstance(packed, np.ndarray) else jnp.split
+        return cls(*split(packed.astype(np.float32), np.cumsum(_WIDTHS[:-1]), axis=-1))
 
 
 _WIDTHS = (3, description.SIZE, 1, 1, 1, 2, 2)

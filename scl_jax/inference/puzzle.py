@@ -1,0 +1,48 @@
+"""A puzzle as it was read, and the kind that a model wants."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import UInt8
+
+from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.inference.sheets.finding import Sheet
+from scl_jax.inference.sheets.frameless import FEWEST_CANDIDATES
+
+INVERTED = "The shapes are light on dark, so they were inverted."
+
+
+class Wanted(NamedTuple):
+    """What a model can answer.
+
+    Attributes:
+      takes_fewer: Whether it scores each candidate alone, and so takes fewer than it learned from.
+      is_raven: Whether it learned RAVEN's panels, in which no frame or writing is of the puzzle.
+    """
+
+    geometry: Geometry = STANDARD
+    takes_fewer: bool = True
+    is_raven: bool = True
+
+    @property
+    def fewest(self) -> int:
+        """The least number of candidates."""
+        most = self.geometry.candidates
+        return min(FEWEST_CANDIDATES, most) if self.takes_fewer else most
+
+
+@dataclasses.dataclass(frozen=True)
+class Puzzle:
+    """Panels with white as 255, and what else their files told.
+
+    Attributes:
+      dataset: The one whose file this is, if the file shows it.
+      warnings: What was odd about the files.
+      sheet: Where the panels were found, if the puzzle was one picture.
+    """
+
+    panels: UInt8[np.ndarray, "panel side side"]
+    dataset: str = ""
+    warnings: tuple[str, ...] = ()
+    sheet: Sheet | None = None

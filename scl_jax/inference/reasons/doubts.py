@@ -1,0 +1,78 @@
+"""The reasons not to be sure of an answer. `benchmarks/solving.py calibrate` shows the choices."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from data_builders.common.examples import CONTEXT
+from scl_jax.inference.reasons import words
+from scl_jax.inference.reasons.reading import Reading
+from scl_jax.inference.sheets import cleaning, marks
+
+LEAST_LEAD = 2.0  # Of the answer over every other candidate, in log odds under the rules.
+LEAST_PROBABILITY = 0.5  # Of the model's, where the rules can check it.
+LEAST_UNCHECKED_PROBABILITY = 0.9
+MOST_STRAY_INK = 0.004  # Of a panel's area.
+
+_HALO, _HALO_IN_PIXELS = 1.15, 3  # Ink so near to an object is its own.
+_RIM = 0.04  # Of a panel's side. What lies in it may be left of a frame.
+_DIVIDER = 0.7  # A row or a column of pixels with this share of ink is a line between parts.
+
+
+def about_panels(
+    panels: UInt8[np.ndarray, "panel side side"], circles: Float[np.ndarray, "panel object 3"]
+) -> list[str]:
+    """Says where the objects that were found do not account for the panels."""
+    if not (circles[:CONTEXT, :, 2] > 0).any(1).all():
+        return ["The context has panels in which no object was found."]
+    if count := (stray_ink(panels, circles) > MOST_STRAY_INK).sum():
+        return [
+            f"In {count} of the panels there are lines or marks that are no objects to the model, "
+            "so the puzzle is unlike those that it knows."
+        ]
+    return []
+
+
+def about_rules(reading: Reading, answer: int, least_lead: float = LEAST_LEAD) -> list[str]:
+    """Says where the rules do not single out the answer."""
+    if lawless := words.lawless(reading):
+        return [f"The context follows no known rule in {words.listed(lawless)}."]
+    fits, label = reading.fits, words.label_of(answer)
+    is_fitting = np.array([not words.objections(reading, k) for k in range(len(fits))])
+    if not is_fitting[answer]:
+        clauses = words.listed(words.objections(reading, answer))
+        if not is_fitting.any():
+            return [f"No candidate fits. {label} is the model's choice, but {clauses}."]
+        return [f"{_labels(is_fitting)} would fit, and {label} does not: {clauses}."]
+    if (is_close := fits > fits[answer] - least_lead).sum() > 1:
+        return [f"Several candidates fit: {_labels(is_close)}."]
+    return []
+
+
+def about_scores(probabilities: Float[np.ndarray, " candidate"], is_checked: bool) -> list[str]:
+    """Says if the model itself hesitates."""
+    least = LEAST_PROBABILITY if is_checked else LEAST_UNCHECKED_PROBABILITY
+    if probabilities.max() >= least:
+        return []
+    return [f"The model gives its answer a probability of only {probabilities.max():.0%}."]
+
+
+def stray_ink(
+    panels: UInt8[np.ndarray, "panel side side"], circles: Float[np.ndarray, "panel object 3"]
+) -> Float[np.ndarray, " panel"]:
+    """Returns the share of each panel that has ink outside all objects and dividing lines."""
+    side, rim = panels.shape[-1], round(_RIM * panels.shape[-1])
+    masks = np.stack([marks.ink_mask(x, cleaning.paper_of(x)) for x in panels])
+    lines = [np.count_nonzero(masks, axis) > _DIVIDER * side for axis in (1, 2)]
+    for view, is_line in zip((masks.swapaxes(1, 2), masks), lines, strict=True):
+        if is_line.any(1).mean() > 0.5:  # A divider is in every panel.
+            view[cv2.dilate(np.uint8(is_line), np.ones((1, 5), np.uint8)) > 0] = 0
+    for mask, own in zip(masks, circles * side, strict=True):
+        for row, column, radius in own[own[:, 2] > 0]:
+            reach = round(_HALO * radius + _HALO_IN_PIXELS)
+            cv2.circle(mask, (int(column), int(row)), reach, (0,), cv2.FILLED)
+    return np.count_nonzero(masks[:, rim:-rim, rim:-rim], axis=(1, 2)) / side**2
+
+
+def _labels(is_chosen: np.ndarray) -> str:
+    return words.listed([words.label_of(k) for k in np.flatnonzero(is_chosen).tolist()])

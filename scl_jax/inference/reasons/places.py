@@ -1,0 +1,72 @@
+"""Weighs the rules on how many objects a part has, and where. RAVEN has one rule for the two."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool
+
+from data_builders.common.examples import CONTEXT
+from scl_jax.inference.reasons import levels
+from scl_jax.inference.reasons.levels import STEPS, Account, Ladder
+from scl_jax.inference.reasons.verdicts import MISREAD, Law, Verdict
+from scl_jax.models.scl_objects.scenes import Scenes
+
+_PRIOR = 0.15  # Of each rule on position.
+_COUNT_ALONE = 0.02  # The share of its prior that is left to a constant count in changing places.
+_PAIRS = ((0, 1), (1, 2), (3, 4), (4, 5), (6, 7))  # The neighbours within the context's rows.
+_DIAGONALS = (((0, 4), (1, 5, 6), (2, 3, 7)), ((1, 3), (0, 5, 7), (2, 4, 6)))
+
+Places = tuple[int, ...]  # Those of a panel's objects, sorted.
+# A law, its prior, each determined panel with what it should be, and what should come last.
+Forecast = tuple[Law, float, list[tuple[int, Places]], Places]
+
+
+def judge(scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], answer: int) -> Verdict:
+    """Takes one problem's scenes, and which objects belong to the part."""
+    slots = _places(np.asarray(scenes.slot)[..., 0], is_member)
+    counts, total = is_member.sum(1), max(len(set().union(*slots[:CONTEXT])), 1)
+    ladder = Ladder.even("number", max(total, counts[:CONTEXT].max()), 1)
+    odds = len(ladder.shares) * (counts[:, None, None] == 1 + np.arange(len(ladder.shares)))
+    found = levels.accounts(ladder, odds, np.ones(1))
+    found[0] = Account(found[0].law, *(_COUNT_ALONE * x for x in found[0][1:]))  # type: ignore[operator]
+    found += [_account(x, slots, total) for x in _forecasts(slots)]
+    for order in range(2):  # Objects may step around the slots that are shown, or a whole grid.
+        places = _places(np.asarray(scenes.place)[..., order], is_member)
+        length = int(np.asarray(scenes.places)[:CONTEXT, :, order][is_member[:CONTEXT]].max())
+        found += [_account(x, places, total) for x in _motions(places, length)]
+    return levels.verdict(found, answer, odds)
+
+
+def _places(numbers: np.ndarray, is_member: Bool[np.ndarray, "panel object"]) -> list[Places]:
+    return [tuple(sorted(map(int, x[own]))) for x, own in zip(numbers, is_member, strict=True)]
+
+
+def _forecasts(panels: list[Places]) -> Iterator[Forecast]:
+    yield Law("position", "Constant"), _PRIOR, [(b, panels[a]) for a, b in _PAIRS], panels[7]
+    for sign, combine in ((1, set.union), (-1, set.difference)):
+        first, second, third = (tuple(sorted(combine(set(panels[k]), panels[k + 1]))) for k in (0, 3, 6))
+        if panels[0] != panels[1] or panels[3] != panels[4]:
+            yield Law("position", "Arithmetic", sign), _PRIOR / 2, [(2, first), (5, second)], third
+    for diagonals in _DIAGONALS if len(set(panels[:3])) == 3 else ():
+        repeats = [(k, panels[cells[0]]) for cells in diagonals for k in cells[1:]]
+        yield Law("position", "Distribute_Three"), _PRIOR, repeats, panels[diagonals[0][0]]
+
+
+def _motions(panels: list[Places], length: int) -> Iterator[Forecast]:
+    for step in (x for x in STEPS if 2 * abs(x) < length):
+        moved = [tuple(sorted((x + step) % length for x in panel)) for panel in panels[:CONTEXT]]
+        if any(moved[a] != panels[a] for a, _ in _PAIRS):
+            yield Law("position", "Progression", step), _PRIOR / 6, [(b, moved[a]) for a, b in _PAIRS], moved[7]
+
+
+def _account(forecast: Forecast, panels: list[Places], total: int) -> Account:
+    law, prior, determined, last = forecast
+
+    def odds(panel: int, expected: Places) -> float:
+        """Anything would be any count, and then any slots."""
+        choices = total * math.comb(total, min(len(expected), total))
+        return MISREAD + choices * (panels[panel] == expected)
+
+    context = prior * math.prod(odds(*x) for x in determined)
+    return Account(law, context, context * np.array([odds(k, last) for k in range(CONTEXT, len(panels))]))

@@ -1,0 +1,81 @@
+"""Reads a puzzle's rules off the objects that were found in it.
+
+RAVEN's four rules are built in here. The reading explains and checks the model's answer, and
+never changes it.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from data_builders.common.examples import CONTEXT, Geometry
+from scl_jax.inference.reasons import looks, places, readout
+from scl_jax.inference.reasons.verdicts import Verdict
+from scl_jax.models.scl_objects.scenes import Scenes
+
+_ODDS_FOR_ROWS = 2.0  # As a logarithm. Many rules hold both ways.
+
+
+class Part(NamedTuple):
+    """The slots whose objects share their rules.
+
+    Attributes:
+      circle: The mean row, column and radius of its objects in the context.
+      verdicts: On its number or position, and on its type, size and colour.
+    """
+
+    circle: Float[np.ndarray, "3"]
+    most_objects: int
+    verdicts: list[Verdict]
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """All parts, with outer ones first and the others in reading order."""
+
+    parts: list[Part]
+    is_down_columns: bool
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """Those of all parts."""
+        return [verdict for part in self.parts for verdict in part.verdicts]
+
+    @property
+    def fits(self) -> Float[np.ndarray, " candidate"]:
+        """The log odds of each candidate, under all rules together."""
+        return np.sum([verdict.fits for verdict in self.verdicts], axis=0)
+
+
+def read_rules(scenes: Scenes, answer: int) -> Reading:
+    """Takes one problem's scenes, as NumPy arrays. It has no parts if its context has no objects."""
+    circles = np.asarray(scenes.circle)
+    part = np.where(circles[..., 2] > 0, np.asarray(scenes.part)[..., 0], -1)
+    members = [part == k for k in np.unique(part[:CONTEXT]) if k >= 0]
+    seen = readout.looks_of(np.asarray(scenes.descriptor), circles)
+    sights = [looks.sights(seen, own) for own in members]
+
+    def along(order: np.ndarray, is_down_columns: bool) -> Reading:
+        ordered = Scenes(*(x[order] for x in scenes))
+        parts = [
+            _part(ordered, own[order], [x.reordered(order) for x in sight], answer)
+            for own, sight in zip(members, sights, strict=True)
+        ]
+        return Reading(parts, is_down_columns)
+
+    rows = along(np.arange(len(circles)), False)
+    columns = along(Geometry(candidates=len(circles) - CONTEXT).transposed(), True)
+    for_rows, for_columns = (sum(x.evidence for x in own.verdicts) for own in (rows, columns))
+    return columns if for_columns > for_rows + _ODDS_FOR_ROWS else rows
+
+
+def _part(
+    scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], sights: list[looks.Sight], answer: int
+) -> Part:
+    first = places.judge(scenes, is_member, answer)
+    are_redrawn = first.law.attribute == "number" or first.law.rule == "Arithmetic"
+    verdicts = [first, *(looks.judge(sight, are_redrawn, answer) for sight in sights)]
+    given = is_member[:CONTEXT]
+    return Part(np.asarray(scenes.circle)[:CONTEXT][given].mean(0), given.sum(1).max(), verdicts)

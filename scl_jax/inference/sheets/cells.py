@@ -1,0 +1,79 @@
+"""A group of panels that are yet to be cut out: the context, or the candidates."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from data_builders.raven.drawing import SIDE
+from scl_jax.inference.sheets import cleaning, marks
+from scl_jax.inference.sheets.boxes import Boxes, around, centres, sizes
+from scl_jax.inference.sheets.matching import Match
+from scl_jax.inference.sheets.page import Page
+
+_SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
+_RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """Each cell has its page, its frame, and the box that becomes its panel."""
+
+    pages: Sequence[Page]
+    frames: Boxes
+    boxes: Boxes
+
+    @classmethod
+    def within(cls, pages: Sequence[Page], frames: Boxes) -> "Cells":
+        """An oblong frame holds a stretched panel, or else a square one and its label."""
+        stretched, sides = cls(pages, frames, frames), sizes(frames)
+        if abs(np.log(sides[:, 0] / sides[:, 1])).max() < _SQUARE:
+            return stretched
+        longer, shorter = sides.max(1, keepdims=True), sides.min(1, keepdims=True)
+        whole = cls(pages, frames, around(centres(frames), longer))
+        shapes = np.concatenate(whole.shapes)
+        if len(shapes) < max(sum(map(len, stretched.shapes)), 1):
+            return stretched
+        middle = (shapes[:, :2].min(0) + shapes[:, :2].max(0)) / 2 * longer
+        room = (sides - shorter) / 2
+        return cls(pages, frames, around(centres(frames) + middle.clip(-room, room), shorter))
+
+    def moved(self, match: Match) -> "Cells":
+        """Returns the cells that put the candidates' shapes on the context's slots."""
+        if not match.moves:
+            return self
+        sides = sizes(self.boxes)
+        boxes = around(centres(self.boxes) + match.shift * sides, match.zoom * sides)
+        return Cells(self.pages, self.frames, boxes)
+
+    @property
+    def panels(self) -> cleaning.Panels:
+        """Dark on white. What lies on or outside a frame has become white too."""
+        return self._cut[0]
+
+    @property
+    def is_inverted(self) -> bool:
+        """Whether the panels were light on dark."""
+        return self._cut[1]
+
+    @functools.cached_property
+    def shapes(self) -> list[marks.Shapes]:
+        """Each panel's, in sides of a panel and from its centre."""
+        found = [marks.shapes_among(marks.find_marks(marks.ink_mask(x, 255))) for x in self.panels]
+        return [x / (SIDE, SIDE, SIDE, 1) - (0.5, 0.5, 0, 0) for x in found]
+
+    @functools.cached_property
+    def _cut(self) -> tuple[cleaning.Panels, bool]:
+        insides = self.frames + np.array([_RIM, _RIM, -_RIM, -_RIM])
+        insides = (insides - np.tile(self.boxes[:, :2], 2)) * np.tile(SIDE / sizes(self.boxes), 2)
+        windows = [np.s_[y:end, x:right] for x, y, right, end in np.rint(insides).astype(int).clip(0)]
+        seen = [
+            page.cut(box, SIDE)[window]
+            for page, box, window in zip(self.pages, self.boxes, windows, strict=True)
+        ]
+        is_inverted = bool(np.median([cleaning.paper_of(x) for x in seen]) < cleaning.MID_GREY)
+        panels = np.full((len(seen), SIDE, SIDE), 255, np.uint8)
+        for panel, window, own in zip(panels, windows, seen, strict=True):
+            panel[window] = cleaning.on_white(~own if is_inverted else own)
+        return panels, is_inverted

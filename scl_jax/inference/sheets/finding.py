@@ -1,0 +1,62 @@
+"""From a picture of a whole puzzle to its panels."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import CANDIDATES
+from data_builders.common.wear import Picture
+from scl_jax.inference.sheets import cleaning
+from scl_jax.inference.sheets.boxes import Boxes
+from scl_jax.inference.sheets.cells import Cells
+from scl_jax.inference.sheets.page import Page
+from scl_jax.inference.sheets.search import Search
+
+_PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
+_LEAST_SIDE = 100  # Of a picture.
+_NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing"
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """A puzzle that was found in a picture.
+
+    Attributes:
+      panels: The context, and then the candidates in reading order.
+      corners: The column and row of each corner of the matrix's nine cells, and of the candidates.
+    """
+
+    picture: Picture
+    panels: cleaning.Panels
+    corners: Float[np.ndarray, "cell corner 2"]
+    is_inverted: bool
+
+    @property
+    def smallest_side(self) -> float:
+        """Of a panel, in the picture's pixels."""
+        return np.linalg.norm(self.corners[:, 1] - self.corners[:, 0], axis=1).min()
+
+
+def find_sheet(picture: Picture) -> Sheet:
+    """Returns the puzzle in a picture, or raises an error that says what is missing."""
+    cause = _NO_MATRIX
+    for longest in _PAGE_SIDES if min(picture.shape) >= _LEAST_SIDE else ():
+        for found in Search(Page(picture, longest)).puzzles():
+            if found.candidates and len(found.candidates.boxes) <= CANDIDATES:
+                return _sheet(found.matrix, found.context, found.candidates)
+            if found.candidates:
+                cause = f"its matrix has {len(found.candidates.boxes)} candidates, and not 4 to 8"
+            elif cause == _NO_MATRIX:
+                cause = "there are no 4 to 8 candidates below or beside its matrix"
+        if longest >= max(picture.shape):
+            break
+    raise UserError(cause)
+
+
+def _sheet(matrix: Boxes, context: Cells, candidates: Cells) -> Sheet:
+    panels = np.concatenate([cleaning.without_labels(x.panels) for x in (context, candidates)])
+    page = context.pages[0]
+    corners = page.corners(np.r_[matrix, candidates.frames])
+    return Sheet(page.picture, panels, corners, context.is_inverted)

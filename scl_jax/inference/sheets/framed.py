@@ -1,0 +1,84 @@
+"""Picks the matrix and the candidates from among a page's frames."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from data_builders.common.examples import CONTEXT
+from scl_jax.inference.sheets.boxes import CELLS, Boxes, around, centres, overlap, sizes, union
+from scl_jax.inference.sheets.frames import Frames
+
+_STRICT, _LOOSE = 0.04, 0.14  # Of a side: how much the frames of one grid may differ.
+_PIXELS = 2.5  # They may differ by so much more.
+_PITCHES = (0.9, 3.5)  # From one cell to the next, in sides.
+_CANDIDATE_SIDES = (0.3, 2.0)  # In sides of the matrix's cells.
+_MOST_NEIGHBOURS = 4  # The nearest frames to the right, and below, that may be the next cell.
+
+
+def matrices_among(frames: Frames) -> Iterator[Boxes]:
+    """Yields the nine cells of each lattice in which the first eight have equal frames."""
+    boxes = frames.boxes
+    for middle in boxes:
+        size = sizes(middle[None])[0]
+        peers = boxes[_is_like(sizes(boxes), size, _LOOSE)]
+        if len(peers) < CONTEXT:
+            continue
+        # The outer cells of a grid without a rim may be cut short, but not on their inner sides.
+        offsets, tolerance = peers[:, :2] - middle[:2], _tolerance(size, _LOOSE)
+        is_next = (offsets > _PITCHES[0] * size) & (offsets < _PITCHES[1] * size)
+        is_level = abs(offsets) < tolerance
+        steps = (np.sort(offsets[is_next[:, k] & is_level[:, 1 - k], k]) for k in (0, 1))
+        for pitch in itertools.product(*(x[:_MOST_NEIGHBOURS] for x in steps)):
+            cells = middle + np.tile((CELLS - 1) * pitch, 2)
+            misses = abs(cells[:CONTEXT, None] - peers[None]).max(2)
+            is_between = overlap(peers, union(cells))[:, 0] & ~overlap(peers, cells).any(1)
+            if (misses.min(1) < tolerance).all() and not is_between.any():
+                errors = peers[misses.argmin(1)] - cells[:CONTEXT]
+                is_exact = abs(errors).max(1, keepdims=True) < _tolerance(size, _STRICT)
+                cells[:CONTEXT] += errors * is_exact
+                yield around(centres(cells), np.median(sizes(cells), axis=0))
+
+
+def families_among(frames: Frames, matrix: Boxes) -> list[Boxes]:
+    """Returns each family of equal, filled frames beside the matrix, from the largest on."""
+    boxes = frames.boxes[frames.is_filled & ~overlap(frames.boxes, union(matrix))[:, 0]]
+    ratios = sizes(boxes)[:, 0] / sizes(matrix)[0, 0]
+    boxes = boxes[(ratios > _CANDIDATE_SIDES[0]) & (ratios < _CANDIDATE_SIDES[1])]
+    choices = {
+        _is_like(sizes(boxes), size, share).tobytes()
+        for size in sizes(boxes)
+        for share in (_STRICT, _LOOSE)
+    }
+    families = [_apart(boxes[np.frombuffer(x, bool)]) for x in sorted(choices)]
+    families.sort(key=lambda x: (-len(x), np.ptp(sizes(x)), sizes(x).sum()))
+    return [_evened(x) for x in families]
+
+
+def _evened(boxes: Boxes) -> Boxes:
+    """Gives all the median size. One that differs keeps the side that is level with most others."""
+    size = np.median(sizes(boxes), axis=0)
+    is_level = abs(boxes[:, None] - boxes[None]) < _PIXELS
+    lead = is_level[..., :2].sum(1) - is_level[..., 2:].sum(1)
+    spare = sizes(boxes) - size
+    return around(centres(boxes) - np.sign(lead) * spare / 2, size)
+
+
+def _apart(boxes: Boxes) -> Boxes:
+    """A line down the middle of each panel makes false frames, which straddle two true ones."""
+    clashes, kept = overlap(boxes, boxes), []
+    for index in np.argsort(boxes[:, 0] + boxes[:, 1]):
+        if not clashes[index, kept].any():
+            kept.append(index)
+    return boxes[kept]
+
+
+def _is_like(
+    sides: Float[np.ndarray, "box 2"], size: Float[np.ndarray, "2"], share: float
+) -> Bool[np.ndarray, " box"]:
+    return (abs(sides - size) < _tolerance(size, share)).all(1)
+
+
+def _tolerance(size: Float[np.ndarray, "2"], share: float) -> float:
+    return share * size.max() + _PIXELS

@@ -1,0 +1,160 @@
+"""Finds the pieces of ink in a picture, and tells a puzzle's shapes from writing.
+
+A shape is as wide as it is high, whichever way it is turned. Few letters are.
+"""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float
+
+from data_builders.common.wear import Picture
+from scl_jax.inference.sheets.boxes import Boxes, sizes
+
+Circles = Float[np.ndarray, "circle 3"]  # A column, a row and a radius.
+Shapes = Float[np.ndarray, "shape 4"]  # A circle, and 1 if it lies inside another shape.
+Flags = Bool[np.ndarray, " mark"]
+
+_INK = 0.28  # Of the way from the paper's grey to the ink's.
+_SPECK, _MOST_MARKS = 4, 1200  # The least side of a mark in pixels, and the most that are kept.
+_ROUND, _ROUND_IN_PIXELS = 0.9, 0.7  # The least ratio of a shape's axes, and the slack in it.
+_SOLID, _STARRY = 0.86, 0.5  # The least share of its hull that a polygon, and a star, fills.
+SEVERAL = 6  # Stars. Fewer are letters, such as A.
+_SMALLEST = 0.33  # Of the upper quartile of the radii.
+_LETTER_GAP, _WORD_GAP, _THIN = 0.45, 1.1, 0.08  # In heights of a letter.
+_LETTERS = 0.25  # A chain of marks is writing if this share of them are no shapes.
+_PLAINLY_A_LETTER = 0.78  # Its axes have a lower ratio, or it fills less of its hull.
+_BOX = 1.4  # An upright square is a frame if it is so much larger than the fourth largest shape.
+_TANGLE = 3  # In usual radii. A longer mark may be shapes that touch.
+_NECK = 0.5  # Shapes that touch are parted where they are thinner than this share of their middle.
+
+
+class Marks(NamedTuple):
+    """Each piece of ink, with its holes filled.
+
+    Attributes:
+      circles: Its centre of area, and its radius from there.
+      is_shape: False for writing, lines, and shapes that touch them or each other.
+      is_letter: True where even a tiny, blurred shape would look more regular.
+    """
+
+    outlines: list[np.ndarray]
+    boxes: Boxes
+    circles: Circles
+    is_shape: Bool[np.ndarray, " mark"]
+    is_letter: Bool[np.ndarray, " mark"]
+
+
+def ink_mask(grey: Picture, paper: float) -> Picture:
+    """Marks the ink, which is dark on light paper and light on dark."""
+    ink = cv2.subtract(paper, grey) if paper > 127 else cv2.subtract(grey, paper)  # type: ignore[call-overload]
+    return cv2.compare(ink, _INK * max(int(ink.max()), 128), cv2.CMP_GT)  # type: ignore[call-overload]
+
+
+def find_marks(mask: Picture) -> Marks:
+    """Returns all marks, those within others included."""
+    found, tree = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    outlines = [x for k, x in enumerate(found) if tree[0, k, 3] < 0]
+    outlines = [x for x in outlines if max(cv2.boundingRect(x)[2:]) >= _SPECK]
+    if len(outlines) > _MOST_MARKS:
+        outlines = sorted(outlines, key=lambda x: -cv2.boundingRect(x)[3])[:_MOST_MARKS]
+    boxes = np.array([cv2.boundingRect(x) for x in outlines], float).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    measures = np.array([_measured(x) for x in outlines]).reshape(-1, 5)
+    circles, roundness, solidity = measures[:, :3], measures[:, 3], measures[:, 4]
+    is_round = roundness > _ROUND - _ROUND_IN_PIXELS / circles[:, 2]
+    is_polygon = is_round & (solidity > _SOLID)
+    is_free = ~_is_in_writing(boxes, is_polygon)
+    is_star = is_free & ~is_polygon & (roundness > _ROUND) & (solidity > _STARRY)
+    is_shape = is_free & is_polygon | is_star & (is_star.sum() >= SEVERAL)
+    is_letter = ~is_shape & (np.minimum(roundness, solidity) < _PLAINLY_A_LETTER)
+    return Marks(outlines, boxes, circles, is_shape, is_letter)
+
+
+def shapes_among(marks: Marks) -> Shapes:
+    """Returns the shapes, without frames and specks. Those that touch are parted first."""
+    if not marks.is_shape.any():
+        return np.zeros((0, 4))
+    radii, extents = marks.circles[:, 2], sizes(marks.boxes).max(1)
+    fourth = np.sort(radii[marks.is_shape])[-4:][0]
+    is_box = (extents < 1.1 * math.sqrt(2) * radii) & (radii > _BOX * fourth)
+    circles = marks.circles[marks.is_shape & ~is_box]
+    is_tangle = marks.is_letter & (extents > _TANGLE * np.median(circles[:, 2]))
+    parted = [_parted(marks.outlines[k], fourth) for k in np.flatnonzero(is_tangle)]
+    circles = np.concatenate([circles, *parted])
+    is_inner = is_inside(circles)
+    is_large = circles[:, 2] > _SMALLEST * np.quantile(circles[~is_inner, 2], 0.75)
+    return np.c_[circles, is_inner][is_inner | is_large]
+
+
+def is_inside(circles: Circles) -> Bool[np.ndarray, " circle"]:
+    """Returns which circles lie in another."""
+    distances = np.linalg.norm(circles[:, None, :2] - circles[None, :, :2], axis=2)
+    radii = circles[:, 2]
+    return ((distances < 0.7 * radii[None]) & (radii[:, None] < radii[None])).any(1)
+
+
+def _measured(outline: np.ndarray) -> tuple[float, ...]:
+    """Returns a circle, the ratio of the principal axes, and the share of the hull that it fills."""
+    moments = cv2.moments(outline)
+    if (area := moments["m00"]) < _SPECK:
+        return *(outline[0, 0] + 0.5), 1, 0, 0
+    centre = np.array([moments["m10"], moments["m01"]]) / area
+    radius = np.linalg.norm(outline[:, 0] - centre, axis=1).max() + 0.5
+    spread = moments["mu20"] + moments["mu02"]
+    skew = math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"])
+    roundness = math.sqrt(max(spread - skew, 0) / (spread + skew))
+    # An outline runs through the centres of its pixels, and so misses a strip along its rim.
+    rim = cv2.arcLength(hull := cv2.convexHull(outline), closed=True) / 2
+    return *(centre + 0.5), radius, roundness, (area + rim) / (cv2.contourArea(hull) + rim)
+
+
+def _is_in_writing(boxes: Boxes, is_shape: Flags) -> Flags:
+    """Tells a round letter by its company: a word, a line of text, or a series of labels."""
+    own, other = boxes[:, None].astype(np.float32), boxes[None].astype(np.float32)
+    across, down = (
+        np.maximum(other[..., k] - own[..., k + 2], own[..., k] - other[..., k + 2]) for k in (0, 1)
+    )
+    width, height = sizes(boxes).T.astype(np.float32)
+    is_stroke = width < _THIN * height + 2  # It may be the line between a panel's halves.
+    is_letter = ~is_shape & ~is_stroke
+    taller, lower = np.maximum.outer(height, height), np.minimum.outer(height, height)
+    is_level = (down < -0.6 * lower) & (taller < 1.9 * lower) & ~np.add.outer(is_stroke, is_stroke)
+
+    words = _chains(is_level & (abs(across) < _LETTER_GAP * lower))
+    in_word = words @ is_letter.astype(float) >= _LETTERS * words.sum(1)
+    lines = _chains(is_level & (abs(across) < _WORD_GAP * lower))
+    in_line = lines @ is_letter.astype(float) >= SEVERAL
+    is_aligned = (abs(own[..., 1] - other[..., 1]) <= 1) | (across < -0.6 * lower)
+    series = is_aligned & (taller - lower <= 0.05 * taller + 1) & ~is_stroke[None]
+    in_series = series @ is_letter.astype(float) > series.sum(1) / 2
+    is_hook = (across < 0) & (down > 0) & (down < 1.5 * lower) & (other[..., 1] < own[..., 1])
+    is_hook &= (height[None] > 2.5 * height[:, None]) & (width[None] < 6 * height[:, None])
+    is_dot = (is_hook & is_letter[None]).any(1)  # Of a question mark.
+    return (in_word & (words.sum(1) > 1)) | in_line | (in_series & is_shape) | is_dot
+
+
+def _chains(is_linked: Bool[np.ndarray, "mark mark"]) -> Bool[np.ndarray, "mark mark"]:
+    """Returns which marks are joined by any number of links."""
+    numbers = np.arange(len(is_linked))
+    for first, second in np.argwhere(np.triu(is_linked, 1)):
+        numbers[numbers == numbers[second]] = numbers[first]
+    return numbers[:, None] == numbers[None]
+
+
+def _parted(outline: np.ndarray, large: float) -> Circles:
+    """Returns the round blobs that are left of a mark without its thin parts."""
+    left, top, width, height = cv2.boundingRect(outline)
+    mask = np.zeros((height + 2, width + 2), np.uint8)
+    cv2.drawContours(mask, [outline], 0, (255,), cv2.FILLED, offset=(1 - left, 1 - top))
+    depths = cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_3)
+    if not _SPECK / 2 < depths.max() < _BOX * large:  # It is a line, or a frame.
+        return np.zeros((0, 3))
+    neck = _NECK * depths.max()
+    cores = cv2.compare(depths, float(neck), cv2.CMP_GT)  # type: ignore[call-overload]
+    blobs = cv2.findContours(cores, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    measures = np.array([_measured(x) for x in blobs])
+    is_round = measures[:, 3] > 0.7
+    return measures[is_round, :3] + (left - 1, top - 1, neck)

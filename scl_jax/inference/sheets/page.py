@@ -1,0 +1,104 @@
+"""A picture, set upright and at a size that is quick to search.
+
+Boxes are in the page's pixels. Pixel i reaches from i to i + 1.
+"""
+
+import functools
+import math
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from data_builders.common.wear import Picture
+from scl_jax.inference.sheets.boxes import Boxes
+
+MOST_TILT = 5  # In degrees, either way.
+_TILT_STEPS = (0.25, 0.03)  # Of a coarse search, and then of a fine one.
+_SAMPLED_EDGES = 6000
+_STRONG_EDGE = 24  # In grey levels.
+
+
+class Page:
+    """What the search looks at, and the way back to the picture.
+
+    Args:
+      picture: Its grey values.
+      longest: The most pixels along a side of the page.
+      tilt: In degrees. None measures it from the picture's edges.
+    """
+
+    def __init__(self, picture: Picture, longest: int, tilt: float | None = None) -> None:
+        self.picture, self.longest = picture, longest
+        zoom = min(longest / max(picture.shape), 1)
+        width, height = (max(round(zoom * x), 1) for x in picture.shape[::-1])
+        self.grey = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+        self.tilt = _tilt_of_edges(self.grey) if tilt is None else tilt
+        cos, sin = math.cos(math.radians(self.tilt)), math.sin(math.radians(self.tilt))
+        size = np.rint(np.abs([(cos, sin), (sin, cos)]) @ (width, height)).astype(int)
+        turn = np.array([(cos, -sin), (sin, cos)])
+        back = np.c_[turn, np.array([width, height]) / 2 - turn @ size / 2]
+        if self.tilt:
+            self.grey = _warped(self.grey, back, tuple(size), cv2.INTER_LINEAR)
+        self._to_picture = back * np.divide(picture.shape[::-1], (width, height))[:, None]
+
+    @functools.cached_property
+    def edges(self) -> Picture:
+        """How much the grey varies around each pixel."""
+        return _gradient(self.grey)
+
+    def corners(self, boxes: Boxes) -> Float[np.ndarray, "box corner 2"]:
+        """Returns the column and row in the picture of each corner, from the top left on."""
+        corners = boxes[:, [(0, 1), (2, 1), (2, 3), (0, 3)]]
+        return corners @ self._to_picture[:, :2].T + self._to_picture[:, 2]
+
+    def cut(self, box: Float[np.ndarray, "4"], side: int) -> Picture:
+        """Returns a box's contents from the picture itself, at any side."""
+        origin, right, _, below = self.corners(box[None])[0]
+        larger = side * max(round(math.dist(origin, right) / side), 1)
+        back = np.column_stack([(right - origin) / larger, (below - origin) / larger, origin])
+        panel = _warped(self.picture, back, (larger, larger), cv2.INTER_CUBIC)
+        return cv2.resize(panel, (side, side), interpolation=cv2.INTER_AREA)
+
+
+def tilt_of(points: Float[np.ndarray, "point 2"], tolerance: float) -> float:
+    """Returns the angle at which the points fall best into rows and columns, in degrees."""
+
+    def sharpness(degrees: float) -> float:
+        turned = (points[:, 0] + 1j * points[:, 1]) * np.exp(-1j * math.radians(degrees))
+        total = 0.0
+        for places in (turned.real / tolerance, turned.imag / tolerance):
+            bins, share = np.divmod(places - places.min(), 1)
+            lower, upper = (np.bincount(bins.astype(int), x) for x in (1 - share, share))
+            counts = np.convolve(np.r_[lower, 0] + np.r_[0, upper], (1, 2, 1))
+            total += counts @ counts
+        return total
+
+    best, reach = 0.0, float(MOST_TILT)
+    for step in _TILT_STEPS:
+        steps = round(reach / step)
+        best, reach = max(best + step * np.arange(-steps, steps + 1), key=sharpness), step
+    drift = np.ptp(points, axis=0).max() * math.radians(abs(best))
+    return float(best) if drift > tolerance else 0.0
+
+
+def _tilt_of_edges(grey: Picture) -> float:
+    found = cv2.findNonZero(np.uint8(_gradient(grey) > _STRONG_EDGE))
+    if found is None:
+        return 0.0
+    points = found.reshape(-1, 2)
+    sample = np.random.default_rng(0).integers(len(points), size=_SAMPLED_EDGES)
+    return tilt_of(points[sample].astype(float), tolerance=1)
+
+
+def _gradient(grey: Picture) -> Picture:
+    return cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+
+
+def _warped(
+    picture: Picture, back: Float[np.ndarray, "2 3"], size: tuple[int, ...], method: int
+) -> Picture:
+    """`back` takes a place in the result to one in the picture. OpenCV counts from centres."""
+    centred = np.c_[back[:, :2], back @ (0.5, 0.5, 1) - 0.5]
+    flags = method | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(picture, centred, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
