@@ -33,7 +33,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "model.width": 128,
         "data.varied": True,
         "data.layouts": (*(layout.name for layout in LAYOUTS), RANDOM.name),
-        "train.steps": 20_000,
+        "train.steps": 24_000,
         "train.eval_every": 2000,
     },
     "paper": {"model.name": "scl"},

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterable
 
+import cv2
 import numpy as np
 from jaxtyping import UInt8
 
@@ -14,7 +15,7 @@ from data_builders.raven.layouts import Layout, draw
 from data_builders.raven.problem import Problem
 
 ALL = ("shapes", "line", "scale", "place", "color", "blur", "noise", "jpeg")
-CHANGES = (*ALL, "shrink")  # The last is `scale` at its strongest.
+CHANGES = (*ALL, "shrink", "coarse")  # `shrink` is `scale` at its strongest.
 
 _ORDERED_SHAPES = (
     ("triangle", "square", "pentagon", "hexagon", "heptagon"),
@@ -26,6 +27,7 @@ _LEAST_SCALE = 0.8
 _MOST_SHIFT = 4  # In pixels, along each axis.
 _DARKEST_PAPER, _LIGHTEST_INK = 190, 130  # In each of red, green and blue.
 _BLUR, _NOISE, _QUALITY = (0.3, 0.9), (2, 8), (50, 90)
+_COARSE_SIDES, _COARSE_BLUR = (46, 110), (0.1, 0.5)
 
 Panels = UInt8[np.ndarray, "panel side side"]
 
@@ -64,7 +66,7 @@ def draw_changed(problem: Problem, changes: Collection[str], rng: np.random.Gene
     if "jpeg" in changes:
         quality = int(rng.integers(*_QUALITY, endpoint=True))
         panels = np.stack([wear.compressed(panel, quality) for panel in panels])
-    return panels
+    return _coarse(panels, rng) if "coarse" in changes else panels
 
 
 def restyled(problem: Problem, changes: Collection[str], rng: np.random.Generator) -> Layout:
@@ -82,6 +84,16 @@ def restyled(problem: Problem, changes: Collection[str], rng: np.random.Generato
         line = int(rng.integers(1, thickest, endpoint=True))
         components = tuple(dataclasses.replace(x, line=line) for x in components)
     return dataclasses.replace(problem.layout, components=components)
+
+
+def _coarse(panels: Panels, rng: np.random.Generator) -> Panels:
+    """Returns panels as they come out of a small picture."""
+    side = round(np.exp(rng.uniform(*np.log(_COARSE_SIDES))))
+    spread, quality = rng.uniform(*_COARSE_BLUR), int(rng.integers(*_QUALITY, endpoint=True))
+    small = [wear.blurred(panel, spread) for panel in resize(panels, side)]
+    if rng.random() < 0.5:
+        small = [wear.compressed(panel, quality) for panel in small]
+    return np.stack([cv2.resize(x, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC) for x in small])
 
 
 def _shifted(panel: wear.Picture, rng: np.random.Generator) -> wear.Picture:

@@ -24,9 +24,10 @@ REVISION = 1
 
 _UNIFORM_SHARE = 0.25
 _ATTEMPTS = 100
-# Among varied problems, the shares with rules down the columns, with Rel-k, and with a changed
-# appearance. One of the last has each change with the fourth probability.
-_COLUMN_SHARE, _REL_SHARE, _CHANGED_SHARE, _CHANGE_SHARE = 0.3, 0.1, 0.6, 0.75
+# Among varied problems, the shares with rules down the columns, and with Rel-k.
+_COLUMN_SHARE, _REL_SHARE = 0.3, 0.1
+_LOOKS = {"plain": 0.25, "coarse": 0.3, "changed": 0.45}
+_CHANGE_SHARE = 0.75  # The probability of each of `ALL`, in a changed problem.
 _LATER_SETTINGS = ("columns", "appearance", "varied")
 
 
@@ -134,13 +135,14 @@ class RavenGenerator:
     def _variant(self, layout: Layout, number: int) -> "RavenGenerator":
         rng = self._rng(layout, number, "/kind")
         is_rel = _has_single_slots(layout) and rng.random() < _REL_SHARE
-        share = _CHANGE_SHARE * (rng.random() < _CHANGED_SHARE)
+        (look,) = rng.choices(list(_LOOKS), list(_LOOKS.values()))
+        changes = [name for name in ALL if look == "changed" and rng.random() < _CHANGE_SHARE]
         return RavenGenerator(
             self.seed,
             answers="i-raven" if is_rel else rng.choice(list(ANSWERS)),
             relations=rng.randint(1, 2) * is_rel,
             columns=rng.random() < _COLUMN_SHARE,
-            appearance=tuple(name for name in ALL if rng.random() < share),
+            appearance=("coarse",) if look == "coarse" else tuple(changes),
         )
 
     def _problem(self, rng: Random, layout: Layout, is_test: bool) -> Problem:

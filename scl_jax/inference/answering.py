@@ -19,7 +19,10 @@ from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.puzzle import INVERTED, Puzzle
 from scl_jax.inference.puzzle_files import Source, name_of, open_puzzle
 from scl_jax.inference.reasons import doubts, words
-from scl_jax.inference.reasons.reading import read_rules
+from scl_jax.inference.reasons.reading import objects_of, read_rules
+from scl_jax.inference.reasons.looks import candidate_zoom
+from scl_jax.inference.sheets.cleaning import zoomed
+from data_builders.common.examples import CONTEXT
 from scl_jax.inference.sheets.finding import Sheet
 from scl_jax.inference.solver import Solver, load, shipped_for
 from scl_jax.storage.sources import DEFAULT
@@ -104,11 +107,16 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
         against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
     if puzzle.sheet and (side := puzzle.sheet.smallest_side) < _SMALLEST_SIDE:
         against.append(f"The panels have only {side:.0f} pixels a side, and should have 48 or more.")
+    if puzzle.sheet and puzzle.sheet.is_completed:
+        against.append("The matrix's last cell is not blank. What it shows was left out.")
 
     probabilities, scenes, explanation = examiner(panels, is_explained)
+    if scenes is not None and puzzle.is_cut and (zoom := candidate_zoom(*objects_of(scenes))) != 1:
+        panels = np.concatenate([panels[:CONTEXT], zoomed(panels[CONTEXT:], 1 / zoom)])
+        probabilities, scenes, explanation = examiner(panels, is_explained)
     choice, rules, objection = int(probabilities.argmax()), [], ""
     if scenes is not None:
-        against = against or doubts.about_panels(resize(panels, SIDE), np.asarray(scenes.circle))
+        against = against or doubts.about_panels(resize(panels, SIDE), scenes.circle)
         if (reading := read_rules(scenes, choice)).parts:
             against += doubts.about_rules(reading, choice)
             if explanation:

@@ -34,7 +34,7 @@ def read_folder(folder: Path, wanted: Wanted) -> Puzzle:
         shapes.append(picture.shape)
         greys.append(_bounded(picture))
     if wanted.is_raven and (tidied := loose.tidied(greys)):
-        return Puzzle(tidied[0], warnings=(*notes, *[INVERTED] * tidied[1]))
+        return Puzzle(tidied[0], warnings=(*notes, *[INVERTED] * tidied[1]), is_cut=True)
     panels = [resize(grey, min(*grey.shape, limits.PANEL_SIDE)) for grey in greys]
     side = statistics.median_high(len(panel) for panel in panels)
     notes += [

@@ -40,9 +40,11 @@ class Puzzle:
       dataset: The one whose file this is, if the file shows it.
       warnings: What was odd about the files.
       sheet: Where the panels were found, if the puzzle was one picture.
+      is_cut: Whether the panels were cut out of something larger, and so may be out of scale.
     """
 
     panels: UInt8[np.ndarray, "panel side side"]
     dataset: str = ""
     warnings: tuple[str, ...] = ()
     sheet: Sheet | None = None
+    is_cut: bool = False

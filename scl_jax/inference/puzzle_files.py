@@ -75,7 +75,7 @@ def _from_picture(picture: Picture, name: str, wanted: Wanted) -> Puzzle:
     count = len(sheet.panels) - STANDARD.context
     if count != wanted.geometry.candidates and not wanted.takes_fewer:
         raise UserError(f"{name} has {count} candidates, but this model needs {wanted.geometry}.")
-    return Puzzle(sheet.panels, warnings=(INVERTED,) * sheet.is_inverted, sheet=sheet)
+    return Puzzle(sheet.panels, warnings=(INVERTED,) * sheet.is_inverted, sheet=sheet, is_cut=True)
 
 
 def _from_arrays(image: np.ndarray | None, name: str, dataset: str, wanted: Wanted) -> Puzzle:

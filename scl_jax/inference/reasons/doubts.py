@@ -7,7 +7,7 @@ from jaxtyping import Float, UInt8
 from data_builders.common.examples import CONTEXT
 from scl_jax.inference.reasons import words
 from scl_jax.inference.reasons.reading import Reading
-from scl_jax.inference.sheets import cleaning, marks
+from scl_jax.inference.sheets import cleaning
 
 LEAST_LEAD = 2.0  # Of the answer over every other candidate, in log odds under the rules.
 LEAST_PROBABILITY = 0.5  # Of the model's, where the rules can check it.
@@ -16,7 +16,8 @@ MOST_STRAY_INK = 0.004  # Of a panel's area.
 
 _HALO, _HALO_IN_PIXELS = 1.15, 3  # Ink so near to an object is its own.
 _RIM = 0.04  # Of a panel's side. What lies in it may be left of a frame.
-_DIVIDER = 0.7  # A row or a column of pixels with this share of ink is a line between parts.
+_INK, _FAINT_INK = 80, 25  # In grey levels.
+_COMMON, _DRIFT = 0.8, 9  # A share of the panels, and by how many pixels they may differ.
 
 
 def about_panels(
@@ -60,18 +61,23 @@ def about_scores(probabilities: Float[np.ndarray, " candidate"], is_checked: boo
 def stray_ink(
     panels: UInt8[np.ndarray, "panel side side"], circles: Float[np.ndarray, "panel object 3"]
 ) -> Float[np.ndarray, " panel"]:
-    """Returns the share of each panel that has ink outside all objects and dividing lines."""
+    """Returns the share of each panel that has ink outside all objects.
+
+    What most of the context or of the candidates have in common does not count: a line between
+    the parts, a label, or the remains of a frame.
+    """
     side, rim = panels.shape[-1], round(_RIM * panels.shape[-1])
-    masks = np.stack([marks.ink_mask(x, cleaning.paper_of(x)) for x in panels])
-    lines = [np.count_nonzero(masks, axis) > _DIVIDER * side for axis in (1, 2)]
-    for view, is_line in zip((masks.swapaxes(1, 2), masks), lines, strict=True):
-        if is_line.any(1).mean() > 0.5:  # A divider is in every panel.
-            view[cv2.dilate(np.uint8(is_line), np.ones((1, 5), np.uint8)) > 0] = 0
-    for mask, own in zip(masks, circles * side, strict=True):
+    ink = np.stack([~cleaning.on_white(panel) for panel in panels])
+    is_object = np.zeros_like(ink)
+    for mask, own in zip(is_object, circles * side, strict=True):
         for row, column, radius in own[own[:, 2] > 0]:
             reach = round(_HALO * radius + _HALO_IN_PIXELS)
-            cv2.circle(mask, (int(column), int(row)), reach, (0,), cv2.FILLED)
-    return np.count_nonzero(masks[:, rim:-rim, rim:-rim], axis=(1, 2)) / side**2
+            cv2.circle(mask, (int(column), int(row)), reach, (255,), cv2.FILLED)
+    near = np.stack([cv2.dilate(x, np.ones((_DRIFT, _DRIFT), np.uint8)) for x in ink]) | is_object
+    is_stray = (ink > _INK) & (is_object == 0)
+    for group in (np.s_[:CONTEXT], np.s_[CONTEXT:]):
+        is_stray[group] &= (near[group] > _FAINT_INK).mean(0, np.float32) < _COMMON
+    return np.count_nonzero(is_stray[:, rim:-rim, rim:-rim], axis=(1, 2)) / side**2
 
 
 def _labels(is_chosen: np.ndarray) -> str:

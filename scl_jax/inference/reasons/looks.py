@@ -11,11 +11,16 @@ from scl_jax.inference.reasons import levels
 from scl_jax.inference.reasons.levels import Account, Ladder
 from scl_jax.inference.reasons.readout import OUTLINES, Looks
 from scl_jax.inference.reasons.verdicts import MISREAD, Law, Verdict
+from scl_jax.inference.sheets.matching import bell, clusters
 
 _SERIES = ((0, 1, 2, 3, 4), (0, 1, 2, 3, 5), (6, 7, 8, 9, 10))  # Of `OUTLINES`.
 _TYPES = Ladder("type", (0.18,) * 5 + (0.0125,) * (len(OUTLINES) - 5), _SERIES, None)
 _SIZES, _COLORS = Ladder.even("size", len(SIZES), 1), Ladder.even("color", len(GREYS), 0)
 
+_LOG_SIZES = np.log(np.divide(SIZES, SIZES[-1]))
+# Of the candidates, as logarithms: those tried, the error of a true one, and that of a false one.
+_ZOOMS, _TRUE_ZOOM, _USUAL_ZOOM = np.linspace(-0.3, 0.3, 61), 0.015, 0.1
+_ODDS_OF_ZOOM = -1.0
 _UNITS = np.linspace(-0.1, 0.85, 64)  # How far the log of a slot's radius is above the largest one.
 _CONTRASTS = np.geomspace(0.35, 1.1, 48)
 _FULL_CONTRAST, _ODDS_OF_FADING = 0.03, 0.03  # How near to 1 it usually is, and if not.
@@ -53,7 +58,7 @@ def sights(looks: Looks, is_member: Bool[np.ndarray, "panel object"]) -> list[Si
     outline, size, shade = (x[is_member].astype(float) for x in looks)
     types = np.exp(_CAUTION * (outline - outline.max(1, keepdims=True)))[:, None]
     largest = looks.size[:CONTEXT][is_member[:CONTEXT], 0].max()
-    radii = np.add.outer(largest + _UNITS, np.log(np.divide(SIZES, SIZES[-1])))
+    radii = np.add.outer(largest + _UNITS, _LOG_SIZES)
     shades = np.outer(_CONTRASTS, 1 - np.divide(GREYS, 255))
     usual = np.exp(-((np.log(_CONTRASTS) / _FULL_CONTRAST) ** 2)) + _ODDS_OF_FADING
     sizes, colors = _laplace(size, radii, _LEAST_ERRORS[0]), _laplace(shade, shades, _LEAST_ERRORS[1])
@@ -63,6 +68,32 @@ def sights(looks: Looks, is_member: Bool[np.ndarray, "panel object"]) -> list[Si
         _sight(_SIZES, sizes, size[:, 0], np.ones(len(_UNITS)), counts),
         _sight(_COLORS, colors, shade[:, 0], usual, counts),
     ]
+
+
+def candidate_zoom(looks: Looks, members: list[Bool[np.ndarray, "panel object"]]) -> float:
+    """Returns how much larger than the context a picture's candidates seem to be drawn.
+
+    Frames can mislead, as when only the candidates' have a margin. At the true zoom, all radii
+    fall on one ladder of sizes. No rule is consulted, so this cannot favour an answer.
+    """
+    scores = np.logaddexp(-(_ZOOMS**2) / (2 * _TRUE_ZOOM**2), _ODDS_OF_ZOOM - abs(_ZOOMS) / _USUAL_ZOOM)
+    for is_member in members:
+        given, others = looks.size[:CONTEXT][is_member[:CONTEXT]], looks.size[CONTEXT:][is_member[CONTEXT:]]
+        if len(others):
+            largest = given[:, 0].max()
+            own = np.exp(_on_ladders(given, largest + _UNITS))
+            scores += np.log(own @ np.exp(_on_ladders(others, np.add.outer(largest + _UNITS, _ZOOMS))))
+    zoom = _ZOOMS[scores.argmax()]
+    return float(np.exp(zoom)) if abs(zoom) > 2 * _TRUE_ZOOM else 1.0
+
+
+def _on_ladders(sizes: Float[np.ndarray, "object 2"], tops: np.ndarray) -> np.ndarray:
+    """Returns how well the distinct radii fit each ladder, given the log of its largest size."""
+    radii, counts = clusters(sizes[:, 0], _LEAST_ERRORS[0] * 3)
+    table = np.linspace(tops.min(), tops.max(), 256)
+    misses = abs(radii[:, None, None] - table[None, :, None] - _LOG_SIZES).min(2)
+    noise = np.median(sizes[:, 1]) + _LEAST_ERRORS[0] / 2
+    return np.interp(tops, table, np.minimum(counts, 2) @ np.log(bell(misses, noise) + 0.01) / 2)
 
 
 def judge(sight: Sight, are_redrawn: bool, answer: int) -> Verdict:

@@ -24,7 +24,7 @@ Forecast = tuple[Law, float, list[tuple[int, Places]], Places]
 
 def judge(scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], answer: int) -> Verdict:
     """Takes one problem's scenes, and which objects belong to the part."""
-    slots = _places(np.asarray(scenes.slot)[..., 0], is_member)
+    slots = _places(scenes.slot[..., 0], is_member)
     counts, total = is_member.sum(1), max(len(set().union(*slots[:CONTEXT])), 1)
     ladder = Ladder.even("number", max(total, counts[:CONTEXT].max()), 1)
     odds = len(ladder.shares) * (counts[:, None, None] == 1 + np.arange(len(ladder.shares)))
@@ -32,8 +32,8 @@ def judge(scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], answer: i
     found[0] = Account(found[0].law, *(_COUNT_ALONE * x for x in found[0][1:]))  # type: ignore[operator]
     found += [_account(x, slots, total) for x in _forecasts(slots)]
     for order in range(2):  # Objects may step around the slots that are shown, or a whole grid.
-        places = _places(np.asarray(scenes.place)[..., order], is_member)
-        length = int(np.asarray(scenes.places)[:CONTEXT, :, order][is_member[:CONTEXT]].max())
+        places = _places(scenes.place[..., order], is_member)
+        length = int(scenes.places[:CONTEXT, :, order][is_member[:CONTEXT]].max())
         found += [_account(x, places, total) for x in _motions(places, length)]
     return levels.verdict(found, answer, odds)
 

@@ -49,12 +49,16 @@ class Reading:
         return np.sum([verdict.fits for verdict in self.verdicts], axis=0)
 
 
+def objects_of(scenes: Scenes) -> tuple[readout.Looks, list[Bool[np.ndarray, "panel object"]]]:
+    """Returns the looks of one problem's objects, and which of them belong to each part."""
+    part = np.where(scenes.circle[..., 2] > 0, scenes.part[..., 0], -1)
+    members = [part == k for k in np.unique(part[:CONTEXT]) if k >= 0]
+    return readout.looks_of(scenes.descriptor, scenes.circle), members
+
+
 def read_rules(scenes: Scenes, answer: int) -> Reading:
     """Takes one problem's scenes, as NumPy arrays. It has no parts if its context has no objects."""
-    circles = np.asarray(scenes.circle)
-    part = np.where(circles[..., 2] > 0, np.asarray(scenes.part)[..., 0], -1)
-    members = [part == k for k in np.unique(part[:CONTEXT]) if k >= 0]
-    seen = readout.looks_of(np.asarray(scenes.descriptor), circles)
+    circles, (seen, members) = scenes.circle, objects_of(scenes)
     sights = [looks.sights(seen, own) for own in members]
 
     def along(order: np.ndarray, is_down_columns: bool) -> Reading:
@@ -78,4 +82,4 @@ def _part(
     are_redrawn = first.law.attribute == "number" or first.law.rule == "Arithmetic"
     verdicts = [first, *(looks.judge(sight, are_redrawn, answer) for sight in sights)]
     given = is_member[:CONTEXT]
-    return Part(np.asarray(scenes.circle)[:CONTEXT][given].mean(0), given.sum(1).max(), verdicts)
+    return Part(scenes.circle[:CONTEXT][given].mean(0), given.sum(1).max(), verdicts)

@@ -9,6 +9,7 @@ import numpy as np
 from data_builders.raven.drawing import SIDE
 from scl_jax.inference.sheets import cleaning, marks
 from scl_jax.inference.sheets.boxes import Boxes, around, centres, sizes
+from scl_jax.inference.sheets.frames import oblongness
 from scl_jax.inference.sheets.matching import Match
 from scl_jax.inference.sheets.page import Page
 
@@ -28,13 +29,14 @@ class Cells:
     def within(cls, pages: Sequence[Page], frames: Boxes) -> "Cells":
         """An oblong frame holds a stretched panel, or else a square one and its label."""
         stretched, sides = cls(pages, frames, frames), sizes(frames)
-        if abs(np.log(sides[:, 0] / sides[:, 1])).max() < _SQUARE:
+        if oblongness(frames).max() < _SQUARE:
             return stretched
         longer, shorter = sides.max(1, keepdims=True), sides.min(1, keepdims=True)
         whole = cls(pages, frames, around(centres(frames), longer))
         shapes = np.concatenate(whole.shapes)
         if len(shapes) < max(sum(map(len, stretched.shapes)), 1):
             return stretched
+        shapes = shapes[shapes[:, 2] > np.median(shapes[:, 2]) / 2]  # A label may pass for one.
         middle = (shapes[:, :2].min(0) + shapes[:, :2].max(0)) / 2 * longer
         room = (sides - shorter) / 2
         return cls(pages, frames, around(centres(frames) + middle.clip(-room, room), shorter))
@@ -60,8 +62,16 @@ class Cells:
     @functools.cached_property
     def shapes(self) -> list[marks.Shapes]:
         """Each panel's, in sides of a panel and from its centre."""
-        found = [marks.shapes_among(marks.find_marks(marks.ink_mask(x, 255))) for x in self.panels]
+        found = map(marks.shapes_among, self._marks)
         return [x / (SIDE, SIDE, SIDE, 1) - (0.5, 0.5, 0, 0) for x in found]
+
+    def without_labels(self) -> cleaning.Panels:
+        """Returns the panels as the model should get them."""
+        return cleaning.without_labels(self.panels, self._marks)
+
+    @functools.cached_property
+    def _marks(self) -> list[marks.Marks]:
+        return [marks.find_marks(marks.ink_mask(x, 255)) for x in self.panels]
 
     @functools.cached_property
     def _cut(self) -> tuple[cleaning.Panels, bool]:

@@ -1,12 +1,14 @@
 """Makes cut-out panels look as RAVEN draws them: dark on white, and without labels."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from data_builders.common.wear import Picture
 from scl_jax.inference.sheets import marks
-from scl_jax.inference.sheets.boxes import centres, sizes
+from scl_jax.inference.sheets.boxes import Points, centres, sizes
 
 Panels = UInt8[np.ndarray, "panel side side"]
 
@@ -15,14 +17,20 @@ _RING = (0.025, 0.05)  # Of the side. The paper shows between these distances fr
 _PAPER_QUANTILE = 0.6
 _LABEL_SIZE, _LABEL_RIM = 0.3, 0.2  # Of the side: a letter's most, and how far in its centre lies.
 _LABEL_DRIFT = 0.07  # Of the side: how far apart the labels of different panels lie.
-_FRAME_RIM = 0.07
+_LEAST_LABELLED, _LEAST_LETTERS = 0.7, 0.25  # Of the panels: with a mark there, and a plain letter.
+# In the missing cell, and in its sides: how far from the centre a shape could lie, the least side
+# of a frame, and the size of a dot or a speck.
+_CENTRAL, _FRAME, _DOT = 0.38, 0.72, 0.05
+_TALL = 0.8  # The least ratio of the height of a question mark's hook to its width.
 
 
 def paper_of(panel: Picture, quantile: float = 0.5) -> float:
     """Returns the grey of a panel's paper."""
     near, far = (max(round(x * min(panel.shape)), 1) for x in _RING)
-    strip = np.r_[near - 1 : far, -far : 1 - near]
-    ring = np.sort(np.r_[panel[strip, ::4].ravel(), panel[::4, strip].ravel()], kind="stable")
+    inner = panel[near - 1 : len(panel) + 1 - near, near - 1 : panel.shape[1] + 1 - near]
+    width = far + 1 - near
+    strips = inner[:width, ::4], inner[-width:, ::4], inner[::4, :width], inner[::4, -width:]
+    ring = np.sort(np.concatenate(strips, axis=None), kind="stable")
     return float(ring[int(quantile * len(ring))])
 
 
@@ -31,33 +39,50 @@ def on_white(panel: Picture) -> Picture:
     return cv2.convertScaleAbs(panel, alpha=255 / max(paper_of(panel, _PAPER_QUANTILE), MID_GREY))
 
 
+def zoomed(panels: Panels, zoom: float) -> Panels:
+    """Enlarges or shrinks what panels on white paper show, about their centres."""
+    side = panels.shape[-1]
+    matrix = cv2.getRotationMatrix2D(((side - 1) / 2,) * 2, 0, zoom)
+    return np.stack(
+        [cv2.warpAffine(x, matrix, x.shape, flags=cv2.INTER_CUBIC, borderValue=(255,)) for x in panels]
+    )
+
+
 def is_missing(panel: Picture) -> bool:
-    """Returns whether a cell is blank, or has more writing than shapes."""
-    rim = round(_FRAME_RIM * len(panel))
-    inside = panel[rim : len(panel) - rim, rim : len(panel) - rim]
-    found = marks.find_marks(marks.ink_mask(inside, paper_of(inside)))
-    areas, is_small = sizes(found.boxes).prod(1), sizes(found.boxes)[:, 0] < 0.8 * len(inside)
-    is_written = (is_small | ~found.is_letter).all() and len(areas) < marks.SEVERAL
-    return is_written and areas[found.is_shape].sum() <= areas[~found.is_shape].sum()
+    """Returns whether a cell on white paper is blank, or has only the likes of a question mark."""
+    found = marks.find_marks(marks.ink_mask(panel, 255))
+    width, height = sizes(found.boxes).T / len(panel)
+    is_central = abs(centres(found.boxes) / len(panel) - 0.5).max(1) < _CENTRAL
+    is_frame = (np.minimum(width, height) > _FRAME) & (found.circles[:, 2] > 0.5 * len(panel))
+    is_dot = np.maximum(width, height) < np.maximum(height[~is_frame].max(initial=0) / 2, _DOT)
+    is_written = ~found.could_be_shape & (width < _FRAME) & (height > _TALL * width)
+    return bool((is_frame | is_written | is_dot | ~is_central).all())
 
 
-def without_labels(panels: Panels) -> Panels:
+def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:
     """Erases writing that lies at one place near the edge in most of the panels."""
-    found = [marks.find_marks(marks.ink_mask(panel, 255)) for panel in panels]
     places = [_label_places(x, panels.shape[-1]) for x in found]
-    letters = [at[x.is_letter] for x, at in zip(found, places, strict=True)]
-    if 2 * sum(np.isfinite(x).any() for x in letters) < len(panels):
+    letters = np.concatenate([at[x.is_letter] for x, at in zip(found, places, strict=True)])
+    letters = letters[np.isfinite(letters[:, 0])]
+    if len(letters) < _LEAST_LETTERS * len(panels):
         return panels
-    results = panels.copy()
+    # How far each letter is from the nearest mark of each panel, and from the other letters.
+    gaps = np.array([_distances(letters, at).min(1, initial=1) for at in places])
+    is_common = (gaps < _LABEL_DRIFT).mean(0) >= _LEAST_LABELLED
+    has_peers = (_distances(letters, letters) < _LABEL_DRIFT).mean(1) * len(letters) >= _LEAST_LETTERS * len(panels)
+    letters, results = letters[is_common & has_peers], panels.copy()
     for panel, own, at in zip(results, found, places, strict=True):
-        gaps = [np.nan_to_num(abs(at[:, None] - x[None]).max(2), nan=1) for x in letters]
-        distances = np.median([x.min(1, initial=1) for x in gaps], axis=0)
         # A D may pass for a shape, but a shape may also lie close beside the labels.
-        is_label = distances < np.where(own.is_letter, _LABEL_DRIFT, _LABEL_DRIFT / 3)
+        reach = np.where(own.is_letter, _LABEL_DRIFT, _LABEL_DRIFT / 3)
+        is_label = _distances(at, letters).min(1, initial=1) < reach
         outlines = [own.outlines[k] for k in np.flatnonzero(is_label)]
         for thickness in (cv2.FILLED, 3):
             cv2.drawContours(panel, outlines, -1, (255,), thickness)
     return results
+
+
+def _distances(ours: Points, theirs: Points) -> Float[np.ndarray, "our their"]:
+    return np.nan_to_num(abs(ours[:, None] - theirs[None]).max(2), nan=1)
 
 
 def _label_places(found: marks.Marks, side: int) -> Float[np.ndarray, "mark 2"]:

@@ -9,10 +9,9 @@ from data_builders.common.errors import UserError
 from data_builders.common.examples import CANDIDATES
 from data_builders.common.wear import Picture
 from scl_jax.inference.sheets import cleaning
-from scl_jax.inference.sheets.boxes import Boxes
 from scl_jax.inference.sheets.cells import Cells
 from scl_jax.inference.sheets.page import Page
-from scl_jax.inference.sheets.search import Search
+from scl_jax.inference.sheets.search import Found, Search
 
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
 _LEAST_SIDE = 100  # Of a picture.
@@ -26,12 +25,14 @@ class Sheet:
     Attributes:
       panels: The context, and then the candidates in reading order.
       corners: The column and row of each corner of the matrix's nine cells, and of the candidates.
+      is_completed: Whether the last cell, which should be missing, has something drawn in it.
     """
 
     picture: Picture
     panels: cleaning.Panels
     corners: Float[np.ndarray, "cell corner 2"]
     is_inverted: bool
+    is_completed: bool
 
     @property
     def smallest_side(self) -> float:
@@ -45,7 +46,7 @@ def find_sheet(picture: Picture) -> Sheet:
     for longest in _PAGE_SIDES if min(picture.shape) >= _LEAST_SIDE else ():
         for found in Search(Page(picture, longest)).puzzles():
             if found.candidates and len(found.candidates.boxes) <= CANDIDATES:
-                return _sheet(found.matrix, found.context, found.candidates)
+                return _sheet(found, found.candidates)
             if found.candidates:
                 cause = f"its matrix has {len(found.candidates.boxes)} candidates, and not 4 to 8"
             elif cause == _NO_MATRIX:
@@ -55,8 +56,9 @@ def find_sheet(picture: Picture) -> Sheet:
     raise UserError(cause)
 
 
-def _sheet(matrix: Boxes, context: Cells, candidates: Cells) -> Sheet:
-    panels = np.concatenate([cleaning.without_labels(x.panels) for x in (context, candidates)])
+def _sheet(found: Found, candidates: Cells) -> Sheet:
+    matrix, context, _, is_completed = found
+    panels = np.concatenate([context.without_labels(), candidates.without_labels()])
     page = context.pages[0]
     corners = page.corners(np.r_[matrix, candidates.frames])
-    return Sheet(page.picture, panels, corners, context.is_inverted)
+    return Sheet(page.picture, panels, corners, context.is_inverted, is_completed)

@@ -8,7 +8,9 @@ from jaxtyping import Bool, Float
 
 from data_builders.common.examples import CONTEXT
 from scl_jax.inference.sheets.boxes import CELLS, Boxes, around, centres, overlap, sizes, union
-from scl_jax.inference.sheets.frames import Frames
+from scl_jax.inference.sheets.frames import Frames, is_filled
+from scl_jax.inference.sheets.matching import clusters
+from scl_jax.inference.sheets.page import Page
 
 _STRICT, _LOOSE = 0.04, 0.14  # Of a side: how much the frames of one grid may differ.
 _PIXELS = 2.5  # They may differ by so much more.
@@ -17,8 +19,9 @@ _CANDIDATE_SIDES = (0.3, 2.0)  # In sides of the matrix's cells.
 _MOST_NEIGHBOURS = 4  # The nearest frames to the right, and below, that may be the next cell.
 
 
-def matrices_among(frames: Frames) -> Iterator[Boxes]:
-    """Yields the nine cells of each lattice in which the first eight have equal frames."""
+def matrices_among(frames: Frames) -> Iterator[tuple[Boxes, int]]:
+    """Yields the nine cells of each lattice in which the first eight have about equal frames,
+    and how many of those fit it exactly."""
     boxes = frames.boxes
     for middle in boxes:
         size = sizes(middle[None])[0]
@@ -38,7 +41,7 @@ def matrices_among(frames: Frames) -> Iterator[Boxes]:
                 errors = peers[misses.argmin(1)] - cells[:CONTEXT]
                 is_exact = abs(errors).max(1, keepdims=True) < _tolerance(size, _STRICT)
                 cells[:CONTEXT] += errors * is_exact
-                yield around(centres(cells), np.median(sizes(cells), axis=0))
+                yield around(centres(cells), np.median(sizes(cells), axis=0)), is_exact.sum()
 
 
 def families_among(frames: Frames, matrix: Boxes) -> list[Boxes]:
@@ -54,6 +57,15 @@ def families_among(frames: Frames, matrix: Boxes) -> list[Boxes]:
     families = [_apart(boxes[np.frombuffer(x, bool)]) for x in sorted(choices)]
     families.sort(key=lambda x: (-len(x), np.ptp(sizes(x)), sizes(x).sum()))
     return [_evened(x) for x in families]
+
+
+def with_holes_filled(family: Boxes, page: Page) -> Boxes:
+    """Adds each filled cell that the family's rows and columns imply. Its frame may be broken."""
+    size = sizes(family)[0]
+    lines = (clusters(x, _tolerance(size, _LOOSE))[0] for x in centres(family).T)
+    cells = around(np.array(list(itertools.product(*lines))), size)
+    cells = cells[~overlap(cells, family).any(1)]
+    return _apart(np.r_[family, cells[is_filled(page, cells)]]) if len(cells) else family
 
 
 def _evened(boxes: Boxes) -> Boxes:

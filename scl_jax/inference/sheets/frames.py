@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from data_builders.common.wear import Picture
-from scl_jax.inference.sheets.boxes import Boxes
+from scl_jax.inference.sheets.boxes import Boxes, sizes
 from scl_jax.inference.sheets.page import Page
 
 _SHORTEST_LINE, _SMALLEST_FRAME = 23, 30  # In pixels.
@@ -18,6 +18,7 @@ _CORNER = 0.13  # Of a frame's side. So much may be missing at each end, as in a
 _WHOLE = 0.93  # A line that covers this share of a grid runs through all of it.
 _ALL_OUTLINES = cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE
 _OBLONG = 1.35  # The largest ratio of a frame's sides.
+_SQUARER = 0.17  # A clear difference in the logarithm of that ratio.
 _RIM = 0.09  # Of a frame's side. What lies in it may be part of the frame.
 _INK, _LEAST_INK = 40, 16  # An edge's contrast, and the pixels on such edges in a filled frame.
 # A frame around another with this share of its side is the same frame. RAVEN's largest square
@@ -97,10 +98,11 @@ def _lines(mask: Picture) -> Lines:
     lines = []
     for outline in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         left, top, width, height = cv2.boundingRect(outline)
-        # Only the rows that run along most of it count, since shapes may touch it.
-        runs = np.count_nonzero(mask[top : top + height, left : left + width], axis=1)
-        rows = top + np.flatnonzero(runs >= runs.max() / 2)
-        lines.append((left, left + width, rows[0] + 1, rows[-1]))
+        first, last = 0, height - 1
+        if len(outline) > 4:  # Shapes touch it, so only the rows that run along most of it count.
+            runs = mask[top : top + height, left : left + width].sum(1)
+            first, last = np.flatnonzero(runs >= runs.max() / 2)[[0, -1]]
+        lines.append((left, left + width, top + first + 1, top + last))
     lines.sort(key=lambda line: line[0] - line[1])
     return np.array(lines[:_MOST_LINES], np.float32).reshape(-1, 4)
 
@@ -133,5 +135,12 @@ def _innermost(boxes: Boxes) -> Boxes:
         kept.append(inner := boxes[0])
         is_around = (boxes[:, :2] <= inner[:2] + 2) & (boxes[:, 2:] >= inner[2:] - 2)
         is_close = inner[2:] - inner[:2] >= _SAME_FRAME * (boxes[:, 2:] - boxes[:, :2])
-        boxes = boxes[~(is_around & is_close).all(1)]
+        # A triangle's long side can pass for that of a frame, but makes the frame oblong.
+        is_squarer = oblongness(boxes) < oblongness(inner[None]) - _SQUARER
+        boxes = boxes[~(is_around & is_close).all(1) | is_squarer]
     return np.array(kept).reshape(-1, 4)
+
+
+def oblongness(boxes: Boxes) -> Float[np.ndarray, " box"]:
+    """Returns 0 for a square, and else the logarithm of the ratio of its sides."""
+    return abs(np.diff(np.log(sizes(boxes)))[:, 0])

@@ -29,7 +29,7 @@ def tidied(pictures: Sequence[Picture]) -> tuple[cleaning.Panels, bool] | None:
     others = Cells.within(pages[CONTEXT:], boxes[CONTEXT:])
     others = others.moved(matching.match(np.concatenate(context.shapes), others.shapes))
     cut = [context.panels, others.panels]
-    panels = np.concatenate([cleaning.without_labels(x) for x in cut])
+    panels = np.concatenate([context.without_labels(), others.without_labels()])
     is_whole = np.array_equal(np.r_[context.boxes, others.boxes], wholes)
     if is_whole and np.array_equal(panels, np.concatenate(cut)):
         return None
@@ -49,22 +49,28 @@ def is_placeholder(picture: Picture) -> bool:
 
 def _frames(pages: Sequence[Page], wholes: Boxes) -> Boxes:
     """Returns each picture's frame, or all of it."""
-    boxes = wholes.copy()
-    is_open = np.ones(len(pages), bool)
+    boxes, groups = wholes.copy(), [np.arange(CONTEXT), np.arange(CONTEXT, len(pages))]
     for stroke in frames.STROKES:
-        found = np.array([_frame(x, stroke) if needs else x0 for x, x0, needs in zip(pages, boxes, is_open, strict=True)])
-        shares = sizes(found).min(1) / sizes(wholes).min(1)
-        has_frame = shares > (_SMALL_FRAME if (shares > _SMALL_FRAME).all() else _PLAIN_FRAME)
-        for group in (np.s_[:CONTEXT], np.s_[CONTEXT:]):
-            if is_open[group].any() and has_frame[group].mean() >= _MOST:
-                boxes[group] = np.where(has_frame[group, None], found[group], wholes[group])
-                is_open[group] = False
+        found = {k: _large_frames(pages[k], stroke) for group in groups for k in group}
+        # A small frame may be an outer square, unless every picture has one.
+        is_everywhere = len(found) == len(pages) and all(map(len, found.values()))
+        for group in list(groups):
+            own = {k: _best(found[k], wholes[k], is_everywhere) for k in group}
+            framed = [k for k in group if len(own[k])]
+            if len(framed) >= _MOST * len(group):
+                boxes[framed] = [own[k][0] for k in framed]
+                groups = [x for x in groups if x is not group]
     return boxes
 
 
-def _frame(page: Page, stroke: frames.Stroke) -> Boxes:
-    """Returns the smallest frame that is plainly one, or else the largest, or else zeros."""
+def _large_frames(page: Page, stroke: frames.Stroke) -> Boxes:
     found = frames.find_frames(page, stroke)
-    boxes = found.boxes[found.is_filled]  # From the smallest on.
-    is_plain = sizes(boxes).min(1) > _PLAIN_FRAME * min(page.grey.shape)
-    return np.r_[boxes[is_plain], boxes[::-1], np.zeros((1, 4))][0]
+    is_large = sizes(found.boxes).min(1) > _SMALL_FRAME * min(page.grey.shape)
+    return found.boxes[found.is_filled & is_large]
+
+
+def _best(found: Boxes, whole: Boxes, takes_small: bool) -> Boxes:
+    """Sorts frames: first those that no shape could be, and among them the squarest."""
+    is_plain = sizes(found).min(1) > _PLAIN_FRAME * whole[2:].min()
+    order = np.lexsort((frames.oblongness(found).round(1), ~is_plain))
+    return found[order][is_plain[order] | takes_small]

@@ -21,6 +21,7 @@ _INK = 0.28  # Of the way from the paper's grey to the ink's.
 _SPECK, _MOST_MARKS = 4, 1200  # The least side of a mark in pixels, and the most that are kept.
 _ROUND, _ROUND_IN_PIXELS = 0.9, 0.7  # The least ratio of a shape's axes, and the slack in it.
 _SOLID, _STARRY = 0.86, 0.5  # The least share of its hull that a polygon, and a star, fills.
+_STAR_ROUND = 0.93
 SEVERAL = 6  # Stars. Fewer are letters, such as A.
 _SMALLEST = 0.33  # Of the upper quartile of the radii.
 _LETTER_GAP, _WORD_GAP, _THIN = 0.45, 1.1, 0.08  # In heights of a letter.
@@ -38,13 +39,15 @@ class Marks(NamedTuple):
       circles: Its centre of area, and its radius from there.
       is_shape: False for writing, lines, and shapes that touch them or each other.
       is_letter: True where even a tiny, blurred shape would look more regular.
+      could_be_shape: Whatever its company. It is convex, or as round as a star.
     """
 
     outlines: list[np.ndarray]
     boxes: Boxes
     circles: Circles
-    is_shape: Bool[np.ndarray, " mark"]
-    is_letter: Bool[np.ndarray, " mark"]
+    is_shape: Flags
+    is_letter: Flags
+    could_be_shape: Flags
 
 
 def ink_mask(grey: Picture, paper: float) -> Picture:
@@ -70,13 +73,15 @@ def find_marks(mask: Picture) -> Marks:
     is_star = is_free & ~is_polygon & (roundness > _ROUND) & (solidity > _STARRY)
     is_shape = is_free & is_polygon | is_star & (is_star.sum() >= SEVERAL)
     is_letter = ~is_shape & (np.minimum(roundness, solidity) < _PLAINLY_A_LETTER)
-    return Marks(outlines, boxes, circles, is_shape, is_letter)
+    return Marks(outlines, boxes, circles, is_shape, is_letter, (solidity > _SOLID) | (roundness > _STAR_ROUND))
 
 
 def shapes_among(marks: Marks) -> Shapes:
     """Returns the shapes, without frames and specks. Those that touch are parted first."""
     if not marks.is_shape.any():
         return np.zeros((0, 4))
+    if marks.is_shape.all() and len(marks.circles) == 1:
+        return np.c_[marks.circles, 0]
     radii, extents = marks.circles[:, 2], sizes(marks.boxes).max(1)
     fourth = np.sort(radii[marks.is_shape])[-4:][0]
     is_box = (extents < 1.1 * math.sqrt(2) * radii) & (radii > _BOX * fourth)
@@ -85,7 +90,8 @@ def shapes_among(marks: Marks) -> Shapes:
     parted = [_parted(marks.outlines[k], fourth) for k in np.flatnonzero(is_tangle)]
     circles = np.concatenate([circles, *parted])
     is_inner = is_inside(circles)
-    is_large = circles[:, 2] > _SMALLEST * np.quantile(circles[~is_inner, 2], 0.75)
+    outer = np.sort(circles[~is_inner, 2])
+    is_large = circles[:, 2] > _SMALLEST * outer[3 * len(outer) // 4]
     return np.c_[circles, is_inner][is_inner | is_large]
 
 
@@ -101,18 +107,21 @@ def _measured(outline: np.ndarray) -> tuple[float, ...]:
     moments = cv2.moments(outline)
     if (area := moments["m00"]) < _SPECK:
         return *(outline[0, 0] + 0.5), 1, 0, 0
-    centre = np.array([moments["m10"], moments["m01"]]) / area
-    radius = np.linalg.norm(outline[:, 0] - centre, axis=1).max() + 0.5
+    x, y = moments["m10"] / area, moments["m01"] / area
+    hull = cv2.convexHull(outline)
+    radius = max(math.hypot(a - x, b - y) for a, b in hull[:, 0].tolist()) + 0.5
     spread = moments["mu20"] + moments["mu02"]
     skew = math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"])
     roundness = math.sqrt(max(spread - skew, 0) / (spread + skew))
     # An outline runs through the centres of its pixels, and so misses a strip along its rim.
-    rim = cv2.arcLength(hull := cv2.convexHull(outline), closed=True) / 2
-    return *(centre + 0.5), radius, roundness, (area + rim) / (cv2.contourArea(hull) + rim)
+    rim = cv2.arcLength(hull, closed=True) / 2
+    return x + 0.5, y + 0.5, radius, roundness, (area + rim) / (cv2.contourArea(hull) + rim)
 
 
 def _is_in_writing(boxes: Boxes, is_shape: Flags) -> Flags:
     """Tells a round letter by its company: a word, a line of text, or a series of labels."""
+    if is_shape.all() or len(boxes) == 1:
+        return np.zeros(len(boxes), bool)
     own, other = boxes[:, None].astype(np.float32), boxes[None].astype(np.float32)
     across, down = (
         np.maximum(other[..., k] - own[..., k + 2], own[..., k] - other[..., k + 2]) for k in (0, 1)

@@ -17,7 +17,7 @@ ZOOMS = 1.02 ** np.arange(-44, 16)  # Of the candidates, against the matrix.
 STRAY = 0.02  # The chance that a candidate's shape is like none of the context's.
 
 # Lengths are in sides of a panel.
-_PLACE_NOISE, _MOST_SHIFT, _USUAL_SHIFT = 0.012, 0.2, 0.08
+_PLACE_NOISE, _MOST_SHIFT, _USUAL_SHIFT = 0.012, 0.3, 0.08
 _ON_A_SLOT, _LIKE_IN_SIZE = 0.05, 0.85  # The second is a logarithm.
 _SIZE_NOISE, _NEW_SIZE, _NEW_SIZE_NOISE = 0.035, 0.15, 0.2
 _TRUST = 3  # The log odds that frames show the panels' true size and place.

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float
 
 from data_builders.common.wear import Picture
-from scl_jax.inference.sheets.boxes import Boxes
+from scl_jax.inference.sheets.boxes import Boxes, Points
 
 MOST_TILT = 5  # In degrees, either way.
 _TILT_STEPS = (0.25, 0.03)  # Of a coarse search, and then of a fine one.
-_SAMPLED_EDGES = 6000
+_SAMPLED_EDGES, _BINS = 3000, 3  # The second are in each pixel.
 _STRONG_EDGE = 24  # In grey levels.
 
 
@@ -61,25 +61,28 @@ class Page:
         return cv2.resize(panel, (side, side), interpolation=cv2.INTER_AREA)
 
 
-def tilt_of(points: Float[np.ndarray, "point 2"], tolerance: float) -> float:
+def tilt_of(points: Points, tolerance: float) -> float:
     """Returns the angle at which the points fall best into rows and columns, in degrees."""
-
-    def sharpness(degrees: float) -> float:
-        turned = (points[:, 0] + 1j * points[:, 1]) * np.exp(-1j * math.radians(degrees))
-        total = 0.0
-        for places in (turned.real / tolerance, turned.imag / tolerance):
-            bins, share = np.divmod(places - places.min(), 1)
-            lower, upper = (np.bincount(bins.astype(int), x) for x in (1 - share, share))
-            counts = np.convolve(np.r_[lower, 0] + np.r_[0, upper], (1, 2, 1))
-            total += counts @ counts
-        return total
-
     best, reach = 0.0, float(MOST_TILT)
     for step in _TILT_STEPS:
         steps = round(reach / step)
-        best, reach = max(best + step * np.arange(-steps, steps + 1), key=sharpness), step
+        angles = best + step * np.arange(-steps, steps + 1)
+        best, reach = angles[_sharpness(points / tolerance, np.radians(angles)).argmax()], step
     drift = np.ptp(points, axis=0).max() * math.radians(abs(best))
     return float(best) if drift > tolerance else 0.0
+
+
+def _sharpness(points: Points, angles: Float[np.ndarray, " angle"]) -> Float[np.ndarray, " angle"]:
+    """Counts the pairs of points that are within about 1 of a common row or column."""
+    cos, sin = np.cos(angles), np.sin(angles)
+    directions = np.r_[np.c_[cos, sin], np.c_[-sin, cos]].astype(np.float32) * _BINS
+    places = (directions @ points.T.astype(np.float32)).astype(np.int32)
+    places -= places.min(1, keepdims=True)
+    length = places.max() + 1
+    places += length * np.arange(len(places), dtype=np.int32)[:, None]
+    counts = np.bincount(places.ravel(), minlength=len(places) * length).astype(np.float32)
+    smooth = cv2.GaussianBlur(counts.reshape(-1, length), (4 * _BINS + 1, 1), 0.7 * _BINS)
+    return np.einsum("ij,ij->i", smooth, smooth).reshape(2, -1).sum(0)
 
 
 def _tilt_of_edges(grey: Picture) -> float:
