@@ -67,6 +67,8 @@ class Sheet:
     data: bytes
     suffix: str
     shown: list[int]  # The problem's candidates, in reading order.
+    has_frames: bool
+    smallest_side: int
     about: dict[str, object]
 
 
@@ -95,7 +97,9 @@ def draw_sheet(panels: np.ndarray, target: int, rng: Random) -> Sheet:
     kind = "png" if look == "glass" else rng.choice(("png", "png", "png", "jpeg", "jpeg", "webp"))
     picture.save(data := io.BytesIO(), kind, quality=rng.randint(50, 95), compress_level=1)
     about = {"look": look, "place": place, "tilt": tilt, "matrix": matrix, "choices": choices}
-    return Sheet(data.getvalue(), f".{kind}", shown, about)
+    has_frames = "none" not in (matrix.frame, choices.frame) or look in ("cards", "night")
+    side = min(matrix.side, choices.side)
+    return Sheet(data.getvalue(), f".{kind}", shown, has_frames, side, about)
 
 
 def _blocks(rng: Random, count: int, place: str) -> tuple[Block, Block]:

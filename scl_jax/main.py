@@ -3,7 +3,9 @@
 Any setting can follow as --config.NAME=VALUE, as in --config.train.batch_size=64.
 """
 
+import atexit
 import contextlib
+import gc
 import json
 import signal
 import sys
@@ -16,12 +18,19 @@ from scl_jax.cli.flags import parse
 from scl_jax.cli.interrupts import orderly_interrupts
 from scl_jax.runtime.messages import drop_unwritten_output, output_to_stderr, say, show_messages
 
+# Importing and tracing make many objects that live to the end. Searching them for garbage, at the
+# usual rate and again at exit, would take a tenth of the time of `solve`.
+_RARELY = 50_000
+
 # Released programs may import the commands from this file.
 __getattr__ = lazy("scl_jax.cli", **{x.__name__: "commands" for x in COMMANDS.values()})
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
+    if argv is None:  # It has the process to itself.
+        gc.set_threshold(_RARELY)
+        atexit.register(gc.freeze)
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # Its reader has seen enough, as `head` does.
@@ -38,7 +47,8 @@ def _run(argv: list[str]) -> int:
         show_messages()
         with orderly_interrupts(), output_to_stderr():
             document, text = COMMANDS[command](flags)
-        say(text, sys.stderr if flags.json else sys.stdout)
+        if text:
+            say(text, sys.stderr if flags.json else sys.stdout)
         if flags.json:
             say(json.dumps(document, indent=2), sys.stdout)
     except BrokenPipeError:
@@ -52,7 +62,7 @@ def _run(argv: list[str]) -> int:
     except KeyboardInterrupt as interrupt:
         say(str(interrupt) or "Stopped.", sys.stderr)
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
-    return 0
+    return 2 if failures.has_failed_rows(document) else 0
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Draws puzzles with a model's answers, and its reasons."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +9,17 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Polygon, Rectangle
 
 from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.inference.answering import Answer
 from scl_jax.inference.explanation import Explanation
+from scl_jax.inference.reasons.words import label_of
+from scl_jax.inference.sheets.finding import Sheet
 
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
-_BARS = 8
+_BARS, _LINE = 8, 72  # The second is in characters.
 _MOST_FITTED = 12  # Puzzles. For hundreds, Matplotlib would take many minutes to fit the margins.
 
 
@@ -33,19 +37,32 @@ def plot_puzzles(
     the weightiest features are drawn on the panels, and a chart splits the margin.
     """
     widths = (3, 4, 4.5) if explanations else (3, 4)
-    layout: Any = "constrained" if len(puzzles) <= _MOST_FITTED else "none"
-    figure = Figure(figsize=(1.3 * sum(widths), 4.2 * len(puzzles)), layout=layout)
-    for index, row in enumerate(figure.subfigures(len(puzzles), 1, squeeze=False)[:, 0]):
-        row.suptitle(titles[index], parse_math=False, fontsize=10)
-        parts = row.subfigures(1, len(widths), squeeze=False, width_ratios=widths, wspace=0.08)[0]
-        answer = int(probabilities[index].argmax())
-        frames = {answer: _WRONG, targets[index] if len(targets) else answer: _RIGHT}
-        if explanations:
-            frames[explanations[index].runner_up] = _RUNNER_UP
-        drawn = _plot_puzzle(parts, puzzles[index], probabilities[index], frames, geometry)
-        if explanations:
-            _mark(drawn, explanations[index], geometry.context)
-            _plot_margin(parts[2].subplots(gridspec_kw={"left": 0.3}), explanations[index])
+    figure, rows = _rows(titles, widths)
+    for index, parts in enumerate(rows):
+        target = targets[index] if len(targets) else None
+        why = explanations[index] if explanations else None
+        _plot_puzzle(parts, puzzles[index], probabilities[index], geometry, target, why)
+    return figure
+
+
+def plot_answers(answers: Sequence[Answer], geometry: Geometry, with_features: bool) -> Figure:
+    """Returns the same for what `solve` said, between each one's picture and its sentences."""
+    has_pictures = any(x.sheet for x in answers)
+    has_features = any(x.explanation and (with_features or not x.rules) for x in answers)
+    has_words = any(x.rules or x.warnings for x in answers)
+    widths = [4] * has_pictures + [3, 4] + [4.5] * has_features + [4] * has_words
+    titles = [f"{x.file}: {x.label}, {'sure' if x.sure else 'not sure'}" for x in answers]
+    figure, rows = _rows(titles, widths)
+    for answer, parts in zip(answers, rows, strict=True):
+        if answer.sheet:
+            _plot_sheet(parts[0].subplots(), answer.sheet, answer.answer)
+        why = answer.explanation if has_features else None
+        _plot_puzzle(parts[has_pictures:], answer.panels, answer.probabilities, geometry, None, why)
+        sentences = [*(x.text for x in answer.rules), answer.against_runner_up, *answer.warnings]
+        if lines := [
+            textwrap.fill(x, _LINE, subsequent_indent="   ") for x in dict.fromkeys(sentences) if x
+        ]:
+            parts[-1].text(0, 0.5, "\n".join(lines), fontsize=8.5, va="center", linespacing=1.4)
     return figure
 
 
@@ -57,20 +74,59 @@ def plot_panel(axes: Axes, panel: UInt8[np.ndarray, "side side"], frame: str | N
         spine.set(color=frame or _FRAME, linewidth=3 if frame else 1)
 
 
+def _rows(titles: Sequence[str], widths: Sequence[float]) -> tuple[Figure, list[Any]]:
+    """Returns a figure, and for each title a row of subfigures."""
+    layout: Any = "constrained" if len(titles) <= _MOST_FITTED else "none"
+    figure, rows = Figure(figsize=(1.3 * sum(widths), 4.2 * len(titles)), layout=layout), []
+    for title, row in zip(
+        titles, figure.subfigures(len(titles), 1, squeeze=False)[:, 0], strict=True
+    ):
+        row.suptitle(title, parse_math=False, fontsize=10)
+        rows.append(
+            row.subfigures(1, len(widths), squeeze=False, width_ratios=widths, wspace=0.08)[0]
+        )
+    return figure, rows
+
+
 def _plot_puzzle(
-    parts: Sequence[SubFigure], panels: Any, odds: Any, frames: dict[int, str], geometry: Geometry
-) -> list[tuple[Axes, int]]:
-    """Returns the axes, each with the number of its panel."""
-    context, across = geometry.context, math.ceil(geometry.candidates / 2)
+    parts: Sequence[SubFigure],
+    panels: Any,
+    odds: Any,
+    geometry: Geometry,
+    target: int | None,
+    why: Explanation | None,
+) -> None:
+    context, across, answer = geometry.context, math.ceil(len(odds) / 2), int(odds.argmax())
+    frames = {answer: _WRONG, answer if target is None else target: _RIGHT}
+    frames |= {why.runner_up: _RUNNER_UP} if why else {}
     matrix = parts[0].subplots(geometry.rows, geometry.columns).flat
-    drawn = list(zip(matrix, geometry.completed()[odds.argmax()].tolist(), strict=True))
+    drawn = list(zip(matrix, [*range(context), context + answer], strict=True))
     for candidate, chance in enumerate(odds):
         axes = parts[1].add_subplot(2, across, candidate + 1)
-        axes.set_xlabel(f"{candidate}: {chance:.1%}", color=frames.get(candidate, "black"))
+        name = f"{label_of(candidate)} ({candidate})"
+        axes.set_xlabel(f"{name}: {chance:.1%}", color=frames.get(candidate, "black"))
         drawn.append((axes, context + candidate))
     for axes, number in drawn:
         plot_panel(axes, panels[number], frames.get(number - context))
-    return drawn
+    if why:
+        _mark(drawn, why, context)
+        _plot_margin(parts[2].subplots(gridspec_kw={"left": 0.3}), why)
+
+
+def _plot_sheet(axes: Axes, sheet: Sheet, answer: int) -> None:
+    """Outlines each cell that was found in a picture, and names the candidates."""
+    height, width = sheet.shape
+    axes.imshow(sheet.preview, cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
+    axes.set_axis_off()
+    for index, corners in enumerate(sheet.corners, start=-STANDARD.context - 1):
+        color = _MARKED[0] if index < 0 else _RIGHT if index == answer else _RUNNER_UP
+        style = "--" if index == -1 else "-"  # The missing cell.
+        axes.add_patch(Polygon(corners, fill=False, color=color, linestyle=style, linewidth=1.5))
+        if index >= 0:
+            tag = {"facecolor": color, "edgecolor": "none", "pad": 1}
+            axes.annotate(
+                label_of(index), corners[0], color="white", fontsize=7, va="top", bbox=tag
+            )
 
 
 def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation, context: int) -> None:

@@ -60,8 +60,10 @@ def evaluate(flags: argparse.Namespace) -> Result:
 
 
 def solve(flags: argparse.Namespace) -> Result:
-    """Answer puzzles: .npz files, or folders of images. A model of texts takes texts."""
-    from scl_jax.inference.answering import answer_file
+    """Answer puzzles: pictures, folders of panels or .npz files. A model of texts takes texts."""
+    from scl_jax.inference.batches import Failure, answer_files
+    from scl_jax.inference.examination import Examiner
+    from scl_jax.inference.explanation import check_explains
 
     plot = _new_file(flags.plot) if flags.plot else None
     if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
@@ -72,19 +74,21 @@ def solve(flags: argparse.Namespace) -> Result:
             raise UserError("--plot and --explain are for puzzles, not texts.")
         replies: list[Any] = [solver(text) for text in flags.files]
         return replies, "\n".join(map(printing.reply_line, replies))
-    rows, drawn = [], []
-    for name in flags.files:
-        answer = answer_file(solver, name, flags.explain)
-        rows.append(answer.to_json())
-        drawn += [answer] if plot else []
-    if plot:
-        from scl_jax.analysis.puzzle_plot import plot_puzzles
+    if flags.explain:
+        check_explains(solver)
+    examiner, rows, drawn = Examiner(solver), [], []
+    for result in answer_files(examiner, flags.files, flags.explain):
+        rows.append(result.to_json())
+        if plot and not isinstance(result, Failure):
+            drawn.append(result)
+    with_features = not examiner.finds_objects  # Its own objects say more than its features do.
+    if plot and drawn:
+        from scl_jax.analysis.puzzle_plot import plot_answers
         from scl_jax.storage.figures import save_figure
 
-        puzzles, odds = [x.panels for x in drawn], [x.probabilities for x in drawn]
-        reasons = [x.explanation for x in drawn if x.explanation]
-        save_figure(plot_puzzles(puzzles, odds, flags.files, (), reasons, solver.geometry), plot)
-    return rows, "\n".join(map(printing.answer_lines, rows))
+        save_figure(plot_answers(drawn, solver.geometry, with_features), plot)
+    lines = [printing.answer_lines(row, with_features) for row in rows if "error" not in row]
+    return rows, "\n".join(lines)
 
 
 def export(flags: argparse.Namespace) -> Result:

@@ -37,6 +37,11 @@ def explain(error: Exception, command: str) -> str | None:
     return None
 
 
+def has_failed_rows(document: object) -> bool:
+    """Returns whether a command that has a row for each file could not read some."""
+    return isinstance(document, list) and any(set(row) == {"file", "error"} for row in document)
+
+
 def _place_in_users_code(error: Exception) -> str | None:
     places = [(x.filename, x.lineno) for x in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:

@@ -13,7 +13,7 @@ def _words(text: str) -> list[str]:
 
 
 _MODEL = {
-    "help": "a run folder, a weights file, a .pth file, or a shipped name such as iraven",
+    "help": "a run folder, a weights file, a .pth file, or a shipped name such as general",
     "required": True,
 }
 _OUT = {"help": "where to write; never overwritten", "required": True}
@@ -28,10 +28,10 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "generate": {"--out": _OUT},
     "eval": _DATA | {"--predictions": {"help": "a CSV file to write, a row for each problem"}},
     "solve": {
-        "--model": _MODEL | {"required": False, "default": "iraven"},
-        "--plot": {"help": "an image file to draw the puzzles and answers in"},
-        "--explain": {"action": "store_true", "help": "say what favoured each answer"},
-        "files": {"nargs": "+", "help": "puzzles, or for a model of texts the texts themselves"},
+        "--model": _MODEL | {"required": False, "default": "general"},
+        "--plot": {"help": "an image file that shows what was found, and the answers"},
+        "--explain": {"action": "store_true", "help": "name the rules, and the runner-up's fault"},
+        "files": {"nargs": "+", "help": "pictures, folders or .npz files; or else texts"},
     },
     "export": {"--model": _MODEL, "--out": _OUT},
     "analyze": _DATA | {"--out": _OUT},

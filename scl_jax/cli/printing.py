@@ -50,15 +50,24 @@ def reply_line(reply: Mapping[str, Any]) -> str:
     return f"{reply['input']} -> {reply.get('answer', odds)}"
 
 
-def answer_lines(answer: Mapping[str, Any]) -> str:
-    """Returns one answer of `solve`, and the weightiest parts of its explanation."""
+def answer_lines(answer: Mapping[str, Any], with_features: bool = True) -> str:
+    """Returns one answer of `solve`, any rules, and the features that weighed most."""
     line = f"{answer['file']}: answer {answer['answer']} ({max(answer['probabilities']):.1%})"
-    if not (why := answer.get("explanation")):
-        return line
-    parts = [(row["name"], row["contribution"]) for row in why["contributions"]]
-    parts[_REASONS:] = [("all others", sum(value for _, value in parts[_REASONS:]))]
-    lines = [f"  {value:+7.2f}  {name}" for name, value in parts]
-    return "\n".join([f"{line}, ahead of {why['runner_up']} by {why['margin']:.2f}", *lines])
+    why = answer.get("explanation") if with_features or not answer.get("rules") else None
+    if why:
+        line += f", ahead of {why['runner_up']} by {why['margin']:.2f}"
+    if "label" in answer:
+        line += f", which is {answer['label']}. {'Sure' if answer['sure'] else 'Not sure'}."
+    sentences = [
+        *(rule["text"] for rule in answer.get("rules", ())),
+        answer.get("against_runner_up"),
+    ]
+    lines = [f"  {sentence}" for sentence in dict.fromkeys(sentences) if sentence]
+    if why:
+        parts = [(row["name"], row["contribution"]) for row in why["contributions"]]
+        parts[_REASONS:] = [("all others", sum(value for _, value in parts[_REASONS:]))]
+        lines += [f"  {value:+7.2f}  {name}" for name, value in parts]
+    return "\n".join([line, *lines])
 
 
 def run_list(runs: Sequence[Mapping[str, Any]], conditions: str) -> str:

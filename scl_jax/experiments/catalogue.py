@@ -114,7 +114,7 @@ _CHANGES: dict[str, Overrides] = {
     name: _AS_DRAWN | {"data.appearance": (name,) * (name != "plain")}
     for name in ("plain", "place", "shrink", "line", "shapes", "color", "blur", "noise", "jpeg")
 }
-_CHANGES["all"] = _AS_DRAWN | {"data.appearance": ("all",)}
+_CHANGES |= {name: _AS_DRAWN | {"data.appearance": (name,)} for name in ("coarse", "all")}
 _CHANGES["columns"] = _AS_DRAWN | {"data.columns": True}
 _EACH_LAYOUT = {x.name: _AS_DRAWN | {"data.layouts": (x.name,)} for x in (*LAYOUTS, RANDOM)}
 _CHANGES[RANDOM.name] = _EACH_LAYOUT[RANDOM.name]

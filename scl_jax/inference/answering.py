@@ -4,25 +4,24 @@ import dataclasses
 import functools
 import logging
 import os
-import weakref
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from data_builders.common.errors import UserError
+from data_builders.common.examples import CONTEXT
 from data_builders.common.panels import resize
 from data_builders.raven.drawing import SIDE
 from scl_jax.data.registry import DATASETS
-from scl_jax.inference.examination import Examiner
+from scl_jax.inference.examination import Examiner, default_examiner
 from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.puzzle import INVERTED, Puzzle
 from scl_jax.inference.puzzle_files import Source, name_of, open_puzzle
 from scl_jax.inference.reasons import doubts, words
-from scl_jax.inference.reasons.reading import objects_of, read_rules
 from scl_jax.inference.reasons.looks import candidate_zoom
+from scl_jax.inference.reasons.reading import objects_of, read_rules
 from scl_jax.inference.sheets.cleaning import zoomed
-from data_builders.common.examples import CONTEXT
 from scl_jax.inference.sheets.finding import Sheet
 from scl_jax.inference.solver import Solver, load, shipped_for
 from scl_jax.storage.sources import DEFAULT
@@ -30,7 +29,7 @@ from scl_jax.storage.sources import DEFAULT
 logger = logging.getLogger(__name__)
 
 _SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
-_EXAMINERS: "weakref.WeakKeyDictionary[Solver, Examiner]" = weakref.WeakKeyDictionary()
+_REMEMBERED = 4  # Models, with their compiled programs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,12 +87,7 @@ def solve(
       model: What `--model` takes, or a solver from `load`.
       explain: Whether to name the rules.
     """
-    solver = _default_solver() if model == DEFAULT else model if isinstance(model, Solver) else load(model)
-    if not solver.takes_panels:
-        raise UserError("This model takes a text, not a puzzle. Call it with the text.")
-    if solver not in _EXAMINERS:
-        _EXAMINERS[solver] = Examiner(weakref.proxy(solver))
-    examiner = _EXAMINERS[solver]
+    examiner = _examiner(model if isinstance(model, Solver) else _solver(model))
     return answer(examiner, open_puzzle(puzzle, examiner.wanted), name_of(puzzle), explain)
 
 
@@ -106,7 +100,9 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
     if solver.experience.is_foreign(puzzle.dataset):
         against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
     if puzzle.sheet and (side := puzzle.sheet.smallest_side) < _SMALLEST_SIDE:
-        against.append(f"The panels have only {side:.0f} pixels a side, and should have 48 or more.")
+        against.append(
+            f"The panels have only {side:.0f} pixels a side, and should have 48 or more."
+        )
     if puzzle.sheet and puzzle.sheet.is_completed:
         against.append("The matrix's last cell is not blank. What it shows was left out.")
 
@@ -125,12 +121,29 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
     against = against or doubts.about_scores(probabilities, is_checked=scenes is not None)
     for warning in (warnings := notes + against):
         logger.warning("%s: %s", name, warning)
-    return Answer(name, panels, probabilities, not against, warnings, rules, objection, explanation, puzzle.sheet)
+    return Answer(
+        name,
+        panels,
+        probabilities,
+        not against,
+        warnings,
+        rules,
+        objection,
+        explanation,
+        puzzle.sheet,
+    )
 
 
-@functools.cache
-def _default_solver() -> Solver:
-    return load(DEFAULT, brief=True)
+def _solver(model: str | os.PathLike[str]) -> Solver:
+    """Only the default is kept between calls, since a file may change."""
+    return default_examiner(True).solver if model == DEFAULT else load(model, brief=True)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _examiner(solver: Solver) -> Examiner:
+    if not solver.takes_panels:
+        raise UserError("This model takes a text, not a puzzle. Call it with the text.")
+    return Examiner(solver)
 
 
 def _foreign(name: str, dataset: str, trained_on: str) -> str:

@@ -1,7 +1,8 @@
 """Runs a model on one puzzle, for its scores, their reasons, and the objects in the panels."""
 
 import functools
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from scl_jax.inference.experience import Experience
 from scl_jax.inference.explanation import Explanation, explain, from_split
 from scl_jax.inference.puzzle import Wanted
 from scl_jax.inference.solver import Solver, load
-from scl_jax.models.protocols import Explains, FindsObjects
+from scl_jax.models.protocols import FindsObjects
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
 from scl_jax.storage.sources import DEFAULT, find_weights
@@ -38,30 +39,46 @@ class Examiner:
         default = Experience.of(find_weights(DEFAULT).card)
         is_raven = solver.geometry == STANDARD and not default.is_foreign(solver.experience.dataset)
         self.wanted = Wanted(solver.geometry, solver.scores_alone, is_raven)
-        if isinstance(solver.model, FindsObjects):
-            self._findings = machine.jit(solver.model.findings, solver.is_brief)
+        self.finds_objects = isinstance(solver.model, FindsObjects)
 
     def __call__(self, panels: Panels, is_explained: bool) -> Examination:
         """Takes the panels as `Solver.look_at` returns them."""
         solver, model = self.solver, self.solver.model
-        if not (isinstance(model, FindsObjects) and isinstance(model, Explains)):
+        if not self.finds_objects:
             scenes = self._lender(panels, False).scenes if self.wanted.is_raven else None
             explanation = explain(solver, panels) if is_explained else None
             return Examination(solver.probabilities(panels), scenes, explanation)
-        # One program gives all three, since compiling takes far longer than running.
         count, candidates = len(panels), len(panels) - STANDARD.context
-        padded = resize(panels, solver.weights.image_size)[np.arange(STANDARD.panels).clip(max=count - 1)]
-        outputs, packed, split = jax.device_get(self._findings(solver.variables, padded[None], candidates))
+        padded = resize(panels, solver.weights.image_size).take(
+            range(STANDARD.panels), 0, mode="clip"
+        )
+        front_end, findings = self._programs
+        packed = front_end(padded[None])
+        (outputs, split), packed = jax.device_get(
+            (findings(solver.variables, packed, candidates), packed)
+        )
         scores, features = outputs.scores[0, :candidates], outputs.features[0, :count]
         explanation = from_split(scores, features, split, model.heads()) if is_explained else None
         scenes = Scenes.unpacked(packed[0, :count]) if self.wanted.is_raven else None
         return Examination(softmax(scores), scenes, explanation)
 
     @functools.cached_property
+    def _programs(self) -> tuple[Any, Any]:
+        """Compiling takes far longer than running, so one stage compiles while the next is traced."""
+        solver, model = self.solver, self.solver.model
+        first = machine.jit(model.front_end, solver.is_brief).lower(solver.example()["panels"])
+        with ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(first.compile)
+            second = machine.jit(model.findings, solver.is_brief)
+            findings = second.lower(solver.variables, first.out_info, STANDARD.candidates).compile()
+            return compiled.result(), findings
+
+    @functools.cached_property
     def _lender(self) -> "Examiner":
-        return _default_examiner(self.solver.is_brief)
+        return default_examiner(self.solver.is_brief)
 
 
 @functools.cache
-def _default_examiner(brief: bool) -> Examiner:
+def default_examiner(brief: bool) -> Examiner:
+    """Returns that of the default weights."""
     return Examiner(load(DEFAULT, brief))

@@ -49,11 +49,16 @@ class Explanation:
         return {"runner_up": self.runner_up, "margin": self.margin, "contributions": rows}
 
 
-def explain(solver: Solver, panels: UInt8[np.ndarray, "panel side side"]) -> Explanation:
-    """Explains one puzzle, for a model that `Explains`."""
-    if not isinstance(model := solver.model, Explains):
+def check_explains(solver: Solver) -> None:
+    """Refuses a model that cannot split its scores."""
+    if not isinstance(solver.model, Explains):
         name = solver.weights.model["name"]
         raise UserError(f"The model {name} has no features and relations to explain a score by.")
+
+
+def explain(solver: Solver, panels: UInt8[np.ndarray, "panel side side"]) -> Explanation:
+    """Explains one puzzle, for a model that `Explains`."""
+    check_explains(solver)
     outputs = solver.outputs(panels)
     scores, features = np.asarray(outputs.scores), np.asarray(outputs.features)
     answer, runner_up = _best_two(scores)
@@ -64,7 +69,7 @@ def explain(solver: Solver, panels: UInt8[np.ndarray, "panel side side"]) -> Exp
         answer, runner_up = 0, 1
     small = resize(panels[order], solver.weights.image_size)[None]
     split = solver.contributions(solver.variables, small, answer, runner_up)
-    return from_split(scores, features, jax.device_get(split), model.heads())
+    return from_split(scores, features, jax.device_get(split), solver.model.heads())
 
 
 def from_split(

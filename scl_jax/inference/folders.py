@@ -4,18 +4,17 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from data_builders.common import limits
 from data_builders.common.errors import UserError
 from data_builders.common.examples import Geometry
 from data_builders.common.panels import resize
-from data_builders.common.wear import Picture
 from scl_jax.inference import panel_names, pictures
 from scl_jax.inference.panel_names import NAMINGS
 from scl_jax.inference.puzzle import INVERTED, Puzzle, Wanted
 from scl_jax.inference.sheets import loose
+from scl_jax.inference.sheets.page import shrunk
 
 _SMALL = 0.5  # Of the usual side in a folder.
 _OBLONG = 1.25  # The ratio of a panel's sides.
@@ -32,7 +31,7 @@ def read_folder(folder: Path, wanted: Wanted) -> Puzzle:
     greys, shapes = [], []
     for picture in map(pictures.read_picture, chosen):
         shapes.append(picture.shape)
-        greys.append(_bounded(picture))
+        greys.append(shrunk(picture, 2 * limits.PANEL_SIDE))
     if wanted.is_raven and (tidied := loose.tidied(greys)):
         return Puzzle(tidied[0], warnings=(*notes, *[INVERTED] * tidied[1]), is_cut=True)
     panels = [resize(grey, min(*grey.shape, limits.PANEL_SIDE)) for grey in greys]
@@ -62,7 +61,9 @@ def _panel_files(folder: Path, files: list[Path], wanted: Wanted) -> tuple[list[
     if len(series) > 1:
         has_ninth = len(series[0]) > ninth
     else:
-        may_have = len(files) > ninth + wanted.fewest and (wanted.is_raven or len(files) > geometry.panels)
+        may_have = len(files) > ninth + wanted.fewest and (
+            wanted.is_raven or len(files) > geometry.panels
+        )
         has_ninth = may_have and loose.is_placeholder(pictures.read_picture(files[ninth]))
         if not has_ninth and len(files) > geometry.panels:
             raise UserError(
@@ -90,9 +91,3 @@ def _check_whole(folder: Path, series: Sequence[Sequence[Path]], is_full: bool) 
 
 def _miscounted(folder: Path, count: int, geometry: Geometry) -> UserError:
     return UserError(f"{folder} holds {count} images, not the {geometry.panels} of {geometry}.")
-
-
-def _bounded(picture: Picture) -> Picture:
-    if (zoom := limits.PANEL_SIDE / min(picture.shape)) >= 1:
-        return picture
-    return cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)

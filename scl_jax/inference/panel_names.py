@@ -22,7 +22,7 @@ Name = tuple[str | int, ...]  # Its words and its numbers.
 def panel_order(stems: Sequence[str], geometry: Geometry) -> list[int] | None:
     """Returns the indices of the context and then the candidates, or None if that is unclear."""
     series = panel_series(stems, [geometry.context])
-    return series and list(itertools.chain(*series))
+    return list(itertools.chain(*series)) if series else None
 
 
 def panel_series(stems: Sequence[str], contexts: Sequence[int]) -> list[list[int]] | None:

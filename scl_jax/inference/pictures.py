@@ -89,9 +89,11 @@ def _as_seen(image: Image.Image) -> UInt8[np.ndarray, "height width"]:
 def _on_fitting_paper(image: Image.Image) -> UInt8[np.ndarray, "height width"]:
     """Lays a picture on white, unless its outlines show far better on black."""
     ink, cover = image.split()
-    white, black = (np.asarray(Image.composite(ink, Image.new("L", ink.size, x), cover)) for x in (255, 0))
+    white, black = (
+        np.asarray(Image.composite(ink, Image.new("L", ink.size, x), cover)) for x in (255, 0)
+    )
     near = np.ones((_OUTLINE, _OUTLINE), np.uint8)
-    rim = cv2.morphologyEx(np.uint8(np.asarray(cover) > 0), cv2.MORPH_GRADIENT, near[:2, :2])
+    rim = cv2.morphologyEx(np.sign(np.asarray(cover)), cv2.MORPH_GRADIENT, near[:2, :2])
     on_white, on_black = (cv2.mean(cv2.dilate(x, near), rim)[0] for x in (~white, black))
     return black if on_black > _FAR_BETTER * on_white else white
 

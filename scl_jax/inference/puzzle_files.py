@@ -54,6 +54,16 @@ def open_puzzle(source: Source, wanted: Wanted) -> Puzzle:
     return _from_arrays(image, name, dataset, wanted)
 
 
+def try_to_open(name: str, wanted: Wanted) -> Puzzle | str:
+    """Returns the puzzle, or why it cannot be read. This may run in a process without JAX."""
+    try:
+        return open_puzzle(name, wanted)
+    except (UserError, OSError) as error:
+        return str(error)
+    except MemoryError:
+        return f"The memory ran out while reading {name}."
+
+
 def name_of(source: Source) -> str:
     """Returns what messages call a puzzle."""
     return os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the given puzzle"
@@ -79,7 +89,7 @@ def _from_picture(picture: Picture, name: str, wanted: Wanted) -> Puzzle:
 
 
 def _from_arrays(image: np.ndarray | None, name: str, dataset: str, wanted: Wanted) -> Puzzle:
-    geometry, shape = wanted.geometry, np.shape(image)
+    geometry, shape = wanted.geometry, () if image is None else image.shape
     is_short = len(shape) > 2 and geometry.context + wanted.fewest <= shape[0] < geometry.panels
     count = shape[0] if is_short and shape[1] == shape[2] else geometry.panels
     is_declared = bool(dataset) and DATASETS[dataset].declares_panels_last

@@ -29,7 +29,12 @@ __all__ = [
 register("scl", SCL, Recipe(image_size=160), scores_alone=True)
 register("scl_plus", SCLPlus, replace(FAST, steps=10_000), scores_alone=True)
 register("scl_plus_pgm", SCLPlusPGM, replace(FAST, epochs=6.0, eval_every=None), scores_alone=True)
-register("scl_objects", SCLObjects, replace(FAST, image_size=160, steps=10_000, most_epochs=80.0), scores_alone=True)
+register(
+    "scl_objects",
+    SCLObjects,
+    replace(FAST, image_size=160, steps=10_000, most_epochs=80.0),
+    scores_alone=True,
+)
 register(
     "detector",
     Detector,

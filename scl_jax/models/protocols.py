@@ -48,12 +48,12 @@ class Explains(Protocol):
 
 
 @runtime_checkable
-class FindsObjects(Protocol):
-    """It finds the objects of `scl_objects`, from which `solve` reads the rules."""
+class FindsObjects(HasFrontEnd, Explains, Protocol):
+    """Its descriptors are the packed scenes of `scl_objects`, from which `solve` reads the rules."""
 
-    def findings(self, variables: Any, panels: Panels, count: Any) -> tuple[Outputs, Array, Array]:
-        """Returns one problem's outputs, its packed scenes, and `contributions` for the best two
-        of its first `count` candidates."""
+    def findings(self, variables: Any, scenes: Array, count: Any) -> tuple[Outputs, Array]:
+        """Returns one problem's outputs, and `contributions` for the best two of its first `count`
+        candidates."""
 
 
 @runtime_checkable

@@ -34,7 +34,7 @@ def about_panels(
     return []
 
 
-def about_rules(reading: Reading, answer: int, least_lead: float = LEAST_LEAD) -> list[str]:
+def about_rules(reading: Reading, answer: int) -> list[str]:
     """Says where the rules do not single out the answer."""
     if lawless := words.lawless(reading):
         return [f"The context follows no known rule in {words.listed(lawless)}."]
@@ -45,7 +45,7 @@ def about_rules(reading: Reading, answer: int, least_lead: float = LEAST_LEAD) -
         if not is_fitting.any():
             return [f"No candidate fits. {label} is the model's choice, but {clauses}."]
         return [f"{_labels(is_fitting)} would fit, and {label} does not: {clauses}."]
-    if (is_close := fits > fits[answer] - least_lead).sum() > 1:
+    if (is_close := fits > fits[answer] - LEAST_LEAD).sum() > 1:
         return [f"Several candidates fit: {_labels(is_close)}."]
     return []
 

@@ -15,6 +15,8 @@ from scl_jax.inference.reasons.verdicts import LAWLESS, MISREAD, Law, Verdict
 
 STEPS = (1, -1, 2, -2)
 _RULE_SHARE = 0.25  # The prior of each of the four rules.
+_WRONG_ANSWER = 0.02  # The odds that the model's answer breaks a rule.
+_ALIKE = 0.1  # At lower odds for every level, a panel's objects differ.
 
 Odds = Float[np.ndarray, "panel scale level"]  # Of each panel, if all its objects had that level.
 Message = Float[np.ndarray, "scale level"]  # Of the context, together with the missing level.
@@ -54,7 +56,9 @@ def accounts(ladder: Ladder, odds: Odds, scales: Float[np.ndarray, " scale"]) ->
     odds, found = odds + MISREAD, []
     laws, triples, weights = _triples(ladder)
     rows = [odds[k][:, triples[0]] * odds[k + 1][:, triples[1]] for k in (0, 3, 6)]
-    given = (rows[0] * odds[2][:, triples[2]] @ weights) * (rows[1] * odds[5][:, triples[2]] @ weights)
+    given = (rows[0] * odds[2][:, triples[2]] @ weights) * (
+        rows[1] * odds[5][:, triples[2]] @ weights
+    )
     last = np.eye(len(ladder.shares))[triples[2]]
     messages = [given[:, k, None] * (rows[2] * weights[:, k] @ last) for k in range(len(laws))]
     laws = [*laws, Law(ladder.attribute, "Distribute_Three")]
@@ -64,19 +68,20 @@ def accounts(ladder: Ladder, odds: Odds, scales: Float[np.ndarray, " scale"]) ->
     return found
 
 
-def verdict(found: list[Account], answer: int, odds: Odds | None = None) -> Verdict:
+def verdict(found: list[Account], answer: int, odds: Odds) -> Verdict:
     """Sums the accounts, and picks the best. That there is no rule is always one more."""
     count = len(found[0].candidates)
     found = [*found, Account(Law(found[0].law.attribute, None), LAWLESS, np.full(count, LAWLESS))]
     context, both = sum(x.context for x in found), sum(x.candidates for x in found)
     # An answer that breaks a rule does not make the context lawless.
-    best = max(found, key=lambda x: x.candidates[answer] + 10 * MISREAD * x.context)
-    expected, levels = None, ()
-    if best.message is not None and odds is not None:
-        joint = best.message * (odds[CONTEXT + answer] + 10 * MISREAD)
-        scale, expected = map(int, np.unravel_index(joint.argmax(), joint.shape))
-        levels = tuple(int(x.argmax()) if x.max() > 0.1 else None for x in odds[:, scale])
-    return Verdict(best.law, np.log(context), np.log(both / context), expected, levels)
+    best = max(found, key=lambda x: x.candidates[answer] + _WRONG_ANSWER * x.context)
+    evidence, fits = np.log(context), np.log(both / context)
+    if best.message is None:
+        return Verdict(best.law, evidence, fits)
+    joint = best.message * (odds[CONTEXT + answer] + _WRONG_ANSWER)
+    scale, expected = map(int, np.unravel_index(joint.argmax(), joint.shape))
+    levels = tuple(int(x.argmax()) if x.max() > _ALIKE else None for x in odds[:, scale])
+    return Verdict(best.law, evidence, fits, expected, levels)
 
 
 @functools.cache

@@ -61,7 +61,10 @@ def sights(looks: Looks, is_member: Bool[np.ndarray, "panel object"]) -> list[Si
     radii = np.add.outer(largest + _UNITS, _LOG_SIZES)
     shades = np.outer(_CONTRASTS, 1 - np.divide(GREYS, 255))
     usual = np.exp(-((np.log(_CONTRASTS) / _FULL_CONTRAST) ** 2)) + _ODDS_OF_FADING
-    sizes, colors = _laplace(size, radii, _LEAST_ERRORS[0]), _laplace(shade, shades, _LEAST_ERRORS[1])
+    sizes, colors = (
+        _laplace(size, radii, _LEAST_ERRORS[0]),
+        _laplace(shade, shades, _LEAST_ERRORS[1]),
+    )
     counts = is_member.sum(1)
     return [
         _sight(_TYPES, types, outline.argmax(1), np.ones(1), counts),
@@ -76,13 +79,20 @@ def candidate_zoom(looks: Looks, members: list[Bool[np.ndarray, "panel object"]]
     Frames can mislead, as when only the candidates' have a margin. At the true zoom, all radii
     fall on one ladder of sizes. No rule is consulted, so this cannot favour an answer.
     """
-    scores = np.logaddexp(-(_ZOOMS**2) / (2 * _TRUE_ZOOM**2), _ODDS_OF_ZOOM - abs(_ZOOMS) / _USUAL_ZOOM)
+    scores = np.logaddexp(
+        -(_ZOOMS**2) / (2 * _TRUE_ZOOM**2), _ODDS_OF_ZOOM - abs(_ZOOMS) / _USUAL_ZOOM
+    )
     for is_member in members:
-        given, others = looks.size[:CONTEXT][is_member[:CONTEXT]], looks.size[CONTEXT:][is_member[CONTEXT:]]
+        given, others = (
+            looks.size[:CONTEXT][is_member[:CONTEXT]],
+            looks.size[CONTEXT:][is_member[CONTEXT:]],
+        )
         if len(others):
             largest = given[:, 0].max()
             own = np.exp(_on_ladders(given, largest + _UNITS))
-            scores += np.log(own @ np.exp(_on_ladders(others, np.add.outer(largest + _UNITS, _ZOOMS))))
+            scores += np.log(
+                own @ np.exp(_on_ladders(others, np.add.outer(largest + _UNITS, _ZOOMS)))
+            )
     zoom = _ZOOMS[scores.argmax()]
     return float(np.exp(zoom)) if abs(zoom) > 2 * _TRUE_ZOOM else 1.0
 
@@ -112,7 +122,11 @@ def _laplace(
 
 
 def _sight(
-    ladder: Ladder, likelihoods: Likelihoods, keys: np.ndarray, prior: np.ndarray, counts: np.ndarray
+    ladder: Ladder,
+    likelihoods: Likelihoods,
+    keys: np.ndarray,
+    prior: np.ndarray,
+    counts: np.ndarray,
 ) -> Sight:
     shares, ends = np.array(ladder.shares), np.cumsum(counts)
     totals = likelihoods @ shares + 1e-4
@@ -124,7 +138,9 @@ def _sight(
     # A scale is good if the objects fall on its levels. Those of a panel count as one, together.
     fit = np.log(totals).T @ np.repeat(1 / counts.clip(1), counts)
     scales = prior * np.exp((fit - fit.max()) / 2)
-    return Sight(ladder, scales / scales.sum(), alike / anything[..., None], -np.log(anything), objects)
+    return Sight(
+        ladder, scales / scales.sum(), alike / anything[..., None], -np.log(anything), objects
+    )
 
 
 def _free(sight: Sight) -> Account:
@@ -140,11 +156,15 @@ def _kept(sight: Sight) -> Account:
         objects = [sight.objects[k] for k in panels]
         if len(set(map(len, objects))) > 1:
             return np.zeros(len(sight.scales))
-        return (np.prod(objects, axis=0) @ shares).prod(0) * np.exp(sight.mixed[list(panels)].sum(0))
+        return (np.prod(objects, axis=0) @ shares).prod(0) * np.exp(
+            sight.mixed[list(panels)].sum(0)
+        )
 
     def whole(a: int, b: int, c: int) -> Float[np.ndarray, " scale"]:
         return row(a, b, c) + MISREAD * (row(a, b) + row(a, c) + row(b, c) + MISREAD)
 
     given, pair = _KEPT * sight.scales * whole(0, 1, 2) * whole(3, 4, 5), row(6, 7) + MISREAD
     rows = [row(6, 7, k) + MISREAD * pair for k in range(CONTEXT, len(sight.objects))]
-    return Account(Law(sight.ladder.attribute, "Constant", mixed="kept"), given @ pair, np.dot(rows, given))
+    return Account(
+        Law(sight.ladder.attribute, "Constant", mixed="kept"), given @ pair, np.dot(rows, given)
+    )

@@ -29,7 +29,10 @@ def judge(scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], answer: i
     ladder = Ladder.even("number", max(total, counts[:CONTEXT].max()), 1)
     odds = len(ladder.shares) * (counts[:, None, None] == 1 + np.arange(len(ladder.shares)))
     found = levels.accounts(ladder, odds, np.ones(1))
-    found[0] = Account(found[0].law, *(_COUNT_ALONE * x for x in found[0][1:]))  # type: ignore[operator]
+    constant = found[0]
+    found[0] = constant._replace(
+        context=_COUNT_ALONE * constant.context, candidates=_COUNT_ALONE * constant.candidates
+    )
     found += [_account(x, slots, total) for x in _forecasts(slots)]
     for order in range(2):  # Objects may step around the slots that are shown, or a whole grid.
         places = _places(scenes.place[..., order], is_member)
@@ -45,7 +48,9 @@ def _places(numbers: np.ndarray, is_member: Bool[np.ndarray, "panel object"]) ->
 def _forecasts(panels: list[Places]) -> Iterator[Forecast]:
     yield Law("position", "Constant"), _PRIOR, [(b, panels[a]) for a, b in _PAIRS], panels[7]
     for sign, combine in ((1, set.union), (-1, set.difference)):
-        first, second, third = (tuple(sorted(combine(set(panels[k]), panels[k + 1]))) for k in (0, 3, 6))
+        first, second, third = (
+            tuple(sorted(combine(set(panels[k]), panels[k + 1]))) for k in (0, 3, 6)
+        )
         if panels[0] != panels[1] or panels[3] != panels[4]:
             yield Law("position", "Arithmetic", sign), _PRIOR / 2, [(2, first), (5, second)], third
     for diagonals in _DIAGONALS if len(set(panels[:3])) == 3 else ():
@@ -57,7 +62,12 @@ def _motions(panels: list[Places], length: int) -> Iterator[Forecast]:
     for step in (x for x in STEPS if 2 * abs(x) < length):
         moved = [tuple(sorted((x + step) % length for x in panel)) for panel in panels[:CONTEXT]]
         if any(moved[a] != panels[a] for a, _ in _PAIRS):
-            yield Law("position", "Progression", step), _PRIOR / 6, [(b, moved[a]) for a, b in _PAIRS], moved[7]
+            yield (
+                Law("position", "Progression", step),
+                _PRIOR / 6,
+                [(b, moved[a]) for a, b in _PAIRS],
+                moved[7],
+            )
 
 
 def _account(forecast: Forecast, panels: list[Places], total: int) -> Account:
@@ -69,4 +79,6 @@ def _account(forecast: Forecast, panels: list[Places], total: int) -> Account:
         return MISREAD + choices * (panels[panel] == expected)
 
     context = prior * math.prod(odds(*x) for x in determined)
-    return Account(law, context, context * np.array([odds(k, last) for k in range(CONTEXT, len(panels))]))
+    return Account(
+        law, context, context * np.array([odds(k, last) for k in range(CONTEXT, len(panels))])
+    )

@@ -57,7 +57,7 @@ def objects_of(scenes: Scenes) -> tuple[readout.Looks, list[Bool[np.ndarray, "pa
 
 
 def read_rules(scenes: Scenes, answer: int) -> Reading:
-    """Takes one problem's scenes, as NumPy arrays. It has no parts if its context has no objects."""
+    """Takes one problem's scenes, as NumPy arrays. A context without objects has no parts."""
     circles, (seen, members) = scenes.circle, objects_of(scenes)
     sights = [looks.sights(seen, own) for own in members]
 
@@ -76,7 +76,10 @@ def read_rules(scenes: Scenes, answer: int) -> Reading:
 
 
 def _part(
-    scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], sights: list[looks.Sight], answer: int
+    scenes: Scenes,
+    is_member: Bool[np.ndarray, "panel object"],
+    sights: list[looks.Sight],
+    answer: int,
 ) -> Part:
     first = places.judge(scenes, is_member, answer)
     are_redrawn = first.law.attribute == "number" or first.law.rule == "Arithmetic"

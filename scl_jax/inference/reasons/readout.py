@@ -1,7 +1,7 @@
 """Puts names and measures to the objects that `scl_objects` found.
 
-One small MLP reads an object's descriptor. Unlike the solver, it learned from labels: the outline,
-radius and shade of generated shapes. `benchmarks/fit_readout.py` makes it. It never picks an answer.
+One small MLP reads an object's descriptor. Unlike the solver, it learned from labels: the
+outline, radius and shade of generated shapes. `benchmarks/fit_readout.py` makes it.
 """
 
 import functools

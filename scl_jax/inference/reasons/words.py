@@ -6,19 +6,31 @@ from typing import NamedTuple
 import numpy as np
 
 from data_builders.common.examples import CONTEXT
-from scl_jax.inference.reasons.reading import Part, Reading
+from scl_jax.inference.reasons.reading import Reading
 from scl_jax.inference.reasons.readout import OUTLINES
 from scl_jax.inference.reasons.verdicts import Verdict
 
-_NOUNS = {"number": "number of objects", "position": "arrangement", "type": "shape", "size": "size", "color": "shade"}
+_NOUNS = {
+    "number": "number of objects",
+    "position": "arrangement",
+    "type": "shape",
+    "size": "size",
+    "color": "shade",
+}
 _SHADES = ("white", *["light grey"] * 3, *["mid-grey"] * 2, *["dark grey"] * 3, "black")
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 # What a progression does, upwards and downwards, and what the extremes are called.
-_VERBS = {"number": ("grows", "falls"), "size": ("grows", "shrinks"), "color": ("darkens", "lightens")}
+_VERBS = {
+    "number": ("grows", "falls"),
+    "size": ("grows", "shrinks"),
+    "color": ("darkens", "lightens"),
+}
 _EXTREMES = {"size": ("smallest", "largest"), "color": ("lightest", "darkest")}
 _EXCESSES = {"size": ("too small", "too large"), "color": ("too light", "too dark")}
-_SUMS = {"number": "count", "size": "size", "color": "shade's darkness"}
-_OFF_CENTRE = 0.1  # Of a panel's side. A part that lies so far from the others is named by its side.
+_SUMS = {"number": "count", "size": "size", "color": "darkness"}
+_OFF_CENTRE = (
+    0.1  # Of a panel's side. A part that lies so far from the others is named by its side.
+)
 _INSIDE = 0.7  # Of an outer part's radius.
 
 
@@ -48,11 +60,12 @@ def rule_texts(reading: Reading) -> list[RuleText]:
     for index, (part, name) in enumerate(zip(reading.parts, part_names(reading), strict=True)):
         for verdict in part.verdicts:
             attribute, rule = verdict.law[:2]
+            text = _sentence(name, _clause(verdict, line))
             if (attribute, rule) == ("position", "Constant"):
-                clause = f"the number of objects stays the same {_along(line)}"
-                clause = "each panel has one object" if part.most_objects == 1 else clause
-                texts.append(RuleText(index, "number", rule, _sentence(name, clause)))
-            texts.append(RuleText(index, attribute, rule, _sentence(name, _clause(verdict, line))))
+                one = f"one object keeps its place {_along(line)}"
+                text = _sentence(name, one) if part.most_objects == 1 else text
+                texts.append(RuleText(index, "number", rule, text))
+            texts.append(RuleText(index, attribute, rule, text))
     return texts
 
 
@@ -94,7 +107,9 @@ def part_names(reading: Reading) -> list[str]:
     if len(circles) <= 1:
         return [""] * len(circles)
     distances = np.linalg.norm(circles[1:, :2] - circles[0, :2], axis=1)
-    if (distances < _INSIDE * circles[0, 2]).all() and circles[1:, 2].max() < _INSIDE * circles[0, 2]:
+    if (distances < _INSIDE * circles[0, 2]).all() and circles[1:, 2].max() < _INSIDE * circles[
+        0, 2
+    ]:
         names = ["outer", *(f"inner {side}" for side in _sides(circles[1:]))]
     else:
         names = _sides(circles)
@@ -137,8 +152,13 @@ def _clause(verdict: Verdict, line: str) -> str:
         sign = "plus" if step > 0 else "minus"
         seen = f"in each {line}, the third {_SUMS[attribute]} is the first {sign} the second"
     elif attribute == "type":
-        seen = f"the shape {'gains' if step > 0 else 'loses'} {_counted(abs(step), 'corner')} {along}"
-        seen += " (a circle follows a hexagon)" * (OUTLINES.index("circle") in verdict.levels[:CONTEXT] or verdict.expected == OUTLINES.index("circle"))
+        seen = (
+            f"the shape {'gains' if step > 0 else 'loses'} {_counted(abs(step), 'corner')} {along}"
+        )
+        seen += " (a circle follows a hexagon)" * (
+            OUTLINES.index("circle") in verdict.levels[:CONTEXT]
+            or verdict.expected == OUTLINES.index("circle")
+        )
     else:
         amount = _NUMBERS[abs(step)] if attribute == "number" else _counted(abs(step), "step")
         seen = f"the {noun} {_VERBS[attribute][step < 0]} by {amount} {along}"
@@ -147,13 +167,15 @@ def _clause(verdict: Verdict, line: str) -> str:
 
 def _on_position(rule: str, step: int, line: str) -> str:
     if rule == "Constant":
-        return f"the objects keep their places {_along(line)}"
+        return f"the objects keep their number and their places {_along(line)}"
     if rule == "Distribute_Three":
         return f"each {line} has the same three arrangements, so the answer has the one it lacks"
     if rule == "Progression":
-        way = "on" if step > 0 else "back"
-        return f"each object moves {_counted(abs(step), 'place')} {way} in reading order, {_along(line)}"
-    places = "either of the first two fills" if step > 0 else "the first fills and the second does not"
+        way = f"{_counted(abs(step), 'place')} {'on' if step > 0 else 'back'} in reading order"
+        return f"{_along(line)}, each object moves {way}"
+    places = (
+        "either of the first two fills" if step > 0 else "the first fills and the second does not"
+    )
     return f"in each {line}, the third panel fills the places that {places}"
 
 
@@ -166,10 +188,20 @@ def _expected(verdict: Verdict) -> str:
     others = [x for x in verdict.levels[CONTEXT - 2 : CONTEXT] if x is not None] or [level]
     least, most = _EXTREMES[attribute]
     if level in others:
-        which = "the other two" if len(set(others)) == 1 else ("the first", "the second")[others.index(level)]
+        which = (
+            "the other two"
+            if len(set(others)) == 1
+            else ("the first", "the second")[others.index(level)]
+        )
         rank = f"like {which}"
     else:
-        rank = f"the {least}" if level < min(others) else f"the {most}" if level > max(others) else "in between"
+        rank = (
+            f"the {least}"
+            if level < min(others)
+            else f"the {most}"
+            if level > max(others)
+            else "in between"
+        )
     return f"the answer's is {rank}" + f" ({_SHADES[level]})" * (attribute == "color")
 
 

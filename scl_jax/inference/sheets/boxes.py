@@ -35,7 +35,7 @@ def overlap(ours: Boxes, theirs: Boxes) -> Bool[np.ndarray, "our their"]:
     start = np.maximum(ours[:, None, :2], theirs[None, :, :2])
     end = np.minimum(ours[:, None, 2:], theirs[None, :, 2:])
     smaller = np.minimum(sizes(ours)[:, None], sizes(theirs)[None])
-    return (end - start > _TOUCHING * smaller).all(2)
+    return (end - start - _TOUCHING * smaller).min(2) > 0
 
 
 def contain(boxes: Boxes, points: Points) -> Bool[np.ndarray, "box point"]:

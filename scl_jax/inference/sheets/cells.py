@@ -77,7 +77,9 @@ class Cells:
     def _cut(self) -> tuple[cleaning.Panels, bool]:
         insides = self.frames + np.array([_RIM, _RIM, -_RIM, -_RIM])
         insides = (insides - np.tile(self.boxes[:, :2], 2)) * np.tile(SIDE / sizes(self.boxes), 2)
-        windows = [np.s_[y:end, x:right] for x, y, right, end in np.rint(insides).astype(int).clip(0)]
+        windows = [
+            np.s_[y:end, x:right] for x, y, right, end in np.rint(insides).astype(int).clip(0)
+        ]
         seen = [
             page.cut(box, SIDE)[window]
             for page, box, window in zip(self.pages, self.boxes, windows, strict=True)

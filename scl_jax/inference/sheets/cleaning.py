@@ -44,7 +44,10 @@ def zoomed(panels: Panels, zoom: float) -> Panels:
     side = panels.shape[-1]
     matrix = cv2.getRotationMatrix2D(((side - 1) / 2,) * 2, 0, zoom)
     return np.stack(
-        [cv2.warpAffine(x, matrix, x.shape, flags=cv2.INTER_CUBIC, borderValue=(255,)) for x in panels]
+        [
+            cv2.warpAffine(x, matrix, x.shape, flags=cv2.INTER_CUBIC, borderValue=(255,))
+            for x in panels
+        ]
     )
 
 
@@ -69,7 +72,9 @@ def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:
     # How far each letter is from the nearest mark of each panel, and from the other letters.
     gaps = np.array([_distances(letters, at).min(1, initial=1) for at in places])
     is_common = (gaps < _LABEL_DRIFT).mean(0) >= _LEAST_LABELLED
-    has_peers = (_distances(letters, letters) < _LABEL_DRIFT).mean(1) * len(letters) >= _LEAST_LETTERS * len(panels)
+    has_peers = (_distances(letters, letters) < _LABEL_DRIFT).mean(1) * len(
+        letters
+    ) >= _LEAST_LETTERS * len(panels)
     letters, results = letters[is_common & has_peers], panels.copy()
     for panel, own, at in zip(results, found, places, strict=True):
         # A D may pass for a shape, but a shape may also lie close beside the labels.

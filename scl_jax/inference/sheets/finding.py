@@ -10,11 +10,12 @@ from data_builders.common.examples import CANDIDATES
 from data_builders.common.wear import Picture
 from scl_jax.inference.sheets import cleaning
 from scl_jax.inference.sheets.cells import Cells
-from scl_jax.inference.sheets.page import Page
+from scl_jax.inference.sheets.page import Page, shrunk
 from scl_jax.inference.sheets.search import Found, Search
 
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
-_LEAST_SIDE = 100  # Of a picture.
+_PREVIEW_SIDE = 1400
+_LEAST_SIDE, _MOST_OBLONG = 100, 12  # Of a picture that could hold a puzzle.
 _NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing"
 
 
@@ -23,12 +24,15 @@ class Sheet:
     """A puzzle that was found in a picture.
 
     Attributes:
+      preview: The picture, shrunk if it is large.
+      shape: The picture's own height and width.
       panels: The context, and then the candidates in reading order.
       corners: The column and row of each corner of the matrix's nine cells, and of the candidates.
       is_completed: Whether the last cell, which should be missing, has something drawn in it.
     """
 
-    picture: Picture
+    preview: Picture
+    shape: tuple[int, ...]
     panels: cleaning.Panels
     corners: Float[np.ndarray, "cell corner 2"]
     is_inverted: bool
@@ -43,7 +47,8 @@ class Sheet:
 def find_sheet(picture: Picture) -> Sheet:
     """Returns the puzzle in a picture, or raises an error that says what is missing."""
     cause = _NO_MATRIX
-    for longest in _PAGE_SIDES if min(picture.shape) >= _LEAST_SIDE else ():
+    has_room = min(picture.shape) >= max(_LEAST_SIDE, max(picture.shape) / _MOST_OBLONG)
+    for longest in _PAGE_SIDES if has_room else ():
         for found in Search(Page(picture, longest)).puzzles():
             if found.candidates and len(found.candidates.boxes) <= CANDIDATES:
                 return _sheet(found, found.candidates)
@@ -61,4 +66,11 @@ def _sheet(found: Found, candidates: Cells) -> Sheet:
     panels = np.concatenate([context.without_labels(), candidates.without_labels()])
     page = context.pages[0]
     corners = page.corners(np.r_[matrix, candidates.frames])
-    return Sheet(page.picture, panels, corners, context.is_inverted, is_completed)
+    return Sheet(
+        shrunk(page.picture, _PREVIEW_SIDE),
+        page.picture.shape,
+        panels,
+        corners,
+        context.is_inverted,
+        is_completed,
+    )

@@ -79,11 +79,10 @@ def _evened(boxes: Boxes) -> Boxes:
 
 def _apart(boxes: Boxes) -> Boxes:
     """A line down the middle of each panel makes false frames, which straddle two true ones."""
-    clashes, kept = overlap(boxes, boxes), []
+    clashes, is_kept = overlap(boxes, boxes), np.zeros(len(boxes), bool)
     for index in np.argsort(boxes[:, 0] + boxes[:, 1]):
-        if not clashes[index, kept].any():
-            kept.append(index)
-    return boxes[kept]
+        is_kept[index] = not (clashes[index] & is_kept).any()
+    return boxes[is_kept]
 
 
 def _is_like(

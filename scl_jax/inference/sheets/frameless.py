@@ -182,7 +182,12 @@ class _Axis(NamedTuple):
         used = 1 + (np.diff(cells) > 0).sum(1)
         scores[has_room] -= np.where(used > room(steps)[:, 0], 0, np.inf)
         stretch = np.log(pitch.clip(1) / (zoom * self.pitch))
-        scores += _HABIT * bell(stretch, _HABIT_NOISE) - abs(stretch) + 4 * stretch.clip(max=0) - _COST_OF_A_CELL * steps
+        scores += (
+            _HABIT * bell(stretch, _HABIT_NOISE)
+            - abs(stretch)
+            + 4 * stretch.clip(max=0)
+            - _COST_OF_A_CELL * steps
+        )
         flat = [x.reshape(len(ZOOMS), CANDIDATES, -1) for x in (scores, origin, pitch)]
         return _Fit(*(np.take_along_axis(x, flat[0].argmax(2)[..., None], 2)[..., 0] for x in flat))
 

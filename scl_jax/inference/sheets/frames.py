@@ -130,7 +130,8 @@ def _squares(level: Lines, upright: Lines) -> Boxes:
 
 def _innermost(boxes: Boxes) -> Boxes:
     """A heavy frame has an inner and an outer edge on each side. This keeps the inner ones."""
-    boxes, kept = boxes[np.argsort((boxes[:, 2:] - boxes[:, :2]).prod(1))], []
+    boxes = boxes[np.argsort(sizes(boxes).prod(1))]
+    kept: list[np.ndarray] = []
     while len(boxes) and len(kept) < _MOST_LINES:
         kept.append(inner := boxes[0])
         is_around = (boxes[:, :2] <= inner[:2] + 2) & (boxes[:, 2:] >= inner[2:] - 2)

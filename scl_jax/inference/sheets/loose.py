@@ -12,7 +12,7 @@ from scl_jax.inference.sheets.cells import Cells
 from scl_jax.inference.sheets.page import Page
 
 _PAGE_SIDE = 400
-_SMALLEST = 24  # In pixels. A smaller picture has no room for a frame.
+_SMALLEST, _MOST_OBLONG = 24, 4  # Of a picture that is looked at: in pixels, and as a ratio.
 # A frame's share of its picture's shorter side: the least, and that which no square shape has.
 _SMALL_FRAME, _PLAIN_FRAME = 0.45, 0.68
 _MOST = 0.75  # Of a group's pictures. If fewer have a frame, it is part of their drawing.
@@ -20,7 +20,7 @@ _MOST = 0.75  # Of a group's pictures. If fewer have a frame, it is part of thei
 
 def tidied(pictures: Sequence[Picture]) -> tuple[cleaning.Panels, bool] | None:
     """Returns the panels and whether they were inverted, or None if they need no tidying."""
-    if min(min(x.shape) for x in pictures) < _SMALLEST:
+    if not all(map(_has_room, pictures)):
         return None
     pages = [Page(x, _PAGE_SIDE, tilt=0) for x in pictures]
     wholes = np.array([(0, 0, *x.grey.shape[::-1]) for x in pages], float)
@@ -38,7 +38,7 @@ def tidied(pictures: Sequence[Picture]) -> tuple[cleaning.Panels, bool] | None:
 
 def is_placeholder(picture: Picture) -> bool:
     """Returns whether a picture is blank, or has only a question mark."""
-    if min(picture.shape) < _SMALLEST:
+    if not _has_room(picture):
         return bool(picture.min() == picture.max())
     page = Page(picture, _PAGE_SIDE, tilt=0)
     whole = np.array([(0, 0, *page.grey.shape[::-1])], float)
@@ -47,9 +47,13 @@ def is_placeholder(picture: Picture) -> bool:
     return cleaning.is_missing(Cells([page], box, box).panels[0])
 
 
+def _has_room(picture: Picture) -> bool:
+    return min(picture.shape) >= max(_SMALLEST, max(picture.shape) / _MOST_OBLONG)
+
+
 def _frames(pages: Sequence[Page], wholes: Boxes) -> Boxes:
     """Returns each picture's frame, or all of it."""
-    boxes, groups = wholes.copy(), [np.arange(CONTEXT), np.arange(CONTEXT, len(pages))]
+    boxes, groups = wholes.copy(), [range(CONTEXT), range(CONTEXT, len(pages))]
     for stroke in frames.STROKES:
         found = {k: _large_frames(pages[k], stroke) for group in groups for k in group}
         # A small frame may be an outer square, unless every picture has one.
@@ -59,7 +63,7 @@ def _frames(pages: Sequence[Page], wholes: Boxes) -> Boxes:
             framed = [k for k in group if len(own[k])]
             if len(framed) >= _MOST * len(group):
                 boxes[framed] = [own[k][0] for k in framed]
-                groups = [x for x in groups if x is not group]
+                groups.remove(group)
     return boxes
 
 

@@ -73,7 +73,14 @@ def find_marks(mask: Picture) -> Marks:
     is_star = is_free & ~is_polygon & (roundness > _ROUND) & (solidity > _STARRY)
     is_shape = is_free & is_polygon | is_star & (is_star.sum() >= SEVERAL)
     is_letter = ~is_shape & (np.minimum(roundness, solidity) < _PLAINLY_A_LETTER)
-    return Marks(outlines, boxes, circles, is_shape, is_letter, (solidity > _SOLID) | (roundness > _STAR_ROUND))
+    return Marks(
+        outlines,
+        boxes,
+        circles,
+        is_shape,
+        is_letter,
+        (solidity > _SOLID) | (roundness > _STAR_ROUND),
+    )
 
 
 def shapes_among(marks: Marks) -> Shapes:
@@ -103,7 +110,7 @@ def is_inside(circles: Circles) -> Bool[np.ndarray, " circle"]:
 
 
 def _measured(outline: np.ndarray) -> tuple[float, ...]:
-    """Returns a circle, the ratio of the principal axes, and the share of the hull that it fills."""
+    """Returns a circle, the ratio of the principal axes, and its share of its hull."""
     moments = cv2.moments(outline)
     if (area := moments["m00"]) < _SPECK:
         return *(outline[0, 0] + 0.5), 1, 0, 0

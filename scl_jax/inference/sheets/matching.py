@@ -107,4 +107,6 @@ def _tally(context: Shapes, own: Shapes) -> tuple[int, int]:
     is_alike = abs(np.log(own[:, None, 2] / context[None, :, 2])) < _LIKE_IN_SIZE
     is_alike &= own[:, None, 3] == context[None, :, 3]
     at_home = (gaps.max(1) < _ON_A_SLOT) & is_alike.any(1)
+    # Where the context's shapes lie in outer ones, a candidate's outer square is not its frame.
+    at_home &= own[:, 3].any() or context[:, 3].sum() < 0.7 * (context[:, 3] == 0).sum()
     return at_home.sum(), (~at_home).sum()

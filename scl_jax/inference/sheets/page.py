@@ -30,9 +30,8 @@ class Page:
 
     def __init__(self, picture: Picture, longest: int, tilt: float | None = None) -> None:
         self.picture, self.longest = picture, longest
-        zoom = min(longest / max(picture.shape), 1)
-        width, height = (max(round(zoom * x), 1) for x in picture.shape[::-1])
-        self.grey = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+        self.grey = shrunk(picture, longest)
+        height, width = self.grey.shape
         self.tilt = _tilt_of_edges(self.grey) if tilt is None else tilt
         cos, sin = math.cos(math.radians(self.tilt)), math.sin(math.radians(self.tilt))
         size = np.rint(np.abs([(cos, sin), (sin, cos)]) @ (width, height)).astype(int)
@@ -61,6 +60,14 @@ class Page:
         return cv2.resize(panel, (side, side), interpolation=cv2.INTER_AREA)
 
 
+def shrunk(picture: Picture, longest: int) -> Picture:
+    """Returns a picture with at most so many pixels along each side."""
+    if (zoom := longest / max(picture.shape)) >= 1:
+        return picture
+    width, height = (max(round(zoom * x), 1) for x in picture.shape[::-1])
+    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+
+
 def tilt_of(points: Points, tolerance: float) -> float:
     """Returns the angle at which the points fall best into rows and columns, in degrees."""
     best, reach = 0.0, float(MOST_TILT)
@@ -86,7 +93,7 @@ def _sharpness(points: Points, angles: Float[np.ndarray, " angle"]) -> Float[np.
 
 
 def _tilt_of_edges(grey: Picture) -> float:
-    found = cv2.findNonZero(np.uint8(_gradient(grey) > _STRONG_EDGE))
+    found = cv2.findNonZero((_gradient(grey) > _STRONG_EDGE).view(np.uint8))
     if found is None:
         return 0.0
     points = found.reshape(-1, 2)

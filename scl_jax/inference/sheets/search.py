@@ -16,6 +16,7 @@ from scl_jax.inference.sheets.page import Page, tilt_of
 _TRIED = 4  # The likeliest matrices, and families of frames.
 # A family of cells scores 1 for each shape that is like the context's.
 _COST_OF_A_STRANGER, _COST_OF_A_CELL = 0.5, 0.25
+_COST_OF_NO_SHAPES = 1000
 _FOR_FRAMES = 1.3  # Where frames and shapes explain the candidates about as well, frames win.
 _FOR_A_QUESTION_MARK = 3
 
@@ -96,7 +97,7 @@ class Search:
             at_home, foreign = match.at_home.sum(), match.foreign.sum()
             score = at_home - _COST_OF_A_STRANGER * foreign - _COST_OF_A_CELL * len(boxes)
             if not at_home:  # The puzzle is of another kind, so only its frames can tell.
-                score = len(boxes) - 1000
+                score = len(boxes) - _COST_OF_NO_SHAPES
             if score + bonus > top and (bonus or at_home > foreign):
                 best, top = cells.moved(match), score + bonus
                 is_plain = (match.at_home > match.foreign).all()
@@ -104,11 +105,16 @@ class Search:
                     break
         return Found(matrix, context, best)
 
-    def _families(self, matrix: Boxes, context: marks.Shapes, others: Callable[[], marks.Shapes]) -> Iterator[tuple[Boxes, float]]:
+    def _families(
+        self, matrix: Boxes, context: marks.Shapes, others: Callable[[], marks.Shapes]
+    ) -> Iterator[tuple[Boxes, float]]:
         seen = set()
         for stroke in frames.STROKES:
             families = framed.families_among(self._frames(stroke), matrix)[:_TRIED]
-            for family in [*families, *(framed.with_holes_filled(x, self.page) for x in families[:1])]:
+            for family in [
+                *families,
+                *(framed.with_holes_filled(x, self.page) for x in families[:1]),
+            ]:
                 key = np.rint(in_reading_order(family) / 4).tobytes()
                 if key not in seen:
                     seen.add(key)

@@ -113,13 +113,12 @@ class SCLObjects(nn.Module):
         return self._split(outputs, sown, better, worse)
 
     @nn.nowrap
-    def findings(self, variables: Any, panels: Panels, count: Any) -> tuple[Outputs, Packed, Array]:
-        """Returns one problem's outputs and scenes, and splits the gap between its best two."""
-        scenes = self._look(variables[PRETRAINED]["detector"], panels)
+    def findings(self, variables: Any, scenes: Packed, count: Any) -> tuple[Outputs, Array]:
+        """Returns one problem's outputs, and splits the gap between its best two candidates."""
         outputs, sown = self.apply(variables, scenes, method="reason", mutable="intermediates")
         scores = outputs.scores[0]
         best = jax.lax.top_k(jnp.where(np.arange(len(scores)) < count, scores, -jnp.inf), 2)[1]
-        return outputs, scenes, self._split(outputs, sown, *best)
+        return outputs, self._split(outputs, sown, *best)
 
     @nn.nowrap
     def heads(self) -> list[Head]:
