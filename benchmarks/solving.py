@@ -117,7 +117,7 @@ def rules(problems: list[Case], flags: argparse.Namespace) -> bool:
                 results[attribute].append(named.get((part, attribute)) == rule)
     return all(
         [met(f"{x}, {len(results[x]):,} rules", np.mean(results[x]), 0.95) for x in ATTRIBUTES]
-    )  # noqa: C419
+    )
 
 
 def spoiled(problems: list[Case], seed: int) -> Iterator[tuple[str, np.ndarray, int | None]]:

@@ -14,6 +14,10 @@ from scl_jax.inference.sheets.matching import Match
 from scl_jax.inference.sheets.page import Page
 
 _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
+# A frame is checked at this side in pixels, for lines that lie up to this share of it further in.
+_VIEW, _DEEPEST = 80, 0.125
+_LINE_CONTRAST, _GREY_STEP = 64, 8
+_LARGEST_SQUARE = 0.75  # Of a panel's side.
 _RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
 
 
@@ -26,9 +30,14 @@ class Cells:
     boxes: Boxes
 
     @classmethod
-    def within(cls, pages: Sequence[Page], frames: Boxes) -> "Cells":
-        """An oblong frame holds a stretched panel, or else a square one and its label."""
-        stretched, sides = cls(pages, frames, frames), sizes(frames)
+    def within(cls, pages: Sequence[Page], frames: Boxes, zoom: float = 1) -> "Cells":
+        """An oblong frame holds a stretched panel, or else a square one and its label.
+
+        A `zoom` above 1 leaves a margin, since a frame may cover the rim of its panel.
+        """
+        frames = _peeled(pages, frames)
+        sides = sizes(frames)
+        stretched = cls(pages, frames, around(centres(frames), zoom * sides))
         if oblongness(frames).max() < _SQUARE:
             return stretched
         longer, shorter = sides.max(1, keepdims=True), sides.min(1, keepdims=True)
@@ -39,7 +48,9 @@ class Cells:
         shapes = shapes[shapes[:, 2] > np.median(shapes[:, 2]) / 2]  # A label may pass for one.
         middle = (shapes[:, :2].min(0) + shapes[:, :2].max(0)) / 2 * longer
         room = (sides - shorter) / 2
-        return cls(pages, frames, around(centres(frames) + middle.clip(-room, room), shorter))
+        return cls(
+            pages, frames, around(centres(frames) + middle.clip(-room, room), zoom * shorter)
+        )
 
     def moved(self, match: Match) -> "Cells":
         """Returns the cells that put the candidates' shapes on the context's slots."""
@@ -62,7 +73,7 @@ class Cells:
     @functools.cached_property
     def shapes(self) -> list[marks.Shapes]:
         """Each panel's, in sides of a panel and from its centre."""
-        found = map(marks.shapes_among, self._marks)
+        found = [marks.shapes_among(x, _LARGEST_SQUARE * SIDE) for x in self._marks]
         return [x / (SIDE, SIDE, SIDE, 1) - (0.5, 0.5, 0, 0) for x in found]
 
     def without_labels(self) -> cleaning.Panels:
@@ -89,3 +100,18 @@ class Cells:
         for panel, window, own in zip(panels, windows, seen, strict=True):
             panel[window] = cleaning.on_white(~own if is_inverted else own)
         return panels, is_inverted
+
+
+def _peeled(pages: Sequence[Page], frames: Boxes) -> Boxes:
+    """Moves each side in past any line that still runs along it.
+
+    Where shapes touch a heavy frame, its inner edge is broken, and only its outer one is found.
+    """
+    views = np.stack([page.cut(box, _VIEW) for page, box in zip(pages, frames, strict=True)])
+    paper = np.bincount(views[:, ::2, ::2].ravel() // _GREY_STEP).argmax() * _GREY_STEP
+    is_ink, depth = abs(views.astype(int) - paper) > _LINE_CONTRAST, round(_DEEPEST * _VIEW)
+    peels = []
+    for turned in (is_ink.mT, is_ink, is_ink.mT[:, ::-1], is_ink[:, ::-1]):
+        is_line = turned[:, :depth, depth:-depth].all(2)
+        peels.append((is_line * np.arange(1, depth + 1)).max(1))
+    return frames + np.transpose(peels) * (1, 1, -1, -1) * np.tile(sizes(frames), 2) / _VIEW

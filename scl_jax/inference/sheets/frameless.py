@@ -16,6 +16,7 @@ from data_builders.common.examples import CANDIDATES, CONTEXT
 from scl_jax.inference.sheets.boxes import CELLS, Boxes, around, contain, sizes
 from scl_jax.inference.sheets.marks import Circles, Shapes
 from scl_jax.inference.sheets.matching import ZOOMS, bell, clusters, zoom_scores
+from scl_jax.inference.sheets.page import Page
 
 Values = Float[np.ndarray, " value"]
 
@@ -28,6 +29,7 @@ _STRAYS = 2  # So many shapes above the matrix may be letters of a title.
 _TRIED = 4  # The best lattices along each axis, and the best numbers of rows of candidates.
 _COST_OF_A_SLOT, _COST_OF_UNEQUAL_PITCHES = 1.5, 5  # In shapes.
 _FOR_COMING_FIRST = 2
+_COST_OF_OVERHANG, _FREE_OVERHANG = 8, 0.12  # For each side of a cell, and in sides.
 _FULLEST, _EMPTIEST = 0.93, 0.72  # The share of a panel's side that its shapes are to span.
 
 _STRAY = 0.02  # The chance that a candidate's shape is at none of the context's slots.
@@ -35,18 +37,23 @@ _HABIT, _HABIT_NOISE = 1.5, 0.02  # The log odds for the matrix's own zoom, and 
 _COST_OF_A_CELL = 0.5
 
 
-def matrices_among(shapes: Shapes) -> list[tuple[float, Boxes]]:
+def matrices_among(page: Page, shapes: Shapes) -> list[tuple[float, Boxes]]:
     """Returns a score and the nine cells of each matrix that the shapes may form."""
     if not CONTEXT + FEWEST_CANDIDATES <= len(outer := _outer(shapes)) <= _MOST_SHAPES:
         return []
     blocks = _blocks(outer)
-    return [(score + bonus, x) for block, bonus in blocks for score, x in _matrices(block)]
+    return [
+        (score + bonus - _cost_of_overhang(page, x), x)
+        for block, bonus in blocks
+        for score, x in _matrices(block)
+    ]
 
 
-def candidates_among(shapes: Shapes, context: Shapes, matrix: Boxes) -> Boxes:
+def candidates_among(page: Page, shapes: Shapes, context: Shapes, matrix: Boxes) -> Boxes:
     """Returns the cells of a grid that holds the shapes.
 
     Args:
+      page: No cell is likely to reach off it.
       shapes: Those outside the matrix.
       context: Those of the matrix, in sides of a cell, and from its centre.
       matrix: Its cells.
@@ -61,7 +68,14 @@ def candidates_among(shapes: Shapes, context: Shapes, matrix: Boxes) -> Boxes:
     tolerance, slots = _tolerance(given), given[:, :2]
     reach = 2 * (abs(slots) + given[:, 2:]).max()
     across, down = (
-        _Axis(clusters(np.r_[x, -x], tolerance)[0], reach, pitch[k], tolerance)
+        _Axis(
+            clusters(np.r_[x, -x], tolerance)[0],
+            reach,
+            pitch[k],
+            tolerance,
+            side,
+            page.grey.shape[1 - k],
+        )
         for k, x in enumerate(slots.T)
     )
     of_zooms = zoom_scores(context, shapes) + _HABIT * (ZOOMS == 1)
@@ -75,6 +89,10 @@ def candidates_among(shapes: Shapes, context: Shapes, matrix: Boxes) -> Boxes:
             if score > best and is_held.any(1).all():
                 best, cells = score, boxes
     return cells
+
+
+def _cost_of_overhang(page: Page, cells: Boxes) -> float:
+    return _COST_OF_OVERHANG * max(page.overhang(cells) - _FREE_OVERHANG, 0)
 
 
 def _outer(shapes: Shapes) -> Circles:
@@ -150,12 +168,17 @@ class _Fit(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    """The matrix along one axis: its slots, the room that a panel's shapes need, and its pitch."""
+    """The matrix along one axis: its slots, the room that a panel's shapes need, and its pitch.
+
+    `side` is that of a cell, and `length` that of the page.
+    """
 
     slots: Values
     reach: float
     pitch: float
     tolerance: float
+    side: float
+    length: int
 
     def fit(self, values: Values) -> _Fit:
         """Tries each way to put one of the first columns, and one of the last, on a slot."""
@@ -188,6 +211,10 @@ class _Axis(NamedTuple):
             + 4 * stretch.clip(max=0)
             - _COST_OF_A_CELL * steps
         )
+        beyond = (
+            np.maximum(-origin, origin + steps * pitch - self.length) / (zoom * self.side) + 0.5
+        )
+        scores -= _COST_OF_OVERHANG * (beyond - _FREE_OVERHANG).clip(0)
         flat = [x.reshape(len(ZOOMS), CANDIDATES, -1) for x in (scores, origin, pitch)]
         return _Fit(*(np.take_along_axis(x, flat[0].argmax(2)[..., None], 2)[..., 0] for x in flat))
 

@@ -28,7 +28,7 @@ _LETTER_GAP, _WORD_GAP, _THIN = 0.45, 1.1, 0.08  # In heights of a letter.
 _LETTERS = 0.25  # A chain of marks is writing if this share of them are no shapes.
 _PLAINLY_A_LETTER = 0.78  # Its axes have a lower ratio, or it fills less of its hull.
 _BOX = 1.4  # An upright square is a frame if it is so much larger than the fourth largest shape.
-_TANGLE = 3  # In usual radii. A longer mark may be shapes that touch.
+_TANGLE, _THINNEST = 3, 0.45  # In usual radii. A longer and deeper mark may be shapes that touch.
 _NECK = 0.5  # Shapes that touch are parted where they are thinner than this share of their middle.
 
 
@@ -83,8 +83,11 @@ def find_marks(mask: Picture) -> Marks:
     )
 
 
-def shapes_among(marks: Marks) -> Shapes:
-    """Returns the shapes, without frames and specks. Those that touch are parted first."""
+def shapes_among(marks: Marks, largest_square: float = 0) -> Shapes:
+    """Returns the shapes, without frames and specks. Those that touch are parted first.
+
+    A square up to the side `largest_square` is never taken for a frame.
+    """
     if not marks.is_shape.any():
         return np.zeros((0, 4))
     if marks.is_shape.all() and len(marks.circles) == 1:
@@ -92,9 +95,12 @@ def shapes_among(marks: Marks) -> Shapes:
     radii, extents = marks.circles[:, 2], sizes(marks.boxes).max(1)
     fourth = np.sort(radii[marks.is_shape])[-4:][0]
     is_box = (extents < 1.1 * math.sqrt(2) * radii) & (radii > _BOX * fourth)
+    is_box &= extents > largest_square
     circles = marks.circles[marks.is_shape & ~is_box]
-    is_tangle = marks.is_letter & (extents > _TANGLE * np.median(circles[:, 2]))
-    parted = [_parted(marks.outlines[k], fourth) for k in np.flatnonzero(is_tangle)]
+    usual = np.median(circles[~is_inside(circles), 2])
+    tangles = np.flatnonzero(marks.is_letter & (extents > _TANGLE * usual))
+    depths = max(_THINNEST * usual, _SPECK / 2), _BOX * fourth
+    parted = [_parted(marks.outlines[k], *depths) for k in tangles]
     circles = np.concatenate([circles, *parted])
     is_inner = is_inside(circles)
     outer = np.sort(circles[~is_inner, 2])
@@ -160,13 +166,13 @@ def _chains(is_linked: Bool[np.ndarray, "mark mark"]) -> Bool[np.ndarray, "mark 
     return numbers[:, None] == numbers[None]
 
 
-def _parted(outline: np.ndarray, large: float) -> Circles:
+def _parted(outline: np.ndarray, least: float, most: float) -> Circles:
     """Returns the round blobs that are left of a mark without its thin parts."""
     left, top, width, height = cv2.boundingRect(outline)
     mask = np.zeros((height + 2, width + 2), np.uint8)
     cv2.drawContours(mask, [outline], 0, (255,), cv2.FILLED, offset=(1 - left, 1 - top))
     depths = cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_3)
-    if not _SPECK / 2 < depths.max() < _BOX * large:  # It is a line, or a frame.
+    if not least < depths.max() < most:  # It is writing, or a frame.
         return np.zeros((0, 3))
     neck = _NECK * depths.max()
     cores = cv2.compare(depths, float(neck), cv2.CMP_GT)  # type: ignore[call-overload]

@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from data_builders.common.wear import Picture
-from scl_jax.inference.sheets.boxes import Boxes, Points
+from scl_jax.inference.sheets.boxes import Boxes, Points, sizes, union
 
 MOST_TILT = 5  # In degrees, either way.
 _TILT_STEPS = (0.25, 0.03)  # Of a coarse search, and then of a fine one.
 _SAMPLED_EDGES, _BINS = 3000, 3  # The second are in each pixel.
+_CLEARLY_SHARPER = 1.02
 _STRONG_EDGE = 24  # In grey levels.
 
 
@@ -46,6 +47,12 @@ class Page:
         """How much the grey varies around each pixel."""
         return _gradient(self.grey)
 
+    def overhang(self, boxes: Boxes) -> float:
+        """Returns how far the boxes reach off the page, in their own sides."""
+        whole = union(boxes)[0]
+        beyond = np.r_[-whole[:2], whole[2:] - self.grey.shape[::-1]]
+        return beyond.clip(0).sum() / sizes(boxes)[0, 0]
+
     def corners(self, boxes: Boxes) -> Float[np.ndarray, "box corner 2"]:
         """Returns the column and row in the picture of each corner, from the top left on."""
         corners = boxes[:, [(0, 1), (2, 1), (2, 3), (0, 3)]]
@@ -75,8 +82,8 @@ def tilt_of(points: Points, tolerance: float) -> float:
         steps = round(reach / step)
         angles = best + step * np.arange(-steps, steps + 1)
         best, reach = angles[_sharpness(points / tolerance, np.radians(angles)).argmax()], step
-    drift = np.ptp(points, axis=0).max() * math.radians(abs(best))
-    return float(best) if drift > tolerance else 0.0
+    level, turned = _sharpness(points / tolerance, np.radians([0, best]))
+    return float(best) if turned > _CLEARLY_SHARPER * level else 0.0
 
 
 def _sharpness(points: Points, angles: Float[np.ndarray, " angle"]) -> Float[np.ndarray, " angle"]:

@@ -17,6 +17,7 @@ _TRIED = 4  # The likeliest matrices, and families of frames.
 # A family of cells scores 1 for each shape that is like the context's.
 _COST_OF_A_STRANGER, _COST_OF_A_CELL = 0.5, 0.25
 _COST_OF_NO_SHAPES = 1000
+_MARGIN = 1.04  # A panel is cut so much larger than its frame.
 _FOR_FRAMES = 1.3  # Where frames and shapes explain the candidates about as well, frames win.
 _FOR_A_QUESTION_MARK = 3
 
@@ -52,7 +53,7 @@ class Search:
         if len(shapes) >= CONTEXT and (tilt := tilt_of(shapes[shapes[:, 3] == 0, :2], 1)):
             search = Search(Page(self.page.picture, self.page.longest, self.page.tilt + tilt))
             shapes = search._shapes()
-        found = frameless.matrices_among(shapes)
+        found = frameless.matrices_among(search.page, shapes)
         marked = [frames.is_filled(search.page, matrix)[CONTEXT] for _, matrix in found]
         scores = np.array([score for score, _ in found]) + _FOR_A_QUESTION_MARK * np.array(marked)
         for index in np.argsort(-scores)[:_TRIED]:
@@ -79,7 +80,7 @@ class Search:
         return marks.shapes_among(marks.find_marks(mask))
 
     def _with_candidates(self, matrix: Boxes) -> Found:
-        context = Cells.within([self.page] * CONTEXT, matrix[:CONTEXT])
+        context = Cells.within([self.page] * CONTEXT, matrix[:CONTEXT], _MARGIN)
         given, best, top = np.concatenate(context.shapes), None, -np.inf
         others = functools.cache(lambda: self._shapes(matrix))
 
@@ -92,7 +93,7 @@ class Search:
         for boxes, bonus in self._families(matrix, given, others):
             if len(boxes) < FEWEST_CANDIDATES or not _is_below_or_beside(boxes, matrix):
                 continue
-            cells = Cells.within([self.page] * len(boxes), in_reading_order(boxes))
+            cells = Cells.within([self.page] * len(boxes), in_reading_order(boxes), _MARGIN)
             match = matching.match(given, cells.shapes)
             at_home, foreign = match.at_home.sum(), match.foreign.sum()
             score = at_home - _COST_OF_A_STRANGER * foreign - _COST_OF_A_CELL * len(boxes)
@@ -119,7 +120,10 @@ class Search:
                 if key not in seen:
                     seen.add(key)
                     yield family, _FOR_FRAMES - len(seen) / 100
-        yield frameless.candidates_among(others(), context, matrix), 0
+        yield (
+            frameless.candidates_among(self.page, others(), context * (*[_MARGIN] * 3, 1), matrix),
+            0,
+        )
 
 
 def _is_below_or_beside(boxes: Boxes, matrix: Boxes) -> bool:
