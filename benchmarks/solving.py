@@ -3,7 +3,8 @@
     python benchmarks/solving.py pictures --source=i-raven.tar.xz
 
 Without `--source`, it takes generated validation problems, which are the ones to develop on.
-`calibrate` shows what other limits for `sure` would give. The exit status is 1 if a target is missed.
+`calibrate` shows what other limits for `sure` would give. The exit status is 1 if a target is
+missed.
 """
 
 import argparse
@@ -115,9 +116,10 @@ def rules(problems: list[Case], flags: argparse.Namespace) -> bool:
         for part, stated in enumerate(problem.rules):
             for attribute, rule in stated.items():
                 results[attribute].append(named.get((part, attribute)) == rule)
-    return all(
-        [met(f"{x}, {len(results[x]):,} rules", np.mean(results[x]), 0.95) for x in ATTRIBUTES]
-    )
+    verdicts = [
+        met(f"{x}, {len(results[x]):,} rules", np.mean(results[x]), 0.95) for x in ATTRIBUTES
+    ]
+    return all(verdicts)
 
 
 def spoiled(problems: list[Case], seed: int) -> Iterator[tuple[str, np.ndarray, int | None]]:

@@ -64,7 +64,7 @@ class Examiner:
 
     @functools.cached_property
     def _programs(self) -> tuple[Any, Any]:
-        """Compiling takes far longer than running, so one stage compiles while the next is traced."""
+        """Compiling takes the most time, so one stage compiles while the next is traced."""
         solver, model = self.solver, self.solver.model
         first = machine.jit(model.front_end, solver.is_brief).lower(solver.example()["panels"])
         with ThreadPoolExecutor(1) as pool:

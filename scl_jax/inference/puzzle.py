@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import UInt8
 
 from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.inference.sheets.boxes import FEWEST_CANDIDATES
 from scl_jax.inference.sheets.finding import Sheet
-from scl_jax.inference.sheets.frameless import FEWEST_CANDIDATES
 
 INVERTED = "The shapes are light on dark, so they were inverted."
 

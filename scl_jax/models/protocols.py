@@ -49,7 +49,7 @@ class Explains(Protocol):
 
 @runtime_checkable
 class FindsObjects(HasFrontEnd, Explains, Protocol):
-    """Its descriptors are the packed scenes of `scl_objects`, from which `solve` reads the rules."""
+    """Its descriptors are the scenes of `scl_objects`, from which `solve` reads the rules."""
 
     def findings(self, variables: Any, scenes: Array, count: Any) -> tuple[Outputs, Array]:
         """Returns one problem's outputs, and `contributions` for the best two of its first `count`

@@ -7,6 +7,7 @@ Boxes = Float[np.ndarray, "box 4"]
 Points = Float[np.ndarray, "point 2"]
 
 CELLS = np.array([(column, row) for row in range(3) for column in range(3)])  # Of the matrix.
+FEWEST_CANDIDATES = 4
 _TOUCHING = 0.1  # Boxes that share less than this part of the smaller one's side do not overlap.
 
 
@@ -35,7 +36,8 @@ def overlap(ours: Boxes, theirs: Boxes) -> Bool[np.ndarray, "our their"]:
     start = np.maximum(ours[:, None, :2], theirs[None, :, :2])
     end = np.minimum(ours[:, None, 2:], theirs[None, :, 2:])
     smaller = np.minimum(sizes(ours)[:, None], sizes(theirs)[None])
-    return (end - start - _TOUCHING * smaller).min(2) > 0
+    is_shared = end - start > _TOUCHING * smaller
+    return is_shared[..., 0] & is_shared[..., 1]
 
 
 def contain(boxes: Boxes, points: Points) -> Bool[np.ndarray, "box point"]:

@@ -74,7 +74,7 @@ class Cells:
     def shapes(self) -> list[marks.Shapes]:
         """Each panel's, in sides of a panel and from its centre."""
         found = [marks.shapes_among(x, _LARGEST_SQUARE * SIDE) for x in self._marks]
-        return [x / (SIDE, SIDE, SIDE, 1) - (0.5, 0.5, 0, 0) for x in found]
+        return [marks.scaled(x, 1 / SIDE, (SIDE / 2, SIDE / 2)) for x in found]
 
     def without_labels(self) -> cleaning.Panels:
         """Returns the panels as the model should get them."""
@@ -95,7 +95,7 @@ class Cells:
             page.cut(box, SIDE)[window]
             for page, box, window in zip(self.pages, self.boxes, windows, strict=True)
         ]
-        is_inverted = bool(np.median([cleaning.paper_of(x) for x in seen]) < cleaning.MID_GREY)
+        is_inverted = bool(np.median([cleaning.paper_of(x) for x in seen]) < marks.MID_GREY)
         panels = np.full((len(seen), SIDE, SIDE), 255, np.uint8)
         for panel, window, own in zip(panels, windows, seen, strict=True):
             panel[window] = cleaning.on_white(~own if is_inverted else own)

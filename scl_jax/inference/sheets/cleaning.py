@@ -12,9 +12,8 @@ from scl_jax.inference.sheets.boxes import Points, centres, sizes
 
 Panels = UInt8[np.ndarray, "panel side side"]
 
-MID_GREY = 127
 _RING = (0.025, 0.05)  # Of the side. The paper shows between these distances from the edge.
-_PAPER_QUANTILE = 0.6
+_PAPER_QUANTILE = 0.8  # Dark shapes may cover most of that ring.
 _LABEL_SIZE, _LABEL_RIM = 0.3, 0.2  # Of the side: a letter's most, and how far in its centre lies.
 _LABEL_DRIFT = 0.07  # Of the side: how far apart the labels of different panels lie.
 _LEAST_LABELLED, _LEAST_LETTERS = 0.7, 0.25  # Of the panels: with a mark there, and a plain letter.
@@ -36,7 +35,9 @@ def paper_of(panel: Picture, quantile: float = 0.5) -> float:
 
 def on_white(panel: Picture) -> Picture:
     """Lightens a panel until its paper is white. Black stays black."""
-    return cv2.convertScaleAbs(panel, alpha=255 / max(paper_of(panel, _PAPER_QUANTILE), MID_GREY))
+    return cv2.convertScaleAbs(
+        panel, alpha=255 / max(paper_of(panel, _PAPER_QUANTILE), marks.MID_GREY)
+    )
 
 
 def zoomed(panels: Panels, zoom: float) -> Panels:

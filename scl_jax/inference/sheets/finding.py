@@ -11,7 +11,7 @@ from data_builders.common.wear import Picture
 from scl_jax.inference.sheets import cleaning
 from scl_jax.inference.sheets.cells import Cells
 from scl_jax.inference.sheets.page import Page, shrunk
-from scl_jax.inference.sheets.search import Found, Search
+from scl_jax.inference.sheets.search import Found, puzzles_on
 
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
 _PREVIEW_SIDE = 1400
@@ -49,7 +49,7 @@ def find_sheet(picture: Picture) -> Sheet:
     cause = _NO_MATRIX
     has_room = min(picture.shape) >= max(_LEAST_SIDE, max(picture.shape) / _MOST_OBLONG)
     for longest in _PAGE_SIDES if has_room else ():
-        for found in Search(Page(picture, longest)).puzzles():
+        for found in puzzles_on(Page(picture, longest)):
             if found.candidates and len(found.candidates.boxes) <= CANDIDATES:
                 return _sheet(found, found.candidates)
             if found.candidates:

@@ -4,7 +4,7 @@ A shape is as wide as it is high, whichever way it is turned. Few letters are.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,23 +12,25 @@ from jaxtyping import Bool, Float
 
 from data_builders.common.wear import Picture
 from scl_jax.inference.sheets.boxes import Boxes, sizes
+from scl_jax.inference.sheets.writing import Flags, is_in_writing
 
 Circles = Float[np.ndarray, "circle 3"]  # A column, a row and a radius.
 Shapes = Float[np.ndarray, "shape 4"]  # A circle, and 1 if it lies inside another shape.
-Flags = Bool[np.ndarray, " mark"]
 
+MID_GREY = 127
 _INK = 0.28  # Of the way from the paper's grey to the ink's.
 _SPECK, _MOST_MARKS = 4, 1200  # The least side of a mark in pixels, and the most that are kept.
 _ROUND, _ROUND_IN_PIXELS = 0.9, 0.7  # The least ratio of a shape's axes, and the slack in it.
 _SOLID, _STARRY = 0.86, 0.5  # The least share of its hull that a polygon, and a star, fills.
-_STAR_ROUND = 0.93
-SEVERAL = 6  # Stars. Fewer are letters, such as A.
+_STAR_ROUND = 0.93  # No question mark is so round.
+_FEWEST_STARS = 6  # Fewer are letters, such as A.
 _SMALLEST = 0.33  # Of the upper quartile of the radii.
-_LETTER_GAP, _WORD_GAP, _THIN = 0.45, 1.1, 0.08  # In heights of a letter.
-_LETTERS = 0.25  # A chain of marks is writing if this share of them are no shapes.
 _PLAINLY_A_LETTER = 0.78  # Its axes have a lower ratio, or it fills less of its hull.
+_UPRIGHT = 1.1 * math.sqrt(2)  # In radii. Only an upright square's box is smaller.
+_INSIDE = 0.7  # Of an outer shape's radius.
 _BOX = 1.4  # An upright square is a frame if it is so much larger than the fourth largest shape.
 _TANGLE, _THINNEST = 3, 0.45  # In usual radii. A longer and deeper mark may be shapes that touch.
+_ROUND_BLOB = 0.7
 _NECK = 0.5  # Shapes that touch are parted where they are thinner than this share of their middle.
 
 
@@ -52,8 +54,9 @@ class Marks(NamedTuple):
 
 def ink_mask(grey: Picture, paper: float) -> Picture:
     """Marks the ink, which is dark on light paper and light on dark."""
-    ink = cv2.subtract(paper, grey) if paper > 127 else cv2.subtract(grey, paper)  # type: ignore[call-overload]
-    return cv2.compare(ink, _INK * max(int(ink.max()), 128), cv2.CMP_GT)  # type: ignore[call-overload]
+    upright, paper = (grey, paper) if paper > MID_GREY else (~grey, 255 - paper)
+    contrast = max(paper - upright.min(), MID_GREY)
+    return cv2.threshold(upright, paper - _INK * contrast, 255, cv2.THRESH_BINARY_INV)[1]
 
 
 def find_marks(mask: Picture) -> Marks:
@@ -69,18 +72,12 @@ def find_marks(mask: Picture) -> Marks:
     circles, roundness, solidity = measures[:, :3], measures[:, 3], measures[:, 4]
     is_round = roundness > _ROUND - _ROUND_IN_PIXELS / circles[:, 2]
     is_polygon = is_round & (solidity > _SOLID)
-    is_free = ~_is_in_writing(boxes, is_polygon)
+    is_free = ~is_in_writing(boxes, is_polygon)
     is_star = is_free & ~is_polygon & (roundness > _ROUND) & (solidity > _STARRY)
-    is_shape = is_free & is_polygon | is_star & (is_star.sum() >= SEVERAL)
+    is_shape = is_free & is_polygon | is_star & (is_star.sum() >= _FEWEST_STARS)
     is_letter = ~is_shape & (np.minimum(roundness, solidity) < _PLAINLY_A_LETTER)
-    return Marks(
-        outlines,
-        boxes,
-        circles,
-        is_shape,
-        is_letter,
-        (solidity > _SOLID) | (roundness > _STAR_ROUND),
-    )
+    could_be_shape = (solidity > _SOLID) | (roundness > _STAR_ROUND)
+    return Marks(outlines, boxes, circles, is_shape, is_letter, could_be_shape)
 
 
 def shapes_among(marks: Marks, largest_square: float = 0) -> Shapes:
@@ -94,25 +91,39 @@ def shapes_among(marks: Marks, largest_square: float = 0) -> Shapes:
         return np.c_[marks.circles, 0]
     radii, extents = marks.circles[:, 2], sizes(marks.boxes).max(1)
     fourth = np.sort(radii[marks.is_shape])[-4:][0]
-    is_box = (extents < 1.1 * math.sqrt(2) * radii) & (radii > _BOX * fourth)
+    is_box = (extents < _UPRIGHT * radii) & (radii > _BOX * fourth)
     is_box &= extents > largest_square
     circles = marks.circles[marks.is_shape & ~is_box]
-    usual = np.median(circles[~is_inside(circles), 2])
+    usual = np.median(circles[~_is_inside(circles), 2])
     tangles = np.flatnonzero(marks.is_letter & (extents > _TANGLE * usual))
     depths = max(_THINNEST * usual, _SPECK / 2), _BOX * fourth
     parted = [_parted(marks.outlines[k], *depths) for k in tangles]
     circles = np.concatenate([circles, *parted])
-    is_inner = is_inside(circles)
-    outer = np.sort(circles[~is_inner, 2])
-    is_large = circles[:, 2] > _SMALLEST * outer[3 * len(outer) // 4]
-    return np.c_[circles, is_inner][is_inner | is_large]
+    is_held = _is_inside(circles)
+    radii = np.sort(circles[~is_held, 2])
+    is_large = circles[:, 2] > _SMALLEST * radii[3 * len(radii) // 4]
+    return np.c_[circles, is_held][is_held | is_large]
 
 
-def is_inside(circles: Circles) -> Bool[np.ndarray, " circle"]:
-    """Returns which circles lie in another."""
+def is_inner(shapes: Shapes) -> Bool[np.ndarray, " shape"]:
+    """Returns which shapes lie inside another."""
+    return shapes[:, 3] > 0
+
+
+def outer(shapes: Shapes) -> Circles:
+    """Returns the circles of the others."""
+    return shapes[~is_inner(shapes), :3]
+
+
+def scaled(shapes: Shapes, zoom: float, origin: Any = (0, 0)) -> Shapes:
+    """Returns the shapes in other units, and measured from a point."""
+    return (shapes - (*origin, 0, 0)) * (zoom, zoom, zoom, 1)
+
+
+def _is_inside(circles: Circles) -> Bool[np.ndarray, " circle"]:
     distances = np.linalg.norm(circles[:, None, :2] - circles[None, :, :2], axis=2)
     radii = circles[:, 2]
-    return ((distances < 0.7 * radii[None]) & (radii[:, None] < radii[None])).any(1)
+    return ((distances < _INSIDE * radii[None]) & (radii[:, None] < radii[None])).any(1)
 
 
 def _measured(outline: np.ndarray) -> tuple[float, ...]:
@@ -131,41 +142,6 @@ def _measured(outline: np.ndarray) -> tuple[float, ...]:
     return x + 0.5, y + 0.5, radius, roundness, (area + rim) / (cv2.contourArea(hull) + rim)
 
 
-def _is_in_writing(boxes: Boxes, is_shape: Flags) -> Flags:
-    """Tells a round letter by its company: a word, a line of text, or a series of labels."""
-    if is_shape.all() or len(boxes) == 1:
-        return np.zeros(len(boxes), bool)
-    own, other = boxes[:, None].astype(np.float32), boxes[None].astype(np.float32)
-    across, down = (
-        np.maximum(other[..., k] - own[..., k + 2], own[..., k] - other[..., k + 2]) for k in (0, 1)
-    )
-    width, height = sizes(boxes).T.astype(np.float32)
-    is_stroke = width < _THIN * height + 2  # It may be the line between a panel's halves.
-    is_letter = ~is_shape & ~is_stroke
-    taller, lower = np.maximum.outer(height, height), np.minimum.outer(height, height)
-    is_level = (down < -0.6 * lower) & (taller < 1.9 * lower) & ~np.add.outer(is_stroke, is_stroke)
-
-    words = _chains(is_level & (abs(across) < _LETTER_GAP * lower))
-    in_word = words @ is_letter.astype(float) >= _LETTERS * words.sum(1)
-    lines = _chains(is_level & (abs(across) < _WORD_GAP * lower))
-    in_line = lines @ is_letter.astype(float) >= SEVERAL
-    is_aligned = (abs(own[..., 1] - other[..., 1]) <= 1) | (across < -0.6 * lower)
-    series = is_aligned & (taller - lower <= 0.05 * taller + 1) & ~is_stroke[None]
-    in_series = series @ is_letter.astype(float) > series.sum(1) / 2
-    is_hook = (across < 0) & (down > 0) & (down < 1.5 * lower) & (other[..., 1] < own[..., 1])
-    is_hook &= (height[None] > 2.5 * height[:, None]) & (width[None] < 6 * height[:, None])
-    is_dot = (is_hook & is_letter[None]).any(1)  # Of a question mark.
-    return (in_word & (words.sum(1) > 1)) | in_line | (in_series & is_shape) | is_dot
-
-
-def _chains(is_linked: Bool[np.ndarray, "mark mark"]) -> Bool[np.ndarray, "mark mark"]:
-    """Returns which marks are joined by any number of links."""
-    numbers = np.arange(len(is_linked))
-    for first, second in np.argwhere(np.triu(is_linked, 1)):
-        numbers[numbers == numbers[second]] = numbers[first]
-    return numbers[:, None] == numbers[None]
-
-
 def _parted(outline: np.ndarray, least: float, most: float) -> Circles:
     """Returns the round blobs that are left of a mark without its thin parts."""
     left, top, width, height = cv2.boundingRect(outline)
@@ -175,8 +151,8 @@ def _parted(outline: np.ndarray, least: float, most: float) -> Circles:
     if not least < depths.max() < most:  # It is writing, or a frame.
         return np.zeros((0, 3))
     neck = _NECK * depths.max()
-    cores = cv2.compare(depths, float(neck), cv2.CMP_GT)  # type: ignore[call-overload]
+    cores = (depths > neck).view(np.uint8)
     blobs = cv2.findContours(cores, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     measures = np.array([_measured(x) for x in blobs])
-    is_round = measures[:, 3] > 0.7
+    is_round = measures[:, 3] > _ROUND_BLOB
     return measures[is_round, :3] + (left - 1, top - 1, neck)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Integer
 
+from scl_jax.inference.sheets import marks
 from scl_jax.inference.sheets.marks import Shapes
 
 Values = Float[np.ndarray, " value"]
@@ -20,9 +21,11 @@ STRAY = 0.02  # The chance that a candidate's shape is like none of the context'
 _PLACE_NOISE, _MOST_SHIFT, _USUAL_SHIFT = 0.012, 0.3, 0.08
 _ON_A_SLOT, _LIKE_IN_SIZE = 0.05, 0.85  # The second is a logarithm.
 _SIZE_NOISE, _NEW_SIZE, _NEW_SIZE_NOISE = 0.035, 0.15, 0.2
+_NESTED = 0.4  # With this share of inner shapes, every panel has an outer one.
+_MOST_PLACES = 16
 _TRUST = 3  # The log odds that frames show the panels' true size and place.
 _WEIGHT_OF_SIZES = 0.25  # Sizes alone are too weak a clue to overrule frames.
-_USUAL_ZOOM = 0.12
+_USUAL_ZOOM = 0.12  # As a logarithm.
 
 
 class Match(NamedTuple):
@@ -65,7 +68,7 @@ def match(context: Shapes, candidates: list[Shapes]) -> Match:
     scores += _TRUST / 2 * (ZOOMS[zoom] == 1)
     scores[0] += _TRUST / 2
     zoom, shift = ZOOMS[zoom[scores.argmax()]], shifts[scores.argmax()]
-    own = [(x - (*shift, 0, 0)) / (zoom, zoom, zoom, 1) for x in candidates]
+    own = [marks.scaled(x, 1 / zoom, shift) for x in candidates]
     return Match(zoom, shift, *np.transpose([_tally(context, x) for x in own]))
 
 
@@ -97,7 +100,7 @@ def bell(misses: np.ndarray, noise: float) -> np.ndarray:
 
 def _distinct(points: Float[np.ndarray, "point 2"]) -> Float[np.ndarray, "place 2"]:
     is_near = abs(points[:, None] - points[None]).max(2) < _ON_A_SLOT
-    leaders = is_near[~np.tril(is_near, -1).any(1)][:16]
+    leaders = is_near[~np.tril(is_near, -1).any(1)][:_MOST_PLACES]
     return leaders @ points / leaders.sum(1, keepdims=True)
 
 
@@ -108,5 +111,5 @@ def _tally(context: Shapes, own: Shapes) -> tuple[int, int]:
     is_alike &= own[:, None, 3] == context[None, :, 3]
     at_home = (gaps.max(1) < _ON_A_SLOT) & is_alike.any(1)
     # Where the context's shapes lie in outer ones, a candidate's outer square is not its frame.
-    at_home &= own[:, 3].any() or context[:, 3].sum() < 0.7 * (context[:, 3] == 0).sum()
+    at_home &= marks.is_inner(own).any() or marks.is_inner(context).mean() < _NESTED
     return at_home.sum(), (~at_home).sum()

@@ -1,0 +1,99 @@
+"""Chooses the candidates of a matrix: the cells whose shapes are most like the context's."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from data_builders.common.examples import CANDIDATES, CONTEXT
+from scl_jax.inference.sheets import bare_candidates, cleaning, framed, frames, marks, matching
+from scl_jax.inference.sheets.boxes import (
+    FEWEST_CANDIDATES,
+    Boxes,
+    centres,
+    contain,
+    in_reading_order,
+    sizes,
+    union,
+)
+from scl_jax.inference.sheets.cells import Cells
+from scl_jax.inference.sheets.page import Page
+
+FrameFinder = Callable[[frames.Stroke], frames.Frames]
+
+_MARGIN = 1.04  # A panel is cut so much larger than its frame.
+_TRIED = 4  # The largest families of frames.
+_GLIMPSE = 40  # The side at which a cell is cut to see its paper.
+# A family of cells scores 1 for each shape that is like the context's.
+_COST_OF_A_STRANGER, _COST_OF_A_CELL = 0.5, 0.25
+_COST_OF_ODD_FRAMES = 15  # For each unit by which their oblongness differs from the matrix's.
+_COST_OF_NO_SHAPES = 1000
+_FOR_FRAMES = 1.3  # Where frames and shapes explain the candidates about as well, frames win.
+
+
+class Chooser:
+    """Tries each family of frames, and then a grid without any.
+
+    Attributes:
+      context: The matrix's first eight cells.
+    """
+
+    def __init__(self, page: Page, find_frames: FrameFinder, matrix: Boxes) -> None:
+        self._page, self._find_frames, self._matrix = page, find_frames, matrix
+        self.context = Cells.within([page] * CONTEXT, matrix[:CONTEXT], _MARGIN)
+        self._given = np.concatenate(self.context.shapes)
+
+    def candidates(self) -> Cells | None:
+        """Returns four or more cells in reading order, if there are any."""
+        best, top = None, -np.inf
+        for boxes, has_frames in self._families():
+            if len(boxes) < FEWEST_CANDIDATES or not self._is_below_or_beside(boxes):
+                continue
+            cells = Cells.within([self._page] * len(boxes), in_reading_order(boxes), _MARGIN)
+            match = matching.match(self._given, cells.shapes)
+            score = self._score(boxes, match) + _FOR_FRAMES * has_frames
+            if score > top and (has_frames or match.at_home.sum() > match.foreign.sum()):
+                best, top = cells.moved(match), score
+                is_plain = (match.at_home > match.foreign).all()
+                if is_plain and (len(boxes) >= CANDIDATES or not self._leaves_shapes(cells)):
+                    break
+        return best
+
+    def _families(self) -> Iterator[tuple[Boxes, bool]]:
+        seen = set()
+        for stroke in frames.STROKES:
+            families = framed.families_among(self._find_frames(stroke), self._matrix)[:_TRIED]
+            families += [framed.with_holes_filled(x, self._page) for x in families[:1]]
+            for family in families:
+                if (key := np.rint(in_reading_order(family) / 4).tobytes()) not in seen:
+                    seen.add(key)
+                    yield family, True
+        given = marks.scaled(self._given, sizes(self.context.boxes)[0, 0])
+        yield bare_candidates.candidates_among(self._page, self._others, given, self._matrix), False
+
+    def _score(self, boxes: Boxes, match: matching.Match) -> float:
+        if not match.at_home.any():  # The puzzle is of another kind, so only its frames can tell.
+            return len(boxes) - _COST_OF_NO_SHAPES
+        oddness = abs(frames.oblongness(boxes)[0] - frames.oblongness(self._matrix)[0])
+        costs = _COST_OF_A_STRANGER * match.foreign.sum() + _COST_OF_A_CELL * len(boxes)
+        return match.at_home.sum() - costs - _COST_OF_ODD_FRAMES * oddness
+
+    @functools.cached_property
+    def _others(self) -> marks.Shapes:
+        """The page's shapes outside the matrix."""
+        papers = [cleaning.paper_of(self._page.cut(x, _GLIMPSE)) for x in self._matrix[:3]]
+        mask = marks.ink_mask(self._page.grey, float(np.median(papers)))
+        left, top, right, bottom = np.rint(union(self._matrix)[0]).astype(int).clip(0)
+        mask[top:bottom, left:right] = 0
+        return marks.shapes_among(marks.find_marks(mask))
+
+    def _leaves_shapes(self, cells: Cells) -> bool:
+        """Whether there are shapes outside the cells, and about as large as those inside."""
+        least = np.concatenate(cells.shapes)[:, 2].min() * sizes(cells.boxes).min() / 2
+        shapes = self._others[self._others[:, 2] > least]
+        return not contain(cells.frames, shapes[:, :2]).any(0).all()
+
+    def _is_below_or_beside(self, boxes: Boxes) -> bool:
+        (left, top, right, bottom), (columns, rows) = union(self._matrix)[0], centres(boxes).T
+        is_beside = (columns.min() > right or columns.max() < left) and rows.max() > top
+        return rows.min() > bottom or is_beside
