@@ -66,7 +66,7 @@ def try_to_open(name: str, wanted: Wanted) -> Puzzle | str:
 
 def name_of(source: Source) -> str:
     """Returns what messages call a puzzle."""
-    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the given puzzle"
+    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else "<in memory>"
 
 
 def _is_picture(path: Path) -> bool:

@@ -17,7 +17,8 @@ _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
 # A frame is checked at this side in pixels, for lines that lie up to this share of it further in.
 _VIEW, _DEEPEST = 80, 0.125
 _LINE_CONTRAST, _GREY_STEP = 64, 8
-_LARGEST_SQUARE = 0.75  # Of a panel's side.
+_SMALLEST, _LARGEST_SQUARE = 0.06, 0.75  # Of a shape, in sides of a panel.
+_MOST_LETTERS = 8
 _RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
 
 
@@ -75,6 +76,13 @@ class Cells:
         """Each panel's, in sides of a panel and from its centre."""
         found = [marks.shapes_among(x, _LARGEST_SQUARE * SIDE) for x in self._marks]
         return [marks.scaled(x, 1 / SIDE, (SIDE / 2, SIDE / 2)) for x in found]
+
+    @property
+    def has_figures(self) -> bool:
+        """Whether half of the panels have a shape. A table's words and a chart's curves are none."""
+        counts = [(x.could_be_shape & (sizes(x.boxes).min(1) > _SMALLEST * SIDE)).sum() for x in self._marks]
+        is_written = [x.is_letter.sum() > _MOST_LETTERS for x in self._marks]
+        return bool(np.mean(np.greater(counts, 0) & ~np.array(is_written)) >= 0.5)
 
     def without_labels(self) -> cleaning.Panels:
         """Returns the panels as the model should get them."""

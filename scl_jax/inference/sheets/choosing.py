@@ -23,6 +23,7 @@ FrameFinder = Callable[[frames.Stroke], frames.Frames]
 
 _MARGIN = 1.04  # A panel is cut so much larger than its frame.
 _TRIED = 4  # The largest families of frames.
+_MOST_CELLS = 24
 _GLIMPSE = 40  # The side at which a cell is cut to see its paper.
 # A family of cells scores 1 for each shape that is like the context's.
 _COST_OF_A_STRANGER, _COST_OF_A_CELL = 0.5, 0.25
@@ -45,11 +46,16 @@ class Chooser:
 
     def candidates(self) -> Cells | None:
         """Returns four or more cells in reading order, if there are any."""
+        is_blank = not frames.is_filled(self._page, self._matrix[:CONTEXT]).any()
+        if not (is_blank or self.context.has_figures):
+            return None
         best, top = None, -np.inf
         for boxes, has_frames in self._families():
-            if len(boxes) < FEWEST_CANDIDATES or not self._is_below_or_beside(boxes):
+            if not FEWEST_CANDIDATES <= len(boxes) <= _MOST_CELLS or not self._is_below_or_beside(boxes):
                 continue
             cells = Cells.within([self._page] * len(boxes), in_reading_order(boxes), _MARGIN)
+            if not cells.has_figures:
+                continue
             match = matching.match(self._given, cells.shapes)
             score = self._score(boxes, match) + _FOR_FRAMES * has_frames
             if score > top and (has_frames or match.at_home.sum() > match.foreign.sum()):

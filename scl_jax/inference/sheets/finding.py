@@ -14,6 +14,7 @@ from scl_jax.inference.sheets.page import Page, shrunk
 from scl_jax.inference.sheets.search import Found, puzzles_on
 
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
+_BUSY = 50  # With such a mean contrast, a page has no plain paper, and gets no second search.
 _PREVIEW_SIDE = 1400
 _LEAST_SIDE, _MOST_OBLONG = 100, 12  # Of a picture that could hold a puzzle.
 _NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing"
@@ -49,14 +50,14 @@ def find_sheet(picture: Picture) -> Sheet:
     cause = _NO_MATRIX
     has_room = min(picture.shape) >= max(_LEAST_SIDE, max(picture.shape) / _MOST_OBLONG)
     for longest in _PAGE_SIDES if has_room else ():
-        for found in puzzles_on(Page(picture, longest)):
+        for found in puzzles_on(page := Page(picture, longest)):
             if found.candidates and len(found.candidates.boxes) <= CANDIDATES:
                 return _sheet(found, found.candidates)
             if found.candidates:
                 cause = f"its matrix has {len(found.candidates.boxes)} candidates, and not 4 to 8"
-            elif cause == _NO_MATRIX:
+            elif cause == _NO_MATRIX and found.context.has_figures:
                 cause = "there are no 4 to 8 candidates below or beside its matrix"
-        if longest >= max(picture.shape):
+        if longest >= max(picture.shape) or page.edges.mean() > _BUSY:
             break
     raise UserError(cause)
 

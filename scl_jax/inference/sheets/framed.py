@@ -16,6 +16,9 @@ _STRICT, _LOOSE = 0.04, 0.14  # Of a side: how much the frames of one grid may d
 _PIXELS = 2.5  # They may differ by so much more.
 _PITCHES = (0.9, 3.5)  # From one cell to the next, in sides.
 _CANDIDATE_SIDES = (0.3, 2.0)  # In sides of the matrix's cells.
+_MOST_PEERS = 64  # Two for each panel, if a line divides it, and as many again to spare.
+# Two places just outside each side of a matrix, as columns and rows.
+_BEYOND = np.array([[(-1, 0), (-1, 1)], [(3, 0), (3, 1)], [(0, -1), (1, -1)], [(0, 3), (1, 3)]])
 _MOST_NEIGHBOURS = 4  # The nearest frames to the right, and below, that may be the next cell.
 
 
@@ -26,7 +29,7 @@ def matrices_among(frames: Frames) -> Iterator[tuple[Boxes, int]]:
     for middle in boxes:
         size = sizes(middle[None])[0]
         peers = boxes[_is_like(sizes(boxes), size, _LOOSE)]
-        if len(peers) < CONTEXT:
+        if not CONTEXT <= len(peers) <= _MOST_PEERS:
             continue
         # The outer cells of a grid without a rim may be cut short, but not on their inner sides.
         offsets, tolerance = peers[:, :2] - middle[:2], _tolerance(size, _LOOSE)
@@ -36,8 +39,7 @@ def matrices_among(frames: Frames) -> Iterator[tuple[Boxes, int]]:
         for pitch in itertools.product(*(x[:_MOST_NEIGHBOURS] for x in steps)):
             cells = middle + np.tile((CELLS - 1) * pitch, 2)
             misses = abs(cells[:CONTEXT, None] - peers[None]).max(2)
-            is_between = overlap(peers, union(cells))[:, 0] & ~overlap(peers, cells).any(1)
-            if (misses.min(1) < tolerance).all() and not is_between.any():
+            if (misses.min(1) < tolerance).all() and _stands_alone(cells, peers, tolerance):
                 errors = peers[misses.argmin(1)] - cells[:CONTEXT]
                 is_exact = abs(errors).max(1, keepdims=True) < _tolerance(size, _STRICT)
                 cells[:CONTEXT] += errors * is_exact
@@ -66,6 +68,18 @@ def with_holes_filled(family: Boxes, page: Page) -> Boxes:
     cells = around(np.array(list(itertools.product(*lines))), size)
     cells = cells[~overlap(cells, family).any(1)]
     return _apart(np.r_[family, cells[is_filled(page, cells)]]) if len(cells) else family
+
+
+def _stands_alone(cells: Boxes, peers: Boxes, tolerance: float) -> bool:
+    """Whether a lattice skips no frames, and is no part of a larger one, such as a chart's grid.
+
+    The candidates may carry it on, but only to one side.
+    """
+    if (overlap(peers, union(cells))[:, 0] & ~overlap(peers, cells).any(1)).any():
+        return False
+    places = cells[0] + np.tile(_BEYOND * (cells[4, :2] - cells[0, :2]), 2)
+    is_framed = (abs(places[:, :, None] - peers[None, None]).max(3) < tolerance).any(2)
+    return is_framed.all(1).sum() <= 1
 
 
 def _evened(boxes: Boxes) -> Boxes:

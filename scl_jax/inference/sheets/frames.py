@@ -13,7 +13,8 @@ from scl_jax.inference.sheets.page import Page
 _SHORTEST_LINE, _SMALLEST_FRAME = 23, 30  # In pixels.
 _BREAK = 7  # In pixels. A line goes on across a break that is shorter.
 _ECHO = 0.3  # Beside a line, one with less than this share of its contrast is JPEG's echo.
-_MOST_LINES, _MOST_SIDES = 200, 100_000  # They bound the work on squared paper.
+_MOST_LINES = 200
+_MOST_JOINS = 20_000  # Of lines into corners or squares. A page with more is squared paper.
 _CORNER = 0.13  # Of a frame's side. So much may be missing at each end, as in a round corner.
 _WHOLE = 0.93  # A line that covers this share of a grid runs through all of it.
 _ALL_OUTLINES = cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE
@@ -121,9 +122,10 @@ def _squares(level: Lines, upright: Lines) -> Boxes:
     joins = (start <= top[:, None] + slack) & (end >= bottom[:, None] - slack)
     joins &= right_face >= lefts[is_pair][:, None] - slack
     joins &= left_face <= rights[is_pair][:, None] + slack
-    pair, first = (x[:_MOST_SIDES] for x in np.nonzero(joins))
+    pair, first = np.nonzero(joins & (joins.sum() < _MOST_JOINS))
     ratios = (left_face - right_face[0, first, None]) / height[pair, None]
-    side, second = np.nonzero(joins[pair] & (ratios > 1 / _OBLONG) & (ratios < _OBLONG))
+    closes = joins[pair] & (ratios > 1 / _OBLONG) & (ratios < _OBLONG)
+    side, second = np.nonzero(closes & (closes.sum() < _MOST_JOINS))
     pair, first = pair[side], first[side]
     return np.c_[right_face[0, first], top[pair], left_face[0, second], bottom[pair]].astype(float)
 
