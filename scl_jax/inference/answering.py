@@ -93,45 +93,38 @@ def solve(
 
 def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = False) -> Answer:
     """Answers a puzzle that has been read, and logs any warnings."""
-    solver = examiner.solver
-    panels, remarks = solver.look_at(puzzle.panels)
-    notes = [*puzzle.warnings, *[INVERTED] * (INVERTED in remarks)]
-    against = [remark for remark in remarks if remark != INVERTED]
-    if solver.experience.is_foreign(puzzle.dataset):
-        against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
-    if puzzle.sheet and (side := puzzle.sheet.smallest_side) < _SMALLEST_SIDE:
-        against.append(
-            f"The panels have only {side:.0f} pixels a side, and should have 48 or more."
-        )
-    if puzzle.sheet and puzzle.sheet.is_completed:
-        against.append("The matrix's last cell is not blank. What it shows was left out.")
+    panels, remarks = examiner.solver.look_at(puzzle.panels)
+    notes = [*puzzle.warnings, *(x for x in remarks if x == INVERTED)]
+    against = [x for x in remarks if x != INVERTED] + _about_the_file(examiner.solver, puzzle, name)
 
-    probabilities, scenes, explanation = examiner(panels, is_explained)
+    probabilities, scenes, why = examiner(panels, is_explained)
     if scenes is not None and puzzle.is_cut and (zoom := candidate_zoom(*objects_of(scenes))) != 1:
         panels = np.concatenate([panels[:CONTEXT], zoomed(panels[CONTEXT:], 1 / zoom)])
-        probabilities, scenes, explanation = examiner(panels, is_explained)
+        probabilities, scenes, why = examiner(panels, is_explained)
+
     choice, rules, objection = int(probabilities.argmax()), [], ""
     if scenes is not None:
         against = against or doubts.about_panels(resize(panels, SIDE), scenes.circle)
         if (reading := read_rules(scenes, choice)).parts:
             against += doubts.about_rules(reading, choice)
-            if explanation:
-                rules = words.rule_texts(reading)
-                objection = words.against(reading, explanation.runner_up)
+            if why:
+                rules, objection = words.rule_texts(reading), words.against(reading, why.runner_up)
     against = against or doubts.about_scores(probabilities, is_checked=scenes is not None)
     for warning in (warnings := notes + against):
         logger.warning("%s: %s", name, warning)
-    return Answer(
-        name,
-        panels,
-        probabilities,
-        not against,
-        warnings,
-        rules,
-        objection,
-        explanation,
-        puzzle.sheet,
-    )
+    sure = not against
+    return Answer(name, panels, probabilities, sure, warnings, rules, objection, why, puzzle.sheet)
+
+
+def _about_the_file(solver: Solver, puzzle: Puzzle, name: str) -> list[str]:
+    against = []
+    if solver.experience.is_foreign(puzzle.dataset):
+        against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
+    if puzzle.sheet and (side := round(puzzle.sheet.smallest_side)) < _SMALLEST_SIDE:
+        against.append(f"The panels have only {side} pixels a side, and should have 48 or more.")
+    if puzzle.sheet and puzzle.sheet.is_completed:
+        against.append("The matrix's last cell is not blank. What it shows was left out.")
+    return against
 
 
 def _solver(model: str | os.PathLike[str]) -> Solver:

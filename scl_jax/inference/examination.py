@@ -49,17 +49,13 @@ class Examiner:
             explanation = explain(solver, panels) if is_explained else None
             return Examination(solver.probabilities(panels), scenes, explanation)
         count, candidates = len(panels), len(panels) - STANDARD.context
-        padded = resize(panels, solver.weights.image_size).take(
-            range(STANDARD.panels), 0, mode="clip"
-        )
+        padded = panels.take(range(STANDARD.panels), 0, mode="clip")  # It repeats the last.
         front_end, findings = self._programs
-        packed = front_end(padded[None])
-        (outputs, split), packed = jax.device_get(
-            (findings(solver.variables, packed, candidates), packed)
-        )
+        packed = front_end(resize(padded, solver.weights.image_size)[None])
+        outputs, split = jax.device_get(findings(solver.variables, packed, candidates))
         scores, features = outputs.scores[0, :candidates], outputs.features[0, :count]
         explanation = from_split(scores, features, split, model.heads()) if is_explained else None
-        scenes = Scenes.unpacked(packed[0, :count]) if self.wanted.is_raven else None
+        scenes = Scenes.unpacked(np.asarray(packed)[0, :count]) if self.wanted.is_raven else None
         return Examination(softmax(scores), scenes, explanation)
 
     @functools.cached_property

@@ -1,7 +1,7 @@
 """Reads a folder with a picture for each panel."""
 
+import itertools
 import statistics
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +26,6 @@ def read_folder(folder: Path, wanted: Wanted) -> Puzzle:
     files = sorted(p for p in folder.iterdir() if p.suffix.lower() in pictures.SUFFIXES)
     files = [file for file in files if not file.name.startswith(".")]
     chosen, notes = _panel_files(folder, files, wanted)
-    for file in chosen:
-        pictures.check_picture(file)
     greys, shapes = [], []
     for picture in map(pictures.read_picture, chosen):
         shapes.append(picture.shape)
@@ -46,47 +44,59 @@ def read_folder(folder: Path, wanted: Wanted) -> Puzzle:
 
 def _panel_files(folder: Path, files: list[Path], wanted: Wanted) -> tuple[list[Path], list[str]]:
     """Returns the context and the candidates, and a note on each file that is neither."""
-    geometry, notes = wanted.geometry, []
+    geometry, ninth = wanted.geometry, wanted.geometry.context
     strays = [files[k] for k in panel_names.strays([file.stem for file in files])]
-    if len(strays) <= _MOST_STRAYS and len(files) - len(strays) >= geometry.panels:
-        files = [file for file in files if file not in strays]
-        notes = [f"{file.name} is named like no panel, and was left out." for file in strays]
-    if not geometry.context + wanted.fewest <= len(files) <= geometry.panels + 1:
-        raise _miscounted(folder, len(files), geometry)
-    stems, ninth = [file.stem for file in files], geometry.context
-    if not (order := panel_names.panel_series(stems, (ninth, ninth + 1))):
-        raise UserError(f"The names in {folder} do not give one order.\n{NAMINGS}")
-    series = [[files[k] for k in own] for own in order]
+    if len(strays) > _MOST_STRAYS or len(files) - len(strays) < geometry.panels:
+        strays = []
+    series = _in_order(folder, [file for file in files if file not in strays], wanted)
     files = [file for own in series for file in own]
-    if len(series) > 1:
-        has_ninth = len(series[0]) > ninth
-    else:
-        may_have = len(files) > ninth + wanted.fewest and (
-            wanted.is_raven or len(files) > geometry.panels
-        )
-        has_ninth = may_have and loose.is_placeholder(pictures.read_picture(files[ninth]))
-        if not has_ninth and len(files) > geometry.panels:
-            raise UserError(
-                f"{folder} holds {len(files)} images in one series, and {files[ninth].name} is not "
-                f"blank. So it is unclear which are the {geometry.panels} of {geometry}."
-            )
-    if has_ninth and len(series) == 1 and len(files) <= geometry.panels:
-        notes.append(f"{files[ninth].name} shows no shape, and was taken for the missing cell.")
-    files = [file for k, file in enumerate(files) if k != ninth or not has_ninth]
-    if not wanted.fewest <= len(files) - ninth <= geometry.candidates:
+    notes = [f"{file.name} is named like no panel, and was left out." for file in strays]
+    if _has_ninth(folder, series, wanted):
+        blank = files.pop(ninth)
+        if len(series) == 1 and len(files) < geometry.panels:
+            notes.append(f"{blank.name} shows no shape, and was taken for the missing cell.")
+    is_full = len(files) == geometry.panels
+    if not (is_full or (ninth + wanted.fewest <= len(files) < geometry.panels and not strays)):
         raise _miscounted(folder, len(files), geometry)
-    _check_whole(folder, series, is_full=len(files) == geometry.panels)
-    return files, notes
-
-
-def _check_whole(folder: Path, series: Sequence[Sequence[Path]], is_full: bool) -> None:
-    """Where fewer candidates would do, a lost file must not pass for that."""
-    for own in () if is_full else series:
-        if panel_names.has_gap([file.stem for file in own]):
+    for own in series:
+        # A lost file must not pass for fewer candidates, nor for the missing cell. But a full
+        # folder may count in tens, or pass over that cell in its one series.
+        skipped = panel_names.skipped([file.stem for file in own])
+        if (skipped and not is_full) or (skipped == 1 and len(series) > 1):
             raise UserError(
                 f"A picture seems to be missing in {folder}: the names from {own[0].name} to "
                 f"{own[-1].name} have a gap."
             )
+    return files, notes
+
+
+def _in_order(folder: Path, files: list[Path], wanted: Wanted) -> list[list[Path]]:
+    """Returns the matrix and the candidates, or one series for both."""
+    context = wanted.geometry.context
+    if not context + wanted.fewest <= len(files) <= wanted.geometry.panels + 1:
+        raise _miscounted(folder, len(files), wanted.geometry)
+    order = panel_names.panel_series([file.stem for file in files], (context, context + 1))
+    if not order:
+        raise UserError(f"The names in {folder} do not give one order.\n{NAMINGS}")
+    for index in itertools.chain(*order):
+        pictures.check_picture(files[index])
+    return [[files[index] for index in own] for own in order]
+
+
+def _has_ninth(folder: Path, series: list[list[Path]], wanted: Wanted) -> bool:
+    """Whether the missing cell has a picture. In a single series, only its pixels can tell."""
+    files, geometry = series[0], wanted.geometry
+    if len(series) > 1:
+        return len(files) > geometry.context
+    ninth, must_have = files[geometry.context], len(files) > geometry.panels
+    if (must_have or wanted.is_raven) and loose.is_placeholder(pictures.read_picture(ninth)):
+        return True
+    if must_have:
+        raise UserError(
+            f"{folder} holds {len(files)} images in one series, and {ninth.name} is not blank. "
+            f"So it is unclear which are the {geometry.panels} of {geometry}."
+        )
+    return False
 
 
 def _miscounted(folder: Path, count: int, geometry: Geometry) -> UserError:

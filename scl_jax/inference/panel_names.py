@@ -66,14 +66,14 @@ def strays(stems: Sequence[str]) -> list[int]:
     return [index for index, form in enumerate(forms) if counts[form] == 1]
 
 
-def has_gap(stems: Sequence[str]) -> bool:
-    """Returns whether a sorted series skips a number or a letter."""
+def skipped(stems: Sequence[str]) -> int:
+    """Returns how many numbers or letters a sorted series passes over."""
+    count = 0
     for first, second in itertools.pairwise(map(_parts, stems)):
         changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
         a, b = (x if isinstance(x, int) else ord(x[0]) for x in changes[0]) if changes else (0, 1)
-        if b != a + 1:
-            return True
-    return False
+        count += b - a - 1
+    return count
 
 
 def _parts(stem: str) -> Name:

@@ -129,7 +129,9 @@ def test_solve_explains_by_the_attribute_that_differs(tmp_path, run):
     left, (shape,) = right = problem.scenes[8 + problem.target]
     wrong = left, (shape._replace(color=(shape.color + 5) % 10),)
     np.savez(tmp_path / "a.npz", image=draw(LAYOUTS[3], [*problem.scenes[:8], right, *[wrong] * 7]))
-    (answer,) = run("solve", "--explain", f"--plot={tmp_path}/a.png", tmp_path / "a.npz")
+    (answer,) = run(
+        "solve", "--model=iraven", "--explain", f"--plot={tmp_path}/a.png", tmp_path / "a.npz"
+    )
     why, odds = answer["explanation"], answer["probabilities"]
     assert why["margin"] == pytest.approx(np.log(odds[0] / odds[1]), rel=1e-4)
     total = sum(sum(row["by_relation"]) for row in why["contributions"])

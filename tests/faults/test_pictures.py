@@ -31,7 +31,7 @@ def solve(run, expected):
     """Solves a file or a folder that must give the clean file's answer. Returns its warnings."""
 
     def solve(path):
-        (row,) = run("solve", path)
+        (row,) = run("solve", "--model=iraven", path)
         assert row["answer"] == expected.argmax()
         np.testing.assert_allclose(row["probabilities"], expected, rtol=1e-3, atol=1e-30)
         return " ".join(row.get("warnings", ()))
@@ -122,7 +122,7 @@ def test_an_order_of_axes_that_the_pixels_do_not_show_is_refused(tmp_path, refus
 def test_one_small_panel_is_named_and_shrinks_no_other(panels, expected, tmp_path, run):
     wrong = 8 + expected.argmin()
     pictures = [resize(x, 20) if k == wrong else x for k, x in enumerate(panels)]
-    (row,) = run("solve", folder_of(tmp_path, pictures))
+    (row,) = run("solve", "--model=iraven", folder_of(tmp_path, pictures))
     others = np.arange(8) != expected.argmin()
     found = np.array(row["probabilities"])[others]
     np.testing.assert_allclose(found / found.sum(), expected[others] / expected[others].sum(), 1e-3)

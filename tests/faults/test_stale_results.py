@@ -146,7 +146,7 @@ def test_weights_with_a_nan_or_a_tail_of_zeros_are_refused(
 ):
     path = resaved(tmp_path / "w.safetensors", has_checksum=has_checksum)
     command = ("solve", f"--model={path}", clean / PUZZLE)
-    assert run(*command) == run("solve", clean / PUZZLE)
+    assert run(*command) == run("solve", "--model=iraven", clean / PUZZLE)
     for zeros in (1000, 4096):  # A part of the last array, and all of it.
         path.write_bytes(path.read_bytes()[:-zeros] + bytes(zeros))
         assert "w.safetensors is damaged" in refused(*command)

@@ -18,7 +18,7 @@ _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
 _VIEW, _DEEPEST = 80, 0.125
 _LINE_CONTRAST, _GREY_STEP = 64, 8
 _SMALLEST, _LARGEST_SQUARE = 0.06, 0.75  # Of a shape, in sides of a panel.
-_MOST_LETTERS = 8
+_MOST = 0.8  # Of the panels.
 _RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
 
 
@@ -79,10 +79,8 @@ class Cells:
 
     @property
     def has_figures(self) -> bool:
-        """Whether half of the panels have a shape. A table's words and a chart's curves are none."""
-        counts = [(x.could_be_shape & (sizes(x.boxes).min(1) > _SMALLEST * SIDE)).sum() for x in self._marks]
-        is_written = [x.is_letter.sum() > _MOST_LETTERS for x in self._marks]
-        return bool(np.mean(np.greater(counts, 0) & ~np.array(is_written)) >= 0.5)
+        """Whether most panels have a shape. A table's words and a chart's curves are none."""
+        return bool(np.mean([_has_figures(x) for x in self._marks]) >= _MOST)
 
     def without_labels(self) -> cleaning.Panels:
         """Returns the panels as the model should get them."""
@@ -123,3 +121,14 @@ def _peeled(pages: Sequence[Page], frames: Boxes) -> Boxes:
         is_line = turned[:, :depth, depth:-depth].all(2)
         peels.append((is_line * np.arange(1, depth + 1)).max(1))
     return frames + np.transpose(peels) * (1, 1, -1, -1) * np.tile(sizes(frames), 2) / _VIEW
+
+
+def _has_figures(found: marks.Marks) -> bool:
+    sides = sizes(found.boxes)
+    is_large, areas = sides.min(1) > _SMALLEST * SIDE, sides.prod(1)
+    is_whole = (found.boxes[:, :2] > 0).all(1) & (found.boxes[:, 2:] < SIDE).all(1)
+    is_figure = found.could_be_shape & is_large & is_whole
+    return (
+        areas[is_figure].sum()
+        > areas[found.is_letter & is_large & (sides.max(1) < _LARGEST_SQUARE * SIDE)].sum()
+    )

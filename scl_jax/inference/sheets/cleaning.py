@@ -18,9 +18,9 @@ _LABEL_SIZE, _LABEL_RIM = 0.3, 0.2  # Of the side: a letter's most, and how far 
 _LABEL_DRIFT = 0.07  # Of the side: how far apart the labels of different panels lie.
 _LEAST_LABELLED, _LEAST_LETTERS = 0.7, 0.25  # Of the panels: with a mark there, and a plain letter.
 # In the missing cell, and in its sides: how far from the centre a shape could lie, the least side
-# of a frame, and the size of a dot or a speck.
-_CENTRAL, _FRAME, _DOT = 0.38, 0.72, 0.05
-_TALL = 0.8  # The least ratio of the height of a question mark's hook to its width.
+# of a frame, and the size of a speck.
+_CENTRAL, _FRAME, _SPECK = 0.38, 0.72, 0.05
+_HOOK = (0.8, 3)  # The ratio of the height of a question mark's hook to its width.
 
 
 def paper_of(panel: Picture, quantile: float = 0.5) -> float:
@@ -53,14 +53,21 @@ def zoomed(panels: Panels, zoom: float) -> Panels:
 
 
 def is_missing(panel: Picture) -> bool:
-    """Returns whether a cell on white paper is blank, or has only the likes of a question mark."""
+    """Returns whether a cell on white paper is blank, or has only a question mark."""
     found = marks.find_marks(marks.ink_mask(panel, 255))
     width, height = sizes(found.boxes).T / len(panel)
-    is_central = abs(centres(found.boxes) / len(panel) - 0.5).max(1) < _CENTRAL
+    across, down = (centres(found.boxes) / len(panel) - 0.5).T
     is_frame = (np.minimum(width, height) > _FRAME) & (found.circles[:, 2] > 0.5 * len(panel))
-    is_dot = np.maximum(width, height) < np.maximum(height[~is_frame].max(initial=0) / 2, _DOT)
-    is_written = ~found.could_be_shape & (width < _FRAME) & (height > _TALL * width)
-    return bool((is_frame | is_written | is_dot | ~is_central).all())
+    counts = (np.maximum(abs(across), abs(down)) < _CENTRAL) & (np.maximum(width, height) > _SPECK)
+    counts |= found.could_be_shape & (np.minimum(width, height) > 1.5 * _SPECK)
+    if not (counts := counts & ~is_frame).any():
+        return True
+    hook = (counts * width * height).argmax()
+    is_hook = ~found.could_be_shape & (width < _FRAME) & (abs(across) < _SPECK + width / 4)
+    is_hook &= (height > _HOOK[0] * width) & (height < _HOOK[1] * width)
+    is_dot = (down > down[hook]) & (abs(across - across[hook]) < width[hook] / 2)
+    is_dot &= height < height[hook] / 2
+    return bool(is_hook[hook] and (counts & ~is_dot).sum() == 1)
 
 
 def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:

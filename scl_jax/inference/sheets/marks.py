@@ -25,7 +25,8 @@ _SOLID, _STARRY = 0.86, 0.5  # The least share of its hull that a polygon, and a
 _STAR_ROUND = 0.93  # No question mark is so round.
 _FEWEST_STARS = 6  # Fewer are letters, such as A.
 _SMALLEST = 0.33  # Of the upper quartile of the radii.
-_PLAINLY_A_LETTER = 0.78  # Its axes have a lower ratio, or it fills less of its hull.
+_STROKE = 0.33  # In radii. Every star is thicker.
+_IRREGULAR = 0.78  # Its axes have a lower ratio, or it fills less of its hull.
 _UPRIGHT = 1.1 * math.sqrt(2)  # In radii. Only an upright square's box is smaller.
 _INSIDE = 0.7  # Of an outer shape's radius.
 _BOX = 1.4  # An upright square is a frame if it is so much larger than the fourth largest shape.
@@ -40,7 +41,8 @@ class Marks(NamedTuple):
     Attributes:
       circles: Its centre of area, and its radius from there.
       is_shape: False for writing, lines, and shapes that touch them or each other.
-      is_letter: True where even a tiny, blurred shape would look more regular.
+      is_irregular: True where even a tiny, blurred polygon would look more regular.
+      is_letter: True where a star would, too.
       could_be_shape: Whatever its company. It is convex, or as round as a star.
     """
 
@@ -48,6 +50,7 @@ class Marks(NamedTuple):
     boxes: Boxes
     circles: Circles
     is_shape: Flags
+    is_irregular: Flags
     is_letter: Flags
     could_be_shape: Flags
 
@@ -68,16 +71,17 @@ def find_marks(mask: Picture) -> Marks:
         outlines = sorted(outlines, key=lambda x: -cv2.boundingRect(x)[3])[:_MOST_MARKS]
     boxes = np.array([cv2.boundingRect(x) for x in outlines], float).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    measures = np.array([_measured(x) for x in outlines]).reshape(-1, 5)
-    circles, roundness, solidity = measures[:, :3], measures[:, 3], measures[:, 4]
+    measures = np.array([_measured(x) for x in outlines]).reshape(-1, 6)
+    circles, (roundness, solidity, thickness) = measures[:, :3], measures.T[3:]
     is_round = roundness > _ROUND - _ROUND_IN_PIXELS / circles[:, 2]
     is_polygon = is_round & (solidity > _SOLID)
     is_free = ~is_in_writing(boxes, is_polygon)
     is_star = is_free & ~is_polygon & (roundness > _ROUND) & (solidity > _STARRY)
     is_shape = is_free & is_polygon | is_star & (is_star.sum() >= _FEWEST_STARS)
-    is_letter = ~is_shape & (np.minimum(roundness, solidity) < _PLAINLY_A_LETTER)
-    could_be_shape = (solidity > _SOLID) | (roundness > _STAR_ROUND)
-    return Marks(outlines, boxes, circles, is_shape, is_letter, could_be_shape)
+    is_irregular = ~is_shape & (np.minimum(roundness, solidity) < _IRREGULAR)
+    is_letter = (solidity < _SOLID) & ((roundness < _IRREGULAR) | (thickness < _STROKE))
+    could_be_shape = (solidity > _SOLID) | (roundness > _STAR_ROUND) & ~is_letter
+    return Marks(outlines, boxes, circles, is_shape, is_irregular, is_letter, could_be_shape)
 
 
 def shapes_among(marks: Marks, largest_square: float = 0) -> Shapes:
@@ -95,7 +99,7 @@ def shapes_among(marks: Marks, largest_square: float = 0) -> Shapes:
     is_box &= extents > largest_square
     circles = marks.circles[marks.is_shape & ~is_box]
     usual = np.median(circles[~_is_inside(circles), 2])
-    tangles = np.flatnonzero(marks.is_letter & (extents > _TANGLE * usual))
+    tangles = np.flatnonzero(marks.is_irregular & (extents > _TANGLE * usual))
     depths = max(_THINNEST * usual, _SPECK / 2), _BOX * fourth
     parted = [_parted(marks.outlines[k], *depths) for k in tangles]
     circles = np.concatenate([circles, *parted])
@@ -127,10 +131,11 @@ def _is_inside(circles: Circles) -> Bool[np.ndarray, " circle"]:
 
 
 def _measured(outline: np.ndarray) -> tuple[float, ...]:
-    """Returns a circle, the ratio of the principal axes, and its share of its hull."""
+    """Returns a circle, the ratio of the principal axes, its share of its hull, and its
+    mean thickness in radii."""
     moments = cv2.moments(outline)
     if (area := moments["m00"]) < _SPECK:
-        return *(outline[0, 0] + 0.5), 1, 0, 0
+        return *(outline[0, 0] + 0.5), 1, 0, 0, 0
     x, y = moments["m10"] / area, moments["m01"] / area
     hull = cv2.convexHull(outline)
     radius = max(math.hypot(a - x, b - y) for a, b in hull[:, 0].tolist()) + 0.5
@@ -139,7 +144,9 @@ def _measured(outline: np.ndarray) -> tuple[float, ...]:
     roundness = math.sqrt(max(spread - skew, 0) / (spread + skew))
     # An outline runs through the centres of its pixels, and so misses a strip along its rim.
     rim = cv2.arcLength(hull, closed=True) / 2
-    return x + 0.5, y + 0.5, radius, roundness, (area + rim) / (cv2.contourArea(hull) + rim)
+    solidity = (area + rim) / (cv2.contourArea(hull) + rim)
+    thickness = (2 * area / cv2.arcLength(outline, closed=True) + 1) / radius
+    return x + 0.5, y + 0.5, radius, roundness, solidity, thickness
 
 
 def _parted(outline: np.ndarray, least: float, most: float) -> Circles:

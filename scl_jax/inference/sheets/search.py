@@ -8,12 +8,13 @@ import numpy as np
 
 from data_builders.common.examples import CONTEXT
 from scl_jax.inference.sheets import bare_matrix, cleaning, framed, frames, marks
-from scl_jax.inference.sheets.boxes import Boxes, centres, sizes
+from scl_jax.inference.sheets.boxes import Boxes, Points, centres, contain, sizes
 from scl_jax.inference.sheets.cells import Cells
 from scl_jax.inference.sheets.choosing import Chooser, FrameFinder
 from scl_jax.inference.sheets.page import Page, tilt_of
 
 _TRIED_WITH_FRAMES, _TRIED = 12, 4  # The likeliest matrices.
+_MOST_WRITING = 3  # Marks for each shape. Beyond that, the shapes are letters of a text too.
 _FOR_A_QUESTION_MARK = 3  # In the scores of `bare_matrix`.
 
 
@@ -47,11 +48,15 @@ def puzzles_on(page: Page) -> Iterator[Found]:
 
 def _without_frames(page: Page, find_frames: FrameFinder) -> Iterator[Found]:
     """Without straight lines, the shapes' centres show the tilt better than any edges do."""
-    shapes = _shapes(page)
+    shapes, writing = _marks(page)
     if len(shapes) >= CONTEXT and (tilt := tilt_of(marks.outer(shapes)[:, :2], tolerance=1)):
         page = Page(page.picture, page.longest, page.tilt + tilt)
-        shapes, find_frames = _shapes(page), _frame_finder(page)
-    found = bare_matrix.matrices_among(page, shapes)
+        (shapes, writing), find_frames = _marks(page), _frame_finder(page)
+    found = [
+        (score, matrix)
+        for score, matrix in bare_matrix.matrices_among(page, shapes)
+        if contain(matrix, writing).sum() < _MOST_WRITING * contain(matrix, shapes[:, :2]).sum()
+    ]
     scores = [x + _FOR_A_QUESTION_MARK * frames.is_filled(page, own)[CONTEXT] for x, own in found]
     for index in np.argsort(scores)[::-1][:_TRIED]:
         yield _found(page, find_frames, found[index][1])
@@ -81,6 +86,7 @@ def _frame_finder(page: Page) -> FrameFinder:
     return functools.cache(functools.partial(frames.find_frames, page))
 
 
-def _shapes(page: Page) -> marks.Shapes:
-    paper = float(np.median(page.grey[::4, ::4]))
-    return marks.shapes_among(marks.find_marks(marks.ink_mask(page.grey, paper)))
+def _marks(page: Page) -> tuple[marks.Shapes, Points]:
+    """Returns the shapes, and where all other marks lie."""
+    found = marks.find_marks(marks.ink_mask(page.grey, float(np.median(page.grey[::4, ::4]))))
+    return marks.shapes_among(found), centres(found.boxes[~found.is_shape])

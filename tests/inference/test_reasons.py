@@ -1,0 +1,143 @@
+"""`solve` names the rules from the pixels, and says when it is not sure."""
+
+import cv2
+import numpy as np
+import pytest
+import reference_data
+from plain_sheets import problem_of
+
+import scl_jax
+from data_builders.pgm import drawing as pgm_drawing
+from data_builders.pgm.generator import PgmGenerator
+from data_builders.raven.layouts import LAYOUTS, draw, find_layout
+from data_builders.raven.scenes import Shape
+from scl_jax.inference.reasons.words import label_of
+
+NAMES = [layout.name for layout in LAYOUTS]
+TRIANGLE, SQUARE, PENTAGON, HEXAGON, CIRCLE = range(1, 6)
+
+
+def named_rightly(problem, panels):
+    named = {x[:2]: x.rule for x in scl_jax.solve(panels, explain=True).rules}
+    stated = {(k, name): x for k, own in enumerate(problem.rules) for name, x in own.items()}
+    return named == stated
+
+
+@pytest.mark.parametrize("kind", [{}, {"columns": True}, {"appearance": ("shapes", "color")}])
+def test_the_rules_are_those_that_the_generator_used(kind):
+    assert sum(named_rightly(*problem_of(NAMES[k % 7], k, **kind)) for k in range(35)) >= 33
+
+
+@reference_data.needed
+def test_the_rules_are_those_of_the_original_xml():
+    assert sum(named_rightly(*x) for x in reference_data.problems("i-raven")[::20]) >= 67
+
+
+def by_hand():
+    """On the left the size grows, and on the right each row has the same three shapes."""
+    types = TRIANGLE, SQUARE, CIRCLE, SQUARE, CIRCLE, TRIANGLE, CIRCLE, TRIANGLE, SQUARE
+    sizes, colors = (0, 1, 2, 2, 3, 4, 3, 4, 5), (1, 3, 4, 5, 2, 7, 4, 5, 9)
+    scenes = [
+        ((Shape(0, PENTAGON, size, 2, 3),), (Shape(0, kind, 4, color, 3),))
+        for kind, size, color in zip(types, sizes, colors, strict=True)
+    ]
+    (left,), (right,) = scenes.pop()
+    wrong = [((left,), (right._replace(type=x),)) for x in (HEXAGON,) * 3]
+    return draw(find_layout("L-R"), [*scenes, wrong[0], ((left,), (right,)), *wrong[1:]])
+
+
+def test_the_sentences_say_what_is_there():
+    answer = scl_jax.solve(by_hand(), explain=True)
+    assert (answer.label, answer.sure, answer.warnings) == ("B", True, [])
+    assert list(dict.fromkeys(rule.text for rule in answer.rules)) == [
+        "Left: one object keeps its place along each row.",
+        "Left: the shape stays the same along each row, so the answer's is a pentagon.",
+        "Left: the size grows by one step along each row, so the answer's is the largest.",
+        "Left: the shade stays the same along each row, so the answer's is like the other two "
+        "(light grey).",
+        "Right: one object keeps its place along each row.",
+        "Right: each row has the same three shapes, so the answer's is a square.",
+        "Right: the size stays the same along each row, so the answer's is like the other two.",
+        "Right: in each row, the third darkness is the first plus the second, so the answer's is "
+        "the darkest (black).",
+    ]
+    assert answer.against_runner_up.endswith("it has a hexagon instead of a square (right).")
+
+
+def test_rules_down_the_columns_are_said_to_be():
+    order = [0, 3, 6, 1, 4, 7, 2, 5, *range(8, 12)]
+    texts = [rule.text for rule in scl_jax.solve(by_hand()[order], explain=True).rules]
+    assert (
+        "Left: the size grows by one step down each column, so the answer's is the largest."
+        in texts
+    )
+
+
+@pytest.mark.parametrize(
+    ("layout", "names"), [("U-D", {"Upper", "Lower"}), ("O-IG", {"Outer", "Inner"})]
+)
+def test_parts_are_named_by_where_they_lie(layout, names):
+    rules = scl_jax.solve(problem_of(layout)[1], explain=True).rules
+    assert {rule.text.partition(":")[0] for rule in rules} == names
+    assert rules[0].text.startswith(max(names))
+
+
+def test_a_files_labels_change_no_word(tmp_path, clean):
+    arrays = dict(np.load(clean / "center_single/RAVEN_8_test.npz"))
+    lies = {"meta_matrix": arrays["meta_matrix"][::-1], "target": (arrays["target"] + 1) % 8}
+    np.savez(tmp_path / "lies.npz", **arrays | lies)
+    bare, lied = (scl_jax.solve(x, explain=True) for x in (arrays["image"], tmp_path / "lies.npz"))
+    assert (lied.answer, lied.rules) == (bare.answer, bare.rules) and bare.rules
+
+
+def twice(problem, panels):
+    return panels[[*range(8), *(8 + (problem.target + k) % 8 for k in (0, 1, 2, 0))]]
+
+
+def unrelated(problem, panels):
+    others = [problem_of(problem.layout.name, 50 + k)[1][k] for k in range(8)]
+    return np.concatenate([others, panels[8:]])
+
+
+def scribbled(problem, panels):
+    marked = panels.copy()
+    for panel in marked[::3]:
+        cv2.line(panel, (0, 0), (159, 159), 0, 4)
+    return marked
+
+
+SPOILS = {
+    "No candidate fits": lambda problem, panels: np.delete(panels, 8 + problem.target, 0),
+    "Several candidates fit": twice,
+    "follows no known rule": unrelated,
+    "context is blank": lambda problem, panels: np.concatenate([panels[:8] | 255, panels[8:]]),
+    "no objects to the model": scribbled,
+}
+
+
+@pytest.mark.parametrize("cause", SPOILS)
+@pytest.mark.parametrize("layout", ["Center", "2x2", "O-IC"])
+def test_it_is_sure_of_a_clean_problem_and_says_why_not_of_a_spoiled_one(layout, cause):
+    problem, panels = problem_of(layout, 3)
+    clean, spoiled = scl_jax.solve(panels), scl_jax.solve(SPOILS[cause](problem, panels))
+    assert (clean.answer, clean.sure, clean.warnings) == (problem.target, True, [])
+    assert not spoiled.sure
+    assert cause in " ".join(spoiled.warnings)
+
+
+def test_it_is_seldom_sure_of_pgm():
+    problems = (pgm_drawing.draw(PgmGenerator().problem(k).scenes) for k in range(30))
+    assert sum(scl_jax.solve(panels).sure for panels in problems) <= 3
+
+
+def test_a_model_without_objects_is_checked_by_those_of_the_default():
+    problem, panels = problem_of("L-R", 3)
+    solver = scl_jax.load("iraven", brief=True)
+    answer = scl_jax.solve(panels, solver, explain=True)
+    np.testing.assert_allclose(answer.probabilities, solver(panels))
+    assert answer.sure and answer.rules == scl_jax.solve(panels, explain=True).rules
+    assert not scl_jax.solve(np.delete(panels, 8 + problem.target, 0), solver).sure
+
+
+def test_labels_go_on_past_z():
+    assert [label_of(k) for k in (0, 25, 26, 27, 52)] == ["A", "Z", "AA", "AB", "BA"]
