@@ -18,7 +18,7 @@ _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
 _VIEW, _DEEPEST = 80, 0.125
 _LINE_CONTRAST, _GREY_STEP = 64, 8
 _SMALLEST, _LARGEST_SQUARE = 0.06, 0.75  # Of a shape, in sides of a panel.
-_MOST = 0.8  # Of the panels.
+_ENOUGH, _MOST_LETTERS = 0.35, 8  # A share of the panels, and the letters in one.
 _RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
 
 
@@ -79,8 +79,8 @@ class Cells:
 
     @property
     def has_figures(self) -> bool:
-        """Whether most panels have a shape. A table's words and a chart's curves are none."""
-        return bool(np.mean([_has_figures(x) for x in self._marks]) >= _MOST)
+        """Whether some panels have a shape. A table's words and a chart's curves are none."""
+        return bool(np.mean([_has_figures(x) for x in self._marks]) >= _ENOUGH)
 
     def without_labels(self) -> cleaning.Panels:
         """Returns the panels as the model should get them."""
@@ -124,11 +124,5 @@ def _peeled(pages: Sequence[Page], frames: Boxes) -> Boxes:
 
 
 def _has_figures(found: marks.Marks) -> bool:
-    sides = sizes(found.boxes)
-    is_large, areas = sides.min(1) > _SMALLEST * SIDE, sides.prod(1)
-    is_whole = (found.boxes[:, :2] > 0).all(1) & (found.boxes[:, 2:] < SIDE).all(1)
-    is_figure = found.could_be_shape & is_large & is_whole
-    return (
-        areas[is_figure].sum()
-        > areas[found.is_letter & is_large & (sides.max(1) < _LARGEST_SQUARE * SIDE)].sum()
-    )
+    is_figure = found.could_be_shape & (sizes(found.boxes).min(1) > _SMALLEST * SIDE)
+    return is_figure.any() and found.is_letter.sum() <= _MOST_LETTERS
