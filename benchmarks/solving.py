@@ -174,6 +174,7 @@ def speed(problems: list[Case], flags: argparse.Namespace) -> bool:
         options = f"--model={flags.model}", "--explain"
         alone = [command([name], *options)[1] for name in names[:_COLD_STARTS]]
         rate = len(names) / command(names, *options)[1]
+    print("seconds for single pictures:", *(f"{x:.1f}" for x in alone))
     is_prompt = met(
         f"seconds for one picture, the worst of {len(alone)}", max(alone), most=5, form=".1f"
     )

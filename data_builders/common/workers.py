@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import cv2
 import loky
+import threadpoolctl
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -26,9 +27,13 @@ def worker_count(requested: int, worthwhile: int) -> int:
 
 
 def parallel_map(
-    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int, use_threads: bool = False
+    function: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    workers: int,
+    use_threads: bool = False,
+    ahead: int = 2,
 ) -> Iterator[Result]:
-    """Like `map`, with at most two jobs in flight for each worker process or thread."""
+    """Like `map`, with at most `ahead` jobs in flight for each worker process or thread."""
     if workers == 1:
         yield from map(function, jobs)
         return
@@ -37,7 +42,7 @@ def parallel_map(
     try:
         for job in jobs:
             pending.append(pool.submit(function, job))
-            if len(pending) >= 2 * workers:
+            if len(pending) >= ahead * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -82,6 +87,7 @@ def _start_worker(
         os._exit(1)
 
     cv2.setNumThreads(1)
+    threadpoolctl.threadpool_limits(1, "blas")
     for number in _STOPS:
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()

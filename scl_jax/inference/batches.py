@@ -5,6 +5,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import threadpoolctl
+
 from data_builders.common.errors import UserError
 from data_builders.common.workers import parallel_map, worker_count
 from scl_jax.inference.answering import Answer, answer
@@ -14,6 +16,7 @@ from scl_jax.inference.puzzle_files import try_to_open
 logger = logging.getLogger(__name__)
 
 _PICTURES_FOR_A_WORKER = 10  # Fewer take less time to read than it takes to start.
+_AHEAD = 60  # So many can be read while the model compiles.
 
 
 class Failure(NamedTuple):
@@ -33,12 +36,19 @@ def answer_files(
     """Yields a result for each file, in order, and logs each failure."""
     pictures = sum(not name.lower().endswith(".npz") for name in names)
     workers = worker_count(0, pictures // _PICTURES_FOR_A_WORKER)
-    puzzles = parallel_map(functools.partial(try_to_open, wanted=examiner.wanted), names, workers)
-    for name, puzzle in zip(names, puzzles, strict=True):
-        try:
-            if isinstance(puzzle, str):
-                raise UserError(puzzle)
-            yield answer(examiner, puzzle, name, is_explained)
-        except UserError as error:
-            logger.error("Error: %s", error)
-            yield Failure(name, str(error))
+    puzzles = parallel_map(
+        functools.partial(try_to_open, wanted=examiner.wanted),
+        names,
+        workers,
+        ahead=_AHEAD // workers + 2,
+    )
+    # Between our small products, idle threads of BLAS would spin on the workers' cores.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        for name, puzzle in zip(names, puzzles, strict=True):
+            try:
+                if isinstance(puzzle, str):
+                    raise UserError(puzzle)
+                yield answer(examiner, puzzle, name, is_explained)
+            except UserError as error:
+                logger.error("Error: %s", error)
+                yield Failure(name, str(error))

@@ -62,10 +62,11 @@ class Examiner:
     def _programs(self) -> tuple[Any, Any]:
         """Compiling takes the most time, so one stage compiles while the next is traced."""
         solver, model = self.solver, self.solver.model
-        first = machine.jit(model.front_end, solver.is_brief).lower(solver.example()["panels"])
+        jit = functools.partial(machine.jit, brief=True, level=0 if solver.is_brief else 2)
+        first = jit(model.front_end).lower(solver.example()["panels"])
         with ThreadPoolExecutor(1) as pool:
             compiled = pool.submit(first.compile)
-            second = machine.jit(model.findings, solver.is_brief)
+            second = jit(model.findings)
             findings = second.lower(solver.variables, first.out_info, STANDARD.candidates).compile()
             return compiled.result(), findings
 

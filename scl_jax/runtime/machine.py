@@ -24,9 +24,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     # It would hand cuBLAS slices of an array without checking their alignment.
     "gpu": {"xla_gpu_enable_dynamic_slice_fusion": False},
 }
+_LEVEL = "xla_backend_optimization_level"
 _BRIEF_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
-        "xla_backend_optimization_level": 0,
+        _LEVEL: 0,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_use_fusion_emitters": False,
     },
@@ -128,16 +129,21 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
-def jit(function: Callable[..., Any], brief: bool = False, **options: Any) -> Any:
+def jit(
+    function: Callable[..., Any], brief: bool = False, *, level: int = 0, **options: Any
+) -> Any:
     """`jax.jit`, with the compiler options that suit these models.
 
     Args:
       function: What to compile.
       brief: For a program that hardly runs. It then compiles several times faster.
+      level: How far a CPU optimises such a program. 2 suits one that runs some hundred times.
       **options: Those of `jax.jit`.
     """
     backend = jax.default_backend()
     wanted = _OPTIONS.get(backend, {}) | (_BRIEF_OPTIONS.get(backend, {}) if brief else {})
+    if _LEVEL in wanted:
+        wanted[_LEVEL] = level
     known = {name: value for name, value in wanted.items() if _is_known(name, value)}
     return jax.jit(function, compiler_options=known, **options)
 

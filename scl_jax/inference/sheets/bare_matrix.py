@@ -25,7 +25,7 @@ _TRIED = 4  # The best lattices along each axis.
 _FULLEST, _EMPTIEST = 0.93, 0.72  # The share of a panel's side that its shapes are to span.
 
 # A matrix scores 1 for each of its shapes.
-_COST_OF_A_SLOT, _COST_OF_UNEQUAL_PITCHES = 1.5, 5
+_COST_OF_A_SLOT, _COST_OF_UNEQUAL_PITCHES = 2.5, 5
 _FOR_COMING_FIRST = 2  # For lying above the candidates, or to their left.
 COST_OF_OVERHANG, FREE_OVERHANG = 8, 0.12  # Both count in sides of a cell, off the page.
 
@@ -87,11 +87,14 @@ def _lattices(values: Values, tolerance: float) -> list[tuple[float, float]]:
     span, found = np.ptp(columns), []
     for pitch in pitches[(pitches > span / (2 + _WIDEST)) & (pitches < span / (2 - _WIDEST))]:
         # A cell starts just before one of the slots.
-        for start in clusters((columns - columns[0] - tolerance) % -pitch, tolerance)[0]:
-            cells, slots = np.divmod(columns - columns[0] - start + tolerance, pitch)
-            if set(cells) == {0, 1, 2} and np.ptp(slots) < _WIDEST * pitch:
-                origin = (columns - cells * pitch)[[slots.argmin(), slots.argmax()]].mean()
-                distinct = clusters(slots, tolerance)[0]
-                misfit = abs(slots[:, None] - distinct[None]).min(1).mean() / tolerance
-                found.append((len(distinct) + np.ptp(slots) / pitch + misfit, origin, pitch))
+        starts = clusters((columns - columns[0] - tolerance) % -pitch, tolerance)[0]
+        places = columns[None] - columns[0] - starts[:, None] + tolerance
+        all_cells, all_slots = np.divmod(places, pitch)
+        fits = (all_cells[:, 0] == 0) & (all_cells == 1).any(1) & (all_cells[:, -1] == 2)
+        fits &= np.ptp(all_slots, axis=1) < _WIDEST * pitch
+        for cells, slots in zip(all_cells[fits], all_slots[fits], strict=True):
+            origin = (columns - cells * pitch)[[slots.argmin(), slots.argmax()]].mean()
+            distinct = clusters(slots, tolerance)[0]
+            misfit = abs(slots[:, None] - distinct[None]).min(1).mean() / tolerance
+            found.append((len(distinct) + np.ptp(slots) / pitch + misfit, origin, pitch))
     return [x[1:] for x in sorted(found)[:_TRIED]]

@@ -17,7 +17,7 @@ _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
 # A frame is checked at this side in pixels, for lines that lie up to this share of it further in.
 _VIEW, _DEEPEST = 80, 0.125
 _LINE_CONTRAST, _GREY_STEP = 64, 8
-_SMALLEST, _LARGEST_SQUARE = 0.06, 0.75  # Of a shape, in sides of a panel.
+_SMALLEST, LARGEST_SQUARE = 0.06, 0.75  # Of a shape, in sides of a panel.
 _ENOUGH, _MOST_LETTERS = 0.35, 8  # A share of the panels, and the letters in one.
 _RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
 
@@ -74,7 +74,7 @@ class Cells:
     @functools.cached_property
     def shapes(self) -> list[marks.Shapes]:
         """Each panel's, in sides of a panel and from its centre."""
-        found = [marks.shapes_among(x, _LARGEST_SQUARE * SIDE) for x in self._marks]
+        found = [marks.shapes_among(x, LARGEST_SQUARE * SIDE) for x in self._marks]
         return [marks.scaled(x, 1 / SIDE, (SIDE / 2, SIDE / 2)) for x in found]
 
     @property
@@ -113,7 +113,7 @@ def _peeled(pages: Sequence[Page], frames: Boxes) -> Boxes:
 
     Where shapes touch a heavy frame, its inner edge is broken, and only its outer one is found.
     """
-    views = np.stack([page.cut(box, _VIEW) for page, box in zip(pages, frames, strict=True)])
+    views = np.stack([page.glimpse(box, _VIEW) for page, box in zip(pages, frames, strict=True)])
     paper = np.bincount(views[:, ::2, ::2].ravel() // _GREY_STEP).argmax() * _GREY_STEP
     is_ink, depth = abs(views.astype(int) - paper) > _LINE_CONTRAST, round(_DEEPEST * _VIEW)
     peels = []

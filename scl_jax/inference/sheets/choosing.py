@@ -16,7 +16,7 @@ from scl_jax.inference.sheets.boxes import (
     sizes,
     union,
 )
-from scl_jax.inference.sheets.cells import Cells
+from scl_jax.inference.sheets.cells import LARGEST_SQUARE, Cells
 from scl_jax.inference.sheets.page import Page
 
 FrameFinder = Callable[[frames.Stroke], frames.Frames]
@@ -89,11 +89,13 @@ class Chooser:
     @functools.cached_property
     def _others(self) -> marks.Shapes:
         """The page's shapes outside the matrix."""
-        papers = [cleaning.paper_of(self._page.cut(x, _GLIMPSE)) for x in self._matrix[:3]]
+        papers = [cleaning.paper_of(self._page.glimpse(x, _GLIMPSE)) for x in self._matrix[:3]]
         mask = marks.ink_mask(self._page.grey, float(np.median(papers)))
         left, top, right, bottom = np.rint(union(self._matrix)[0]).astype(int).clip(0)
         mask[top:bottom, left:right] = 0
-        return marks.shapes_among(marks.find_marks(mask))
+        return marks.shapes_among(
+            marks.find_marks(mask), LARGEST_SQUARE * sizes(self._matrix).min()
+        )
 
     def _leaves_shapes(self, cells: Cells) -> bool:
         """Whether there are shapes outside the cells, and about as large as those inside."""

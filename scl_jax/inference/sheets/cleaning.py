@@ -16,7 +16,8 @@ _RING = (0.025, 0.05)  # Of the side. The paper shows between these distances fr
 _PAPER_QUANTILE = 0.8  # Dark shapes may cover most of that ring.
 _LABEL_SIZE, _LABEL_RIM = 0.3, 0.2  # Of the side: a letter's most, and how far in its centre lies.
 _LABEL_DRIFT = 0.07  # Of the side: how far apart the labels of different panels lie.
-_LEAST_LABELLED, _LEAST_LETTERS = 0.7, 0.25  # Of the panels: with a mark there, and a plain letter.
+# Of the panels: those with any mark where the labels lie, and with a plain letter there.
+_LEAST_LABELLED, _LEAST_LETTERS = 0.5, 0.25
 # In the missing cell, and in its sides: how far from the centre a shape could lie, the least side
 # of a frame, and the size of a speck.
 _CENTRAL, _FRAME, _SPECK = 0.38, 0.72, 0.05
@@ -73,7 +74,12 @@ def is_missing(panel: Picture) -> bool:
 def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:
     """Erases writing that lies at one place near the edge in most of the panels."""
     places = [_label_places(x, panels.shape[-1]) for x in found]
-    letters = np.concatenate([at[x.is_letter] for x, at in zip(found, places, strict=True)])
+    # A blurred letter may be a mere blob, but lies further out than any slot.
+    are_letters = [
+        x.is_letter | ~x.is_shape & (abs(at - 0.5).max(1) > _CENTRAL)
+        for x, at in zip(found, places, strict=True)
+    ]
+    letters = np.concatenate(places)[np.concatenate(are_letters)]
     letters = letters[np.isfinite(letters[:, 0])]
     if len(letters) < _LEAST_LETTERS * len(panels):
         return panels
@@ -84,9 +90,9 @@ def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:
         letters
     ) >= _LEAST_LETTERS * len(panels)
     letters, results = letters[is_common & has_peers], panels.copy()
-    for panel, own, at in zip(results, found, places, strict=True):
+    for panel, own, at, is_letter in zip(results, found, places, are_letters, strict=True):
         # A D may pass for a shape, but a shape may also lie close beside the labels.
-        reach = np.where(own.is_letter, _LABEL_DRIFT, _LABEL_DRIFT / 3)
+        reach = np.where(is_letter, _LABEL_DRIFT, _LABEL_DRIFT / 2)
         is_label = _distances(at, letters).min(1, initial=1) < reach
         outlines = [own.outlines[k] for k in np.flatnonzero(is_label)]
         for thickness in (cv2.FILLED, 3):

@@ -15,7 +15,6 @@ from scl_jax.inference.sheets.search import Found, puzzles_on
 
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
 _BUSY = 50  # With such a mean contrast, a page has no plain paper, and gets no second search.
-_PREVIEW_SIDE = 1400
 _LEAST_SIDE, _MOST_OBLONG = 100, 12  # Of a picture that could hold a puzzle.
 _NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing"
 
@@ -68,7 +67,7 @@ def _sheet(found: Found, candidates: Cells) -> Sheet:
     page = context.pages[0]
     corners = page.corners(np.r_[matrix, candidates.frames])
     return Sheet(
-        shrunk(page.picture, _PREVIEW_SIDE),
+        shrunk(page.preview, _PAGE_SIDES[0]),
         page.picture.shape,
         panels,
         corners,

@@ -88,7 +88,8 @@ def zoom_scores(context: Shapes, found: Shapes) -> Values:
 def clusters(values: Values, tolerance: float) -> tuple[Values, Values]:
     """Returns the mean and the count of each cluster of values, in order."""
     values = np.sort(values)
-    numbers = np.cumsum(np.diff(values, prepend=values[:1]) > tolerance)
+    numbers = np.zeros(len(values), int)
+    numbers[1:] = (values[1:] - values[:-1] > tolerance).cumsum()
     counts = np.bincount(numbers)
     return np.bincount(numbers, values) / counts, counts
 

@@ -27,11 +27,15 @@ class Page:
       picture: Its grey values.
       longest: The most pixels along a side of the page.
       tilt: In degrees. None measures it from the picture's edges.
+
+    Attributes:
+      grey: The page.
+      preview: The same before it was set upright.
     """
 
     def __init__(self, picture: Picture, longest: int, tilt: float | None = None) -> None:
         self.picture, self.longest = picture, longest
-        self.grey = shrunk(picture, longest)
+        self.grey = self.preview = shrunk(picture, longest)
         height, width = self.grey.shape
         self.tilt = _tilt_of_edges(self.grey) if tilt is None else tilt
         cos, sin = math.cos(math.radians(self.tilt)), math.sin(math.radians(self.tilt))
@@ -57,6 +61,11 @@ class Page:
         """Returns the column and row in the picture of each corner, from the top left on."""
         corners = boxes[:, [(0, 1), (2, 1), (2, 3), (0, 3)]]
         return corners @ self._to_picture[:, :2].T + self._to_picture[:, 2]
+
+    def glimpse(self, box: Float[np.ndarray, "4"], side: int) -> Picture:
+        """Returns a box's contents roughly, and far faster than `cut`."""
+        back = np.column_stack([np.diag(box[2:] - box[:2]) / side, box[:2]])
+        return _warped(self.grey, back, (side, side), cv2.INTER_LINEAR)
 
     def cut(self, box: Float[np.ndarray, "4"], side: int) -> Picture:
         """Returns a box's contents from the picture itself, at any side."""

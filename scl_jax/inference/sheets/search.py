@@ -55,7 +55,8 @@ def _without_frames(page: Page, find_frames: FrameFinder) -> Iterator[Found]:
     found = [
         (score, matrix)
         for score, matrix in bare_matrix.matrices_among(page, shapes)
-        if contain(matrix, writing).sum() < _MOST_WRITING * contain(matrix, shapes[:, :2]).sum()
+        if contain(matrix[:CONTEXT], writing).sum()
+        < _MOST_WRITING * contain(matrix, shapes[:, :2]).sum()
     ]
     scores = [x + _FOR_A_QUESTION_MARK * frames.is_filled(page, own)[CONTEXT] for x, own in found]
     for index in np.argsort(scores)[::-1][:_TRIED]:
