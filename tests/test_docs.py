@@ -231,7 +231,12 @@ def supply_the_readers_files(code, clean):
     def finished_run(name):
         scl_jax.train(scl_jax.load_config("configs/raven.py:quick"), name)
 
+    def from_the_checkout(name):
+        Path(name).parent.mkdir()
+        shutil.copy(ROOT / name, name)
+
     stand_ins = {
+        "docs/puzzle.png": from_the_checkout,
         "puzzle.npz": functools.partial(shutil.copy, clean / "center_single/RAVEN_8_test.npz"),
         "RAVEN-10000.zip": lambda name: shutil.make_archive(Path(name).stem, "zip", clean),
         "neutral.tar.gz": pgm_archive,
@@ -272,6 +277,13 @@ def test_a_wrong_block_is_caught(language, code, tiny, sandbox):
     failures = AssertionError, KeyError, SystemExit, scl_jax.UserError, pytest.fail.Exception
     with pytest.raises(failures):
         run_block(language, code, {})
+
+
+def test_the_readme_shows_what_its_first_command_prints(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    (_, _, command), (_, _, shown), *_ = FENCE.findall((ROOT / "README.md").read_text())
+    assert main(shlex.split(OURS.search(command)[1])) == 0
+    assert capsys.readouterr().out == shown
 
 
 # Links

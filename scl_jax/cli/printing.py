@@ -57,7 +57,7 @@ def answer_lines(answer: Mapping[str, Any], with_features: bool = True) -> str:
     if why:
         line += f", ahead of {why['runner_up']} by {why['margin']:.2f}"
     if "label" in answer:
-        line += f", which is {answer['label']}. {'Sure' if answer['sure'] else 'Not sure'}."
+        line += f". {'Sure' if answer['sure'] else 'Not sure'} of {answer['label']}."
     sentences = [
         *(rule["text"] for rule in answer.get("rules", ())),
         answer.get("against_runner_up"),
