@@ -22,7 +22,7 @@ _OBLONG = 3  # The largest ratio of the matrix's sides.
 _WIDEST = 0.74  # Of the pitch: from the centre of a panel's first slot to that of its last.
 _STRAYS = 2  # So many shapes above the matrix may be letters of a title.
 _TRIED = 4  # The best lattices along each axis.
-_FULLEST, _EMPTIEST = 0.93, 0.72  # The share of a panel's side that its shapes are to span.
+_FULLEST, _EMPTIEST = 0.93, 0.78  # The share of a panel's side that its shapes are to span.
 
 # A matrix scores 1 for each of its shapes.
 _COST_OF_A_SLOT, _COST_OF_UNEQUAL_PITCHES = 2.5, 5

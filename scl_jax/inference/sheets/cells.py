@@ -18,6 +18,7 @@ _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
 _VIEW, _DEEPEST = 80, 0.125
 _LINE_CONTRAST, _GREY_STEP = 64, 8
 _SMALLEST, LARGEST_SQUARE = 0.06, 0.75  # Of a shape, in sides of a panel.
+_LARGEST_LABEL = 0.2
 _ENOUGH, _MOST_LETTERS = 0.35, 8  # A share of the panels, and the letters in one.
 _RIM = 1.0  # In pixels of the page. So much inside a frame may still be part of it.
 
@@ -60,6 +61,20 @@ class Cells:
         sides = sizes(self.boxes)
         boxes = around(centres(self.boxes) + match.shift * sides, match.zoom * sides)
         return Cells(self.pages, self.frames, boxes)
+
+    def closer(self, zoom: float) -> "Cells":
+        """Returns the cells whose panels show the middles of these, enlarged."""
+        boxes = around(centres(self.boxes), sizes(self.boxes) / zoom)
+        return Cells(self.pages, self.frames, boxes)
+
+    @property
+    def reach(self) -> float:
+        """The share of a panel's side, about its centre, that holds all but lines and labels."""
+        boxes = np.concatenate([x.boxes for x in self._marks])
+        could_be_shape = np.concatenate([x.could_be_shape for x in self._marks])
+        narrow, wide = np.sort(sizes(boxes) / SIDE).T
+        boxes = boxes[(narrow > _SMALLEST) & (could_be_shape | (wide > _LARGEST_LABEL))]
+        return 2 * abs(boxes / SIDE - 0.5).max(initial=0)
 
     @property
     def panels(self) -> cleaning.Panels:

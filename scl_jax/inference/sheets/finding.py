@@ -16,6 +16,9 @@ from scl_jax.inference.sheets.search import Found, puzzles_on
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
 _BUSY = 50  # With such a mean contrast, a page has no plain paper, and gets no second search.
 _LEAST_SIDE, _MOST_OBLONG = 100, 12  # Of a picture that could hold a puzzle.
+# Wide margins make the shapes smaller than the model knows them. They are then enlarged until they
+# span this share of a panel, but within these limits.
+_FULL, _LEAST_ZOOM, _MOST_ZOOM = 0.88, 1.08, 1.25
 _NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing"
 
 
@@ -63,6 +66,9 @@ def find_sheet(picture: Picture) -> Sheet:
 
 def _sheet(found: Found, candidates: Cells) -> Sheet:
     matrix, context, _, is_completed = found
+    zoom = _FULL / max(context.reach, candidates.reach, _FULL / _MOST_ZOOM)
+    if zoom > _LEAST_ZOOM:
+        context, candidates = context.closer(zoom), candidates.closer(zoom)
     panels = np.concatenate([context.without_labels(), candidates.without_labels()])
     page = context.pages[0]
     corners = page.corners(np.r_[matrix, candidates.frames])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -22,9 +23,16 @@ _BEYOND = np.array([[(-1, 0), (-1, 1)], [(3, 0), (3, 1)], [(0, -1), (1, -1)], [(
 _MOST_NEIGHBOURS = 4  # The nearest frames to the right, and below, that may be the next cell.
 
 
-def matrices_among(frames: Frames) -> Iterator[tuple[Boxes, int]]:
-    """Yields the nine cells of each lattice in which the first eight have about equal frames,
-    and how many of those fit it exactly."""
+class Lattice(NamedTuple):
+    """Nine cells, how many of them fit their frames exactly, and whether the ninth has one."""
+
+    cells: Boxes
+    exact: int
+    has_ninth: bool
+
+
+def matrices_among(frames: Frames) -> Iterator[Lattice]:
+    """Yields each lattice in which the first eight cells have about equal frames."""
     boxes = frames.boxes
     for middle in boxes:
         size = sizes(middle[None])[0]
@@ -43,7 +51,9 @@ def matrices_among(frames: Frames) -> Iterator[tuple[Boxes, int]]:
                 errors = peers[misses.argmin(1)] - cells[:CONTEXT]
                 is_exact = abs(errors).max(1, keepdims=True) < _tolerance(size, _STRICT)
                 cells[:CONTEXT] += errors * is_exact
-                yield around(centres(cells), np.median(sizes(cells), axis=0)), is_exact.sum()
+                has_ninth = abs(cells[CONTEXT] - peers).max(1).min() < tolerance
+                cells = around(centres(cells), np.median(sizes(cells), axis=0))
+                yield Lattice(cells, is_exact.sum(), has_ninth)
 
 
 def families_among(frames: Frames, matrix: Boxes) -> list[Boxes]:

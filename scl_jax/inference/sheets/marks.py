@@ -24,7 +24,7 @@ _ROUND, _ROUND_IN_PIXELS = 0.9, 0.7  # The least ratio of a shape's axes, and th
 _SOLID, _STARRY = 0.86, 0.5  # The least share of its hull that a polygon, and a star, fills.
 _STAR_ROUND = 0.93  # No question mark is so round.
 _FEWEST_STARS = 6  # Fewer are letters, such as A.
-_SMALLEST = 0.33  # Of the upper quartile of the radii.
+_SMALLEST = 0.3  # Of the usual radius.
 _STROKE = 0.33  # In radii. Every star is thicker.
 _IRREGULAR = 0.78  # Its axes have a lower ratio, or it fills less of its hull.
 _UPRIGHT = 1.1 * math.sqrt(2)  # In radii. Only an upright square's box is smaller.
@@ -98,14 +98,13 @@ def shapes_among(marks: Marks, largest_square: float = 0) -> Shapes:
     is_box = (extents < _UPRIGHT * radii) & (radii > _BOX * fourth)
     is_box &= extents > largest_square
     circles = marks.circles[marks.is_shape & ~is_box]
-    usual = np.median(circles[~_is_inside(circles), 2])
+    usual = _usual(circles[~_is_inside(circles), 2])
     tangles = np.flatnonzero(marks.is_irregular & (extents > _TANGLE * usual))
     depths = max(_THINNEST * usual, _SPECK / 2), _BOX * fourth
     parted = [_parted(marks.outlines[k], *depths) for k in tangles]
     circles = np.concatenate([circles, *parted])
     is_held = _is_inside(circles)
-    radii = np.sort(circles[~is_held, 2])
-    is_large = circles[:, 2] > _SMALLEST * radii[3 * len(radii) // 4]
+    is_large = circles[:, 2] > _SMALLEST * _usual(circles[~is_held, 2])
     return np.c_[circles, is_held][is_held | is_large]
 
 
@@ -122,6 +121,13 @@ def outer(shapes: Shapes) -> Circles:
 def scaled(shapes: Shapes, zoom: float, origin: Any = (0, 0)) -> Shapes:
     """Returns the shapes in other units, and measured from a point."""
     return (shapes - (*origin, 0, 0)) * (zoom, zoom, zoom, 1)
+
+
+def _usual(radii: Float[np.ndarray, " circle"]) -> float:
+    """Returns the median by area, so that no crowd of dots or dashes can outvote the shapes."""
+    radii = np.sort(radii)
+    areas = np.cumsum(radii**2)
+    return radii[np.searchsorted(areas, areas[-1] / 2)]
 
 
 def _is_inside(circles: Circles) -> Bool[np.ndarray, " circle"]:

@@ -14,7 +14,7 @@ from scl_jax.inference.sheets.choosing import Chooser, FrameFinder
 from scl_jax.inference.sheets.page import Page, tilt_of
 
 _TRIED_WITH_FRAMES, _TRIED = 12, 4  # The likeliest matrices.
-_MOST_WRITING = 3  # Marks for each shape. Beyond that, the shapes are letters of a text too.
+_MOST_WRITING = 2  # Letters for each shape. Beyond that, the shapes are letters of a text too.
 _FOR_A_QUESTION_MARK = 3  # In the scores of `bare_matrix`.
 
 
@@ -63,17 +63,17 @@ def _without_frames(page: Page, find_frames: FrameFinder) -> Iterator[Found]:
         yield _found(page, find_frames, found[index][1])
 
 
-def _ranked(page: Page, lattices: list[tuple[Boxes, int]]) -> list[Boxes]:
-    """Candidates in three rows look like a matrix too, but come later and have no question mark."""
-    starts = np.array([centres(matrix)[0].sum() for matrix, _ in lattices])
+def _ranked(page: Page, lattices: list[framed.Lattice]) -> list[Boxes]:
+    """Candidates in three rows look like a matrix too, but lack its last cell and come later."""
+    starts = np.array([centres(matrix)[0].sum() for matrix, *_ in lattices])
 
-    def merit(lattice: tuple[Boxes, int]) -> tuple[float, ...]:
-        matrix, exact = lattice
+    def merit(lattice: framed.Lattice) -> tuple[float, ...]:
+        matrix, exact, has_ninth = lattice
         is_filled, size = frames.is_filled(page, matrix), sizes(matrix)[0].sum()
         is_first = centres(matrix)[0].sum() < starts.min() + size / 2
-        return is_filled[:CONTEXT].sum(), is_filled[CONTEXT], is_first, exact, -size
+        return is_filled[:CONTEXT].sum(), is_filled[CONTEXT], has_ninth, is_first, exact, -size
 
-    return [matrix for matrix, _ in sorted(lattices, key=merit, reverse=True)[:_TRIED_WITH_FRAMES]]
+    return [matrix for matrix, *_ in sorted(lattices, key=merit, reverse=True)[:_TRIED_WITH_FRAMES]]
 
 
 def _found(
@@ -88,6 +88,6 @@ def _frame_finder(page: Page) -> FrameFinder:
 
 
 def _marks(page: Page) -> tuple[marks.Shapes, Points]:
-    """Returns the shapes, and where all other marks lie."""
+    """Returns the shapes, and where the plain letters lie."""
     found = marks.find_marks(marks.ink_mask(page.grey, float(np.median(page.grey[::4, ::4]))))
-    return marks.shapes_among(found), centres(found.boxes[~found.is_shape])
+    return marks.shapes_among(found), centres(found.boxes[found.is_letter])
