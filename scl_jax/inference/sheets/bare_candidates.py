@@ -20,7 +20,8 @@ from scl_jax.inference.sheets.matching import STRAY, ZOOMS, Values, bell, cluste
 from scl_jax.inference.sheets.page import Page
 
 # Scores are log odds.
-_HABIT, _HABIT_NOISE = 1.5, 0.02  # For the matrix's own zoom and pitch, and its error.
+_HABIT, _HABIT_NOISE = 1.5, 0.02  # For the matrix's own pitch, and its error.
+_SAME_SIZE = 3  # For candidates as large as the matrix's cells.
 _COST_OF_CROWDING, _COST_OF_SPREADING = 5, 1  # For each unit of the logarithm of another pitch.
 _COST_OF_A_CELL = 0.5
 _TRIED = 4  # The likeliest numbers of rows.
@@ -121,7 +122,7 @@ def candidates_among(page: Page, shapes: Shapes, context: Shapes, matrix: Boxes)
     axes = zip(slots, matrix[4, :2] - matrix[0, :2], page.grey.shape[::-1], strict=True)
     across, down = (_Axis(*axis, reach, side, tolerance) for axis in axes)
 
-    of_zooms = zoom_scores(context, shapes) + _HABIT * (ZOOMS == 1)
+    of_zooms = zoom_scores(context, shapes) + _SAME_SIZE * (ZOOMS == 1)
     rows = down.fit(others[:, 1])
     rows = rows._replace(scores=rows.scores + of_zooms[:, None])
     best, cells = -np.inf, matrix[:0]
