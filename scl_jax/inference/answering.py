@@ -29,6 +29,8 @@ from scl_jax.storage.sources import DEFAULT
 logger = logging.getLogger(__name__)
 
 _SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
+_OTHER_ZOOMS = (0.93, 1.06, 0.86)
+_RETRIED = "The panels are hard to read: the answer and the rules agreed only at another zoom."
 _REMEMBERED = 4  # Models, with their compiled programs.
 
 
@@ -92,7 +94,32 @@ def solve(
 
 
 def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = False) -> Answer:
-    """Answers a puzzle that has been read, and logs any warnings."""
+    """Answers a puzzle that has been read, and logs any warnings.
+
+    Where panels were cut out, a doubt may come from the cut. Other cuts then get a try.
+    """
+    result = _attempt(examiner, puzzle, name, is_explained)
+    if not result.sure and examiner.wanted.is_raven:
+        result = _retried(examiner, puzzle, name, is_explained) or result
+    for warning in result.warnings:
+        logger.warning("%s: %s", name, warning)
+    return result
+
+
+def _retried(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) -> Answer | None:
+    if puzzle.sheet and (sheet := puzzle.sheet.swapped()):
+        swapped = dataclasses.replace(puzzle, panels=sheet.panels, sheet=sheet)
+        if (result := _attempt(examiner, swapped, name, is_explained)).sure:
+            return result
+    for zoom in _OTHER_ZOOMS if puzzle.is_cut else ():
+        other = dataclasses.replace(puzzle, panels=zoomed(puzzle.panels, zoom))
+        if (result := _attempt(examiner, other, name, is_explained)).sure:
+            # One of several tries may pass by luck.
+            return dataclasses.replace(result, sure=False, warnings=[*result.warnings, _RETRIED])
+    return None
+
+
+def _attempt(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) -> Answer:
     panels, remarks = examiner.solver.look_at(puzzle.panels)
     notes = [*puzzle.warnings, *(x for x in remarks if x == INVERTED)]
     against = [x for x in remarks if x != INVERTED] + _about_the_file(examiner.solver, puzzle, name)
@@ -110,9 +137,7 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
             if why:
                 rules, objection = words.rule_texts(reading), words.against(reading, why.runner_up)
     against = against or doubts.about_scores(probabilities, is_checked=scenes is not None)
-    for warning in (warnings := notes + against):
-        logger.warning("%s: %s", name, warning)
-    sure = not against
+    sure, warnings = not against, notes + against
     return Answer(name, panels, probabilities, sure, warnings, rules, objection, why, puzzle.sheet)
 
 

@@ -58,6 +58,18 @@ def test_candidates_with_a_margin_of_their_own_are_brought_to_scale():
     assert (answer.answer, answer.sure) == (PROBLEM.target, True)
 
 
+def test_candidates_that_look_like_a_matrix_are_told_from_it_by_the_rules():
+    picture, centres = sheet(PANELS, place="left", columns=3, mark="", frame=0, gap=30)
+    answer = scl_jax.solve(picture)
+    assert (answer.answer, answer.sure) == (PROBLEM.target, True)
+    np.testing.assert_allclose(answer.sheet.corners.mean(1), centres, atol=4)
+
+
+def test_no_other_cut_makes_it_sure_without_the_right_answer():
+    answer = scl_jax.solve(sheet(np.delete(PANELS, 8 + PROBLEM.target, 0))[0])
+    assert not answer.sure and "No candidate fits" in answer.warnings[0]
+
+
 def test_panels_that_are_too_small_are_a_reason_to_doubt():
     answer = scl_jax.solve(sheet(problem_of("Center")[1], side=36, frame=1)[0])
     assert not answer.sure and "48 or more" in answer.warnings[0]

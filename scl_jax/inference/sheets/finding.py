@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from data_builders.common.errors import UserError
-from data_builders.common.examples import CANDIDATES
+from data_builders.common.examples import CANDIDATES, CONTEXT
 from data_builders.common.wear import Picture
 from scl_jax.inference.sheets import cleaning
+from scl_jax.inference.sheets.boxes import CELLS
 from scl_jax.inference.sheets.cells import Cells
 from scl_jax.inference.sheets.page import Page, shrunk
 from scl_jax.inference.sheets.search import Found, puzzles_on
@@ -19,6 +20,7 @@ _LEAST_SIDE, _MOST_OBLONG = 100, 12  # Of a picture that could hold a puzzle.
 # Wide margins make the shapes smaller than the model knows them. They are then enlarged until they
 # span this share of a panel, but within these limits.
 _FULL, _LEAST_ZOOM, _MOST_ZOOM = 0.88, 1.08, 1.25
+_OUT_OF_LINE = 0.2  # Of a panel's side.
 _NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing"
 
 
@@ -45,6 +47,18 @@ class Sheet:
     def smallest_side(self) -> float:
         """Of a panel, in the picture's pixels."""
         return np.linalg.norm(self.corners[:, 1] - self.corners[:, 0], axis=1).min()
+
+    def swapped(self) -> "Sheet | None":
+        """Returns it with the matrix and the candidates exchanged, if these form a matrix too."""
+        context, others = self.corners[:CONTEXT], self.corners[CONTEXT + 1 :]
+        if len(others) != CONTEXT:
+            return None
+        steps = others[[1, 3]] - others[0]
+        cells = others[0] + np.tensordot(CELLS, steps, 1)
+        if abs(cells[:CONTEXT] - others).max() > _OUT_OF_LINE * self.smallest_side:
+            return None
+        panels, corners = np.roll(self.panels, CONTEXT, 0), np.concatenate([cells, context])
+        return dataclasses.replace(self, panels=panels, corners=corners)
 
 
 def find_sheet(picture: Picture) -> Sheet:
