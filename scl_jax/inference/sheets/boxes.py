@@ -36,8 +36,7 @@ def overlap(ours: Boxes, theirs: Boxes) -> Bool[np.ndarray, "our their"]:
     start = np.maximum(ours[:, None, :2], theirs[None, :, :2])
     end = np.minimum(ours[:, None, 2:], theirs[None, :, 2:])
     smaller = np.minimum(sizes(ours)[:, None], sizes(theirs)[None])
-    is_shared = end - start > _TOUCHING * smaller
-    return np.logical_and(is_shared[..., 0], is_shared[..., 1])
+    return np.asarray((end - start > _TOUCHING * smaller).all(2))
 
 
 def contain(boxes: Boxes, points: Points) -> Bool[np.ndarray, "box point"]:
