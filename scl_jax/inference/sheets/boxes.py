@@ -36,12 +36,12 @@ def overlap(ours: Boxes, theirs: Boxes) -> Bool[np.ndarray, "our their"]:
     start = np.maximum(ours[:, None, :2], theirs[None, :, :2])
     end = np.minimum(ours[:, None, 2:], theirs[None, :, 2:])
     smaller = np.minimum(sizes(ours)[:, None], sizes(theirs)[None])
-    return np.asarray((end - start > _TOUCHING * smaller).all(2))
+    return (end - start > _TOUCHING * smaller).all(2)
 
 
 def contain(boxes: Boxes, points: Points) -> Bool[np.ndarray, "box point"]:
     """Returns which points lie in each box."""
-    return ((points[None] > boxes[:, None, :2]) & (points[None] < boxes[:, None, 2:])).all(2)
+    return (abs(points[None] - centres(boxes)[:, None]) < sizes(boxes)[:, None] / 2).all(2)
 
 
 def in_reading_order(boxes: Boxes) -> Boxes:
