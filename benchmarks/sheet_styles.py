@@ -69,7 +69,6 @@ class Sheet:
     shown: list[int]  # The problem's candidates, in reading order.
     has_frames: bool
     smallest_side: int
-    about: dict[str, object]
 
 
 def draw_sheet(panels: np.ndarray, target: int, rng: Random) -> Sheet:
@@ -81,7 +80,7 @@ def draw_sheet(panels: np.ndarray, target: int, rng: Random) -> Sheet:
     look = rng.choice(("white",) * 5 + ("tinted", "cards", "inverted", "night", "glass"))
     painter = _Painter(rng, look, matrix, choices, count, place)
     painter.paint(panels[:8], panels[8:][shown])
-    picture, tilt = painter.picture, 0.0
+    picture = painter.picture
     if look == "inverted":
         picture = ImageChops.invert(picture)
     if look == "glass":
@@ -89,17 +88,16 @@ def draw_sheet(panels: np.ndarray, target: int, rng: Random) -> Sheet:
         ink.putalpha(ImageChops.invert(picture.convert("L")))
         picture = ink
     elif rng.random() < 0.2:
-        picture = _scanned(picture, tilt := rng.uniform(-3, 3), rng)
+        picture = _scanned(picture, rng.uniform(-3, 3), rng)
     elif rng.random() < 0.2:
         zoom = rng.uniform(max(0.6, SMALLEST / min(matrix.side, choices.side)), 1.4)
         size = round(picture.width * zoom), round(picture.height * zoom)
         picture = picture.resize(size, Image.Resampling.BICUBIC)
     kind = "png" if look == "glass" else rng.choice(("png", "png", "png", "jpeg", "jpeg", "webp"))
     picture.save(data := io.BytesIO(), kind, quality=rng.randint(50, 95), compress_level=1)
-    about = {"look": look, "place": place, "tilt": tilt, "matrix": matrix, "choices": choices}
     has_frames = "none" not in (matrix.frame, choices.frame) or look in ("cards", "night")
     side = min(matrix.side, choices.side)
-    return Sheet(data.getvalue(), f".{kind}", shown, has_frames, side, about)
+    return Sheet(data.getvalue(), f".{kind}", shown, has_frames, side)
 
 
 def _blocks(rng: Random, count: int, place: str) -> tuple[Block, Block]:

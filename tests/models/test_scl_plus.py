@@ -62,7 +62,7 @@ def test_the_solver_takes_any_leading_axes_and_only_uint8(solver, panels):
     in_a_grid = solver.outputs(panels.reshape(2, 2, 16, 160, 160)).scores
     np.testing.assert_array_equal(in_a_grid[1, 0], third)
     np.testing.assert_allclose(solver.outputs(panels[2]).scores, third, rtol=1e-4, atol=1e-3)
-    for bad in (panels / 255, panels[:, :9]):
+    for bad in (panels / 255, panels[:, :8]):
         with pytest.raises(scl_jax.UserError, match="uint8"):
             solver(bad)
 

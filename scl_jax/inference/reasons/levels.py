@@ -12,8 +12,10 @@ from jaxtyping import Float
 
 from data_builders.common.examples import CONTEXT
 from scl_jax.inference.reasons.verdicts import LAWLESS, MISREAD, Law, Verdict
+from scl_jax.models.scl_plus.relations import STEPS
 
-STEPS = (1, -1, 2, -2)
+# The context's cells on each diagonal, as these run either way. The first ends in the missing cell.
+DIAGONALS = (((0, 4), (1, 5, 6), (2, 3, 7)), ((1, 3), (0, 5, 7), (2, 4, 6)))
 _RULE_SHARE = 0.25  # The prior of each of the four rules.
 _WRONG_ANSWER = 0.02  # The odds that the model's answer breaks a rule.
 _ALIKE = 0.1  # At lower odds for every level, a panel's objects differ.
@@ -109,7 +111,7 @@ def _triples(ladder: Ladder) -> tuple[list[Law], np.ndarray, Float[np.ndarray, "
 def _distribute_three(ladder: Ladder, odds: Odds) -> Message:
     """Three different levels lie along the matrix's diagonals, which run either way."""
     shares, message = np.array(ladder.shares), np.zeros(odds.shape[1:])
-    for diagonals in (((0, 4), (1, 5, 6), (2, 3, 7)), ((1, 3), (0, 5, 7), (2, 4, 6))):
+    for diagonals in DIAGONALS:
         x, y, z = (shares * odds[list(cells)].prod(0) for cells in diagonals)
         differ = 1 - np.eye(len(shares))
         others = (y @ differ) * (z @ differ) - (y * z) @ differ

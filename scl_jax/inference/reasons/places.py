@@ -8,14 +8,14 @@ from jaxtyping import Bool
 
 from data_builders.common.examples import CONTEXT
 from scl_jax.inference.reasons import levels
-from scl_jax.inference.reasons.levels import STEPS, Account, Ladder
+from scl_jax.inference.reasons.levels import DIAGONALS, Account, Ladder
 from scl_jax.inference.reasons.verdicts import MISREAD, Law, Verdict
 from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_plus.relations import STEPS
 
 _PRIOR = 0.15  # Of each rule on position.
 _COUNT_ALONE = 0.02  # The share of its prior that is left to a constant count in changing places.
 _PAIRS = ((0, 1), (1, 2), (3, 4), (4, 5), (6, 7))  # The neighbours within the context's rows.
-_DIAGONALS = (((0, 4), (1, 5, 6), (2, 3, 7)), ((1, 3), (0, 5, 7), (2, 4, 6)))
 
 Places = tuple[int, ...]  # Those of a panel's objects, sorted.
 # A law, its prior, each determined panel with what it should be, and what should come last.
@@ -53,7 +53,7 @@ def _forecasts(panels: list[Places]) -> Iterator[Forecast]:
         )
         if panels[0] != panels[1] or panels[3] != panels[4]:
             yield Law("position", "Arithmetic", sign), _PRIOR / 2, [(2, first), (5, second)], third
-    for diagonals in _DIAGONALS if len(set(panels[:3])) == 3 else ():
+    for diagonals in DIAGONALS if len(set(panels[:3])) == 3 else ():
         repeats = [(k, panels[cells[0]]) for cells in diagonals for k in cells[1:]]
         yield Law("position", "Distribute_Three"), _PRIOR, repeats, panels[diagonals[0][0]]
 

@@ -5,7 +5,7 @@ import pytest
 
 from data_builders.common.errors import UserError
 from data_builders.raven import LAYOUTS, RavenGenerator, draw
-from data_builders.raven.appearance import CHANGES, restyled
+from data_builders.raven.appearance import ALL, CHANGES, restyled
 
 
 def drawn(*changes, number=0, layout=LAYOUTS[0]):
@@ -60,7 +60,7 @@ def test_shapes_without_an_order_never_meet_a_progression():
 
 
 def test_changes_are_named_in_any_order_and_unknown_ones_are_refused():
-    assert RavenGenerator(appearance=("noise", "all")) == RavenGenerator(appearance=CHANGES[:-1])
+    assert RavenGenerator(appearance=("noise", "all")) == RavenGenerator(appearance=ALL[::-1])
     with pytest.raises(UserError, match="Did you mean 'color'"):
         RavenGenerator(appearance=("colour",))
     with pytest.raises(UserError, match="Choose one"):
