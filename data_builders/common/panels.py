@@ -8,7 +8,7 @@ from data_builders.common.errors import UserError
 
 _DEPTHS = (8, 10, 12, 14, 16)  # In bits.
 _OVERSHOOT = 0.3  # Of the range. Resizing with a sharp filter goes past black and white.
-_CHANNELS = (1, 3, 4)
+CHANNELS = (1, 3, 4)  # Grey, RGB or RGBA.
 _LUMA = (0.299, 0.587, 0.114)
 _CLEARLY_SMOOTHER = 0.8
 _SMOOTH_SIDE = 48  # In smaller panels, thin lines are rough whichever way they are read.
@@ -52,7 +52,7 @@ def unpacked(
     if count == panels and len(rest) == 3 and image.size:
         for axis in (3, 1):
             height, width = np.delete(rest, axis - 1)
-            if image.shape[axis] in _CHANNELS and height == width:
+            if image.shape[axis] in CHANNELS and height == width:
                 return on_paper(grey_values(np.moveaxis(image, axis, -1)))
     side = image.shape[1] if image.ndim == 3 else 0
     if not side or image.shape not in ((side, side, panels), (panels, side, side)):

@@ -5,8 +5,6 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from data_builders.common.examples import Geometry
-
 NAMINGS = (
     "Number them in one series, first the context in reading order and then the candidates; or "
     "name them like context_0 and answer_0; or number the context, and letter the candidates."
@@ -17,12 +15,6 @@ _CANDIDATE = re.compile(r"(answer|ans|candidate|cand|choice|option|opt|alternati
 _ROW, _COLUMN = ("row", "r", "y"), ("column", "col", "c", "x")
 
 Name = tuple[str | int, ...]  # Its words and its numbers.
-
-
-def panel_order(stems: Sequence[str], geometry: Geometry) -> list[int] | None:
-    """Returns the indices of the context and then the candidates, or None if that is unclear."""
-    series = panel_series(stems, [geometry.context])
-    return list(itertools.chain(*series)) if series else None
 
 
 def panel_series(stems: Sequence[str], contexts: Sequence[int]) -> list[list[int]] | None:

@@ -14,7 +14,6 @@ from data_builders.common.errors import UserError, first_line
 from data_builders.common.panels import grey_values, on_paper
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-CHANNELS = (1, 3, 4)  # Of a picture as an array.
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _OUTLINE, _FAR_BETTER = 5, 2  # In pixels, and as a ratio of contrasts.

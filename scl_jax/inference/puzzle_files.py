@@ -13,7 +13,7 @@ from data_builders.common.errors import UserError
 from data_builders.common.examples import STANDARD, Geometry
 from data_builders.common.files import local_path
 from data_builders.common.npz import names_in, read_arrays
-from data_builders.common.panels import unpacked
+from data_builders.common.panels import CHANNELS, unpacked
 from data_builders.common.wear import Picture
 from scl_jax.data.registry import DATASETS
 from scl_jax.inference import pictures
@@ -36,7 +36,7 @@ def open_puzzle(source: Source, wanted: Wanted) -> Puzzle:
     if isinstance(source, Image.Image):
         return _from_picture(pictures.grey_of(source), name, wanted)
     if isinstance(source, np.ndarray):
-        if source.ndim == 2 or (source.ndim == 3 and source.shape[-1] in pictures.CHANNELS):
+        if source.ndim == 2 or (source.ndim == 3 and source.shape[-1] in CHANNELS):
             return _from_picture(pictures.grey_of(source), name, wanted)
         return _from_arrays(source, name, "", wanted)
     if (path := local_path(source)).is_dir():

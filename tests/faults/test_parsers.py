@@ -29,7 +29,7 @@ from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax.experiments import comparison
 from scl_jax.experiments.predictions import read_predictions
-from scl_jax.inference.panel_names import panel_order
+from scl_jax.inference.panel_names import panel_series
 from scl_jax.inference.puzzle_files import read_puzzle
 from scl_jax.storage import escaping, run_folder
 from scl_jax.storage.tables import write_csv
@@ -160,6 +160,11 @@ def test_damaged_xml_gives_labels_of_the_usual_shapes_or_an_error(damaged, data)
             assert {key: np.shape(x) for key, x in xml.read_labels(text).items()} == shapes
 
 
+def panel_order(names):
+    series = panel_series(names, [STANDARD.context])
+    return series and [index for own in series for index in own]
+
+
 @seeded
 @given(
     st.sampled_from(["", "panel", "IMG_2024", "my puzzle 3"]),
@@ -171,14 +176,14 @@ def test_damaged_xml_gives_labels_of_the_usual_shapes_or_an_error(damaged, data)
 def test_names_give_their_order_however_they_are_listed(prefix, forms, first, digits, listing):
     numbers = range(first, first + 16) if forms[0] == forms[1] else [*range(first, first + 8)] * 2
     names = [f"{prefix} " + forms[k // 8].format(f"{n:0{digits}}") for k, n in enumerate(numbers)]
-    order = panel_order([names[k] for k in listing], STANDARD)
+    order = panel_order([names[k] for k in listing])
     assert [listing[k] for k in order] == list(range(16))
 
 
 @seeded
 @given(st.lists(st.text("aAb1 0_é٣²", max_size=4), min_size=16, max_size=16, unique=True))
 def test_any_names_give_an_order_of_all_or_none(names):
-    order = panel_order(names, STANDARD)
+    order = panel_order(names)
     assert order is None or sorted(order) == list(range(16))
 
 
