@@ -1,7 +1,7 @@
 """Reads a puzzle's rules off the objects that were found in it.
 
-RAVEN's four rules are built in here. The reading explains and checks the model's answer, and
-never changes it.
+RAVEN's four rules are built in here. The reading explains and checks the model's answer. It
+picks no candidate, but its doubts can make `solve` show the model another cut of a picture.
 """
 
 import dataclasses
