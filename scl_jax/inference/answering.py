@@ -89,7 +89,7 @@ def solve(
       model: What `--model` takes, or a solver from `load`.
       explain: Whether to name the rules.
     """
-    examiner = _examiner(model if isinstance(model, Solver) else _solver(model))
+    examiner = _examiner_for(model)
     return answer(examiner, open_puzzle(puzzle, examiner.wanted), name_of(puzzle), explain)
 
 
@@ -152,9 +152,11 @@ def _about_the_file(solver: Solver, puzzle: Puzzle, name: str) -> list[str]:
     return against
 
 
-def _solver(model: str | os.PathLike[str]) -> Solver:
-    """Only the default is kept between calls, since a file may change."""
-    return default_examiner(True).solver if model == DEFAULT else load(model, brief=True)
+def _examiner_for(model: str | os.PathLike[str] | Solver) -> Examiner:
+    """Any name but the default is loaded anew at each call, since a file may change."""
+    if model == DEFAULT:
+        return default_examiner(True)
+    return _examiner(model if isinstance(model, Solver) else load(model, brief=True))
 
 
 @functools.lru_cache(_REMEMBERED)

@@ -28,9 +28,7 @@ _VERBS = {
 _EXTREMES = {"size": ("smallest", "largest"), "color": ("lightest", "darkest")}
 _EXCESSES = {"size": ("too small", "too large"), "color": ("too light", "too dark")}
 _SUMS = {"number": "count", "size": "size", "color": "darkness"}
-_OFF_CENTRE = (
-    0.1  # Of a panel's side. A part that lies so far from the others is named by its side.
-)
+_OFF_CENTRE = 0.1  # Of a panel's side. A part so far from the others is named by its side.
 _INSIDE = 0.7  # Of an outer part's radius.
 
 
@@ -107,9 +105,8 @@ def part_names(reading: Reading) -> list[str]:
     if len(circles) <= 1:
         return [""] * len(circles)
     distances = np.linalg.norm(circles[1:, :2] - circles[0, :2], axis=1)
-    if (distances < _INSIDE * circles[0, 2]).all() and circles[1:, 2].max() < _INSIDE * circles[
-        0, 2
-    ]:
+    reach = _INSIDE * circles[0, 2]
+    if (distances < reach).all() and circles[1:, 2].max() < reach:
         names = ["outer", *(f"inner {side}" for side in _sides(circles[1:]))]
     else:
         names = _sides(circles)
@@ -187,21 +184,16 @@ def _expected(verdict: Verdict) -> str:
         return f"the answer's is {_outline(level)}"
     others = [x for x in verdict.levels[CONTEXT - 2 : CONTEXT] if x is not None] or [level]
     least, most = _EXTREMES[attribute]
-    if level in others:
-        which = (
-            "the other two"
-            if len(set(others)) == 1
-            else ("the first", "the second")[others.index(level)]
-        )
-        rank = f"like {which}"
+    if set(others) == {level}:
+        rank = "like the other two"
+    elif level in others:
+        rank = ("like the first", "like the second")[others.index(level)]
+    elif level < min(others):
+        rank = f"the {least}"
+    elif level > max(others):
+        rank = f"the {most}"
     else:
-        rank = (
-            f"the {least}"
-            if level < min(others)
-            else f"the {most}"
-            if level > max(others)
-            else "in between"
-        )
+        rank = "in between"
     return f"the answer's is {rank}" + f" ({_SHADES[level]})" * (attribute == "color")
 
 

@@ -51,9 +51,8 @@ class Chooser:
             return None
         best, top = None, -np.inf
         for boxes, has_frames in self._families():
-            if not FEWEST_CANDIDATES <= len(boxes) <= _MOST_CELLS or not self._is_below_or_beside(
-                boxes
-            ):
+            has_count = FEWEST_CANDIDATES <= len(boxes) <= _MOST_CELLS
+            if not (has_count and self._is_below_or_beside(boxes)):
                 continue
             cells = Cells.within([self._page] * len(boxes), in_reading_order(boxes), _MARGIN)
             if not cells.has_figures:

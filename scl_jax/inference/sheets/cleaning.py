@@ -86,9 +86,8 @@ def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:
     # How far each letter is from the nearest mark of each panel, and from the other letters.
     gaps = np.array([_distances(letters, at).min(1, initial=1) for at in places])
     is_common = (gaps < _LABEL_DRIFT).mean(0) >= _LEAST_LABELLED
-    has_peers = (_distances(letters, letters) < _LABEL_DRIFT).mean(1) * len(
-        letters
-    ) >= _LEAST_LETTERS * len(panels)
+    peers = (_distances(letters, letters) < _LABEL_DRIFT).mean(1) * len(letters)
+    has_peers = peers >= _LEAST_LETTERS * len(panels)
     letters, results = letters[is_common & has_peers], panels.copy()
     for panel, own, at, is_letter in zip(results, found, places, are_letters, strict=True):
         # A D may pass for a shape, but a shape may also lie close beside the labels.

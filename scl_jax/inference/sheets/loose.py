@@ -23,7 +23,7 @@ def tidied(pictures: Sequence[Picture]) -> tuple[cleaning.Panels, bool] | None:
     if not all(map(_has_room, pictures)):
         return None
     pages = [Page(x, _PAGE_SIDE, tilt=0) for x in pictures]
-    wholes = np.array([(0, 0, *x.grey.shape[::-1]) for x in pages], float)
+    wholes = _wholes(pages)
     boxes = _frames(pages, wholes)
     context = Cells.within(pages[:CONTEXT], boxes[:CONTEXT])
     others = Cells.within(pages[CONTEXT:], boxes[CONTEXT:])
@@ -41,7 +41,7 @@ def is_placeholder(picture: Picture) -> bool:
     if not _has_room(picture):
         return bool(picture.min() == picture.max())
     page = Page(picture, _PAGE_SIDE, tilt=0)
-    whole = np.array([(0, 0, *page.grey.shape[::-1])], float)
+    whole = _wholes([page])
     found = frames.find_frames(page, frames.STROKES[0]).boxes
     box = np.r_[found[sizes(found).min(1) > _PLAIN_FRAME * sizes(whole).min()], whole][:1]
     return cleaning.is_missing(Cells([page], box, box).panels[0])
@@ -49,6 +49,10 @@ def is_placeholder(picture: Picture) -> bool:
 
 def _has_room(picture: Picture) -> bool:
     return min(picture.shape) >= max(_SMALLEST, max(picture.shape) / _MOST_OBLONG)
+
+
+def _wholes(pages: Sequence[Page]) -> Boxes:
+    return np.array([(0, 0, *page.grey.shape[::-1]) for page in pages], float)
 
 
 def _frames(pages: Sequence[Page], wholes: Boxes) -> Boxes:
