@@ -200,7 +200,7 @@ def _check(config: ConfigDict) -> None:
             continue
         if config.data.source and name in GENERATOR_SETTINGS:
             raise UserError(f"data.{name} is for generated data, but data.source is set.")
-        if name == "regime" and not config.data.source:
+        if name == "regime" and not config.data.source and "mesh" not in own:
             raise UserError(
                 "data.regime chooses among the datasets of a data.source, but none is set."
             )

@@ -44,6 +44,7 @@ class DataSettings:
     columns: bool = _optional(False)
     appearance: tuple[str, ...] = _optional(())
     varied: bool = _optional(False)
+    mesh: bool = _optional(False)
     mask_context: bool = _optional(False)
     subset: str = _optional("")
     labels: tuple[str, ...] = _optional(())

@@ -91,5 +91,10 @@ class Regimes:
         return labels
 
 
+def plain_name(folder: str) -> str:
+    """Returns a folder's name as `data.regime` compares it."""
+    return folder.lower().removeprefix(_PREFIX)
+
+
 def _words(folders: Iterable[str]) -> Root:
-    return tuple(folder.lower().removeprefix(_PREFIX) for folder in folders)
+    return tuple(map(plain_name, folders))

@@ -11,6 +11,8 @@ from data_builders.raven.matrices import Plan, moved
 from data_builders.raven.rules import Slots, T, slot_sets
 from data_builders.raven.scenes import LOOKS, Group, Scene
 
+_EDITS = 3  # Each is made or not, which gives eight candidates.
+
 
 class TooFewEdits(Exception):
     """A scene has too few wrong neighbours. That happens only in layouts smaller than RAVEN's."""
@@ -44,8 +46,7 @@ def impartial_answers(
     rng: Random, layout: Layout, plans: Sequence[Plan], right: Scene
 ) -> list[Scene]:
     """I-RAVEN (Hu et al. 2021): all combinations of right and wrong in three attributes."""
-    allowed = edits.allowed_edits(plans, right)
-    chosen = rng.sample(allowed, min(3, len(allowed)))
+    chosen = _three_of(rng, layout, edits.allowed_edits(plans, right))
     chosen.sort(key=lambda edit: edit.attribute == "number")
     scenes = [right]
     for edit in chosen:
@@ -53,7 +54,9 @@ def impartial_answers(
         wrong = CANDIDATES // len(scenes) - 1 if edit == chosen[-1] else 1
         plan, group = plans[edit.component], right[edit.component]
         if edit.attribute == "number":
-            positions = 2 if Edit(edit.component, "position") in chosen else 1
+            # With a mesh, a position in any component keeps a wrong count from filling this one.
+            moving = [x.component for x in chosen if x.attribute == "position"]
+            positions = 2 if edit.component in moving or (moving and layout.has_overlay) else 1
             scenes += _recounted(rng, plan, scenes, edit.component, wrong, positions)
             continue
         if edit.attribute == "position":
@@ -77,7 +80,7 @@ def partial_answers(
 ) -> list[Scene]:
     """Rel-k: as I-RAVEN on the ruled attributes, with the others random in each candidate."""
     allowed = edits.allowed_edits(plans, right)
-    if len(allowed) >= 3:
+    if len(allowed) >= _EDITS:
         scenes = impartial_answers(rng, layout, plans, right)
     else:
         rng.shuffle(allowed)
@@ -130,6 +133,16 @@ class _Editor:
             del self.streams[edit]
             return None
         return edit.attribute, edits.with_group(self.scene, edit.component, group)
+
+
+def _three_of(rng: Random, layout: Layout, allowed: list[Edit]) -> list[Edit]:
+    """Returns up to three edits in a random order, of which an overlay has at least one."""
+    above = [edit for edit in allowed if layout.components[edit.component].is_overlay]
+    if above and len(allowed) > _EDITS:
+        below = [edit for edit in allowed if edit not in above]
+        count = rng.randint(1, len(above))
+        allowed = rng.sample(above, count) + rng.sample(below, _EDITS - count)
+    return rng.sample(allowed, min(_EDITS, len(allowed)))
 
 
 def _pick(rng: Random, options: Sequence[T]) -> T:

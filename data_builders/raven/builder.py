@@ -1,5 +1,6 @@
-"""The TFDS builder for RAVEN, I-RAVEN and RAVEN-FAIR."""
+"""The TFDS builder for RAVEN, I-RAVEN, RAVEN-FAIR, I-RAVEN-Mesh and A-I-RAVEN."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -41,6 +42,7 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         source's, or 10,000 from a generator.
       skip_bad_files: Leave bad files out, and list them in the metadata.
       regime: Which of several datasets in the source, by its folder. `all` merges them.
+        For a generator, it is a regime of A-I-RAVEN.
       data_dir: As in TFDS.
       workers: The number of processes. 0 means every core that the work is worth.
     """
@@ -61,9 +63,11 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         self.layouts, self.limit = find_layouts(layouts), problems_per_layout
         self.source: Any = source
         if isinstance(source, RavenGenerator):
+            self.source = source = dataclasses.replace(source, regime=regime or source.regime)
             self.layouts, self.limit = check_request(source, layouts, problems_per_layout)
             further = ["slots"] * (RANDOM in self.layouts)
-            self._blank = unlabelled(further + ["columns"] * (source.columns or source.varied))
+            further += ["columns"] * (source.columns or source.varied)
+            self._blank = unlabelled(further + ["mesh_rules"] * source.mesh)
             self.series = [_series(source, x, self.limit, self._blank) for x in self.layouts]
             self.notice = {"data": source.describe(), "revision": REVISION}
             label, identity = "generated", {**source.identity(), "revision": REVISION}
@@ -137,9 +141,10 @@ def _series(generator: RavenGenerator, layout: Layout, count: int, blank: Exampl
 
     def files(number: int) -> dict[str, bytes]:
         problem, name = generator.problem(layout, number), name_of(layout, number)
+        panels = generator.panels(problem, number)
         return {
             name.removesuffix(".npz") + ".xml": xml.write_problem(problem),
-            name: npz.write_problem(problem, generator.panels(problem, number)),
+            name: npz.write_problem(problem, panels, later_form=bool(generator.regime)),
         }
 
     return Series(count, example, files)

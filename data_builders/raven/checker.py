@@ -26,32 +26,45 @@ def levels_obey(rule: str, attribute: str, levels: Sequence[int]) -> bool:
 
 
 def holds(
-    groups: Sequence[Group], attribute: str, rules: Mapping[str, str], uniform: bool, slots: int
+    groups: Sequence[Group],
+    attribute: str,
+    rules: Mapping[str, str],
+    uniform: bool,
+    slots: int,
+    strides: Sequence[int] = _STEPS,
 ) -> bool:
-    """Returns whether the shapes of one component, in nine panels, obey an attribute's rule."""
+    """Returns whether the objects of one component, in nine panels, obey an attribute's rule.
+
+    A progression on position may move them by any of the `strides`, around so many `slots`.
+    """
     rule = rules[attribute]
     if attribute == "number":
         return levels_obey(rule, attribute, [len(group) for group in groups])
     if attribute == "position":
-        return _positions_obey(rule, [frozenset(s.slot for s in group) for group in groups], slots)
+        sets = [frozenset(s.slot for s in group) for group in groups]
+        return _positions_obey(rule, sets, slots, strides)
     values = [sorted(getattr(shape, attribute) for shape in group) for group in groups]
     if rule != "Constant" or uniform:
         alike = all(len(set(panel)) == 1 for panel in values)
         return alike and levels_obey(rule, attribute, [panel[0] for panel in values])
     if rules.get("position") in ("Constant", "Progression"):  # Each object can be followed.
         placed = [{s.slot: getattr(s, attribute) for s in group} for group in groups]
-        return _move_together(placed, _STEPS if rules["position"] == "Progression" else (0,), slots)
+        return _move_together(
+            placed, strides if rules["position"] == "Progression" else (0,), slots
+        )
     # Where a row's objects are made anew in each panel, RAVEN's Constant says nothing.
     is_noise = rules.get("position") in (None, "Arithmetic")
     return is_noise or all(a == b == c for a, b, c in _rows(values))
 
 
-def _positions_obey(rule: str, sets: Sequence[frozenset[int]], slots: int) -> bool:
+def _positions_obey(
+    rule: str, sets: Sequence[frozenset[int]], slots: int, strides: Sequence[int]
+) -> bool:
     rows = _rows(sets)
     if rule == "Constant":
         return all(a == b == c for a, b, c in rows)
     if rule == "Progression":
-        return _move_together([dict.fromkeys(panel, 0) for panel in sets], _STEPS, slots)
+        return _move_together([dict.fromkeys(panel, 0) for panel in sets], strides, slots)
     if rule == "Arithmetic":
         return all(a | b == c for a, b, c in rows) or all(a - b == c for a, b, c in rows)
     return _is_latin_square(sets)

@@ -35,6 +35,20 @@ def allowed_edits(plans: Sequence[Plan], scene: Scene) -> list[Edit]:
     return edits
 
 
+def differences(right: Scene, other: Scene) -> list[Edit]:
+    """Returns the attributes in which a candidate visibly differs from the right one."""
+    found = []
+    for index, (old, new) in enumerate(zip(right, other, strict=True)):
+        recounted = len(old) != len(new)
+        if {shape.slot for shape in old} != {shape.slot for shape in new}:
+            found.append(Edit(index, "number" if recounted else "position"))
+        for look in LOOKS:
+            before, after = (sorted(getattr(s, look) for s in group) for group in (old, new))
+            if set(before).isdisjoint(after) if recounted else before != after:
+                found.append(Edit(index, look))
+    return found
+
+
 def with_group(scene: Scene, component: int, group: Group) -> Scene:
     """Returns a scene with one component's objects replaced."""
     return (*scene[:component], group, *scene[component + 1 :])

@@ -13,11 +13,13 @@ from data_builders.common.examples import CONTEXT, PROBLEMS_PER_LAYOUT, split_of
 from data_builders.raven.answers import ANSWERS, TooFewEdits, partial_answers
 from data_builders.raven.appearance import ALL, Panels, checked, draw_changed
 from data_builders.raven.layouts import LAYOUTS, Component, Layout, find_layout, find_layouts
+from data_builders.raven.lines import with_mesh
 from data_builders.raven.matrices import Plan
 from data_builders.raven.problem import Problem
 from data_builders.raven.random_layouts import random_layout
 from data_builders.raven.rules import Rule, options
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region
+from data_builders.raven.withholding import REGIMES, regime_name
 
 # Part of every generated dataset's name. Raise it whenever a seed gives other problems.
 REVISION = 1
@@ -26,9 +28,10 @@ _UNIFORM_SHARE = 0.25
 _ATTEMPTS = 100
 # Among varied problems, the shares with rules down the columns, and with Rel-k.
 _COLUMN_SHARE, _REL_SHARE = 0.3, 0.1
+_MESH_SHARE = 0.25  # Of those in fixed layouts, without Rel-k, if a mesh is asked for.
 _LOOKS = {"plain": 0.25, "coarse": 0.3, "changed": 0.45}
 _CHANGE_SHARE = 0.75  # The probability of each of `ALL`, in a changed problem.
-_LATER_SETTINGS = ("columns", "appearance", "varied")
+_LATER_SETTINGS = ("columns", "appearance", "varied", "mesh", "regime")
 
 
 def name_of(layout: Layout, number: int) -> str:
@@ -50,6 +53,9 @@ class RavenGenerator:
       columns: Whether the rules hold down the columns.
       appearance: The changes to how problems are drawn. See `appearance.CHANGES`.
       varied: Each problem draws its own `answers`, `relations`, `columns` and `appearance`.
+      mesh: Whether lines with a rule of their own lie over the panels, as in I-RAVEN-Mesh. With
+        `varied`, they do so in a quarter of the problems.
+      regime: Nothing, or a regime of A-I-RAVEN. See `withholding.REGIMES`.
     """
 
     seed: int = 0
@@ -59,11 +65,14 @@ class RavenGenerator:
     columns: bool = False
     appearance: tuple[str, ...] = ()
     varied: bool = False
+    mesh: bool = False
+    regime: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "appearance", checked(self.appearance))
+        object.__setattr__(self, "regime", self.regime and regime_name(self.regime))
         is_set = self.relations or self.columns or self.appearance or self.answers != "i-raven"
-        if self.varied and (is_set or self.held_out):
+        if self.varied and (is_set or self.held_out or self.regime):
             raise UserError(
                 "varied draws each problem's kind, so it takes no other kind of problem."
             )
@@ -80,6 +89,10 @@ class RavenGenerator:
             raise UserError(f"relations must be 1, 2 or 3 (0 is off), not {self.relations}.")
         if self.relations and (self.held_out or self.answers != "i-raven"):
             raise UserError("Rel-k has its own answers: use relations without answers or held_out.")
+        if self.relations and (self.mesh or self.regime):
+            raise UserError("Rel-k has its own rules: use relations without mesh or regime.")
+        if self.held_out and self.regime:
+            raise UserError("held_out and regime both keep rules for the test. Choose one.")
 
     def describe(self) -> str:
         """Returns the kind of data, in words."""
@@ -88,9 +101,11 @@ class RavenGenerator:
             f" with {self.held_out[1]} on {self.held_out[0]} held out" if self.held_out else ""
         )
         kind = "problems of every kind" if self.varied else kind
+        mesh = (", some with a mesh" if self.varied else " with a mesh") * self.mesh
+        regime = f", in A-I-RAVEN's regime {self.regime}" * bool(self.regime)
         columns = ", rules down the columns" * self.columns
         changes = f", changed in {'/'.join(self.appearance)}" * bool(self.appearance)
-        return f"generated {kind}{held_out}{columns}{changes}, seed {self.seed}"
+        return f"generated {kind}{mesh}{held_out}{regime}{columns}{changes}, seed {self.seed}"
 
     def identity(self) -> dict[str, Any]:
         """Returns what names a dataset. Settings that are off leave older names as they were."""
@@ -101,6 +116,14 @@ class RavenGenerator:
         """Refuses a layout for which no problem could ever be drawn."""
         if self.relations and not _has_single_slots(layout):
             raise UserError(f"Rel-k needs Center, L-R, U-D or O-IC, not the layout {layout.name}.")
+        if self.mesh and layout.is_random and not self.varied:
+            raise UserError("A mesh cannot lie over Random: the files have no room for its rule.")
+        for component in layout.components if self.regime else ():
+            regime = REGIMES[self.regime]
+            for attribute in regime.governed(component):
+                names = {rule.name for rule in options(component, attribute)}
+                if not names > {regime.rule}:
+                    raise UserError(f"{layout.name} has too few levels for {self.regime}.")
         if self.held_out and not any(
             self._is_held_out(rule, component)
             for component in (find_layout("3x3") if layout.is_random else layout).components
@@ -116,6 +139,7 @@ class RavenGenerator:
             return self._variant(layout, number).problem(layout, number)
         self.check(layout)
         rng = self._rng(layout, number)
+        layout = with_mesh(layout) if self.mesh else layout
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(TooFewEdits):
                 problem = self._problem(rng, layout, is_test=split_of(number) == "test")
@@ -134,7 +158,7 @@ class RavenGenerator:
 
     def _variant(self, layout: Layout, number: int) -> "RavenGenerator":
         rng = self._rng(layout, number, "/kind")
-        is_rel = _has_single_slots(layout) and rng.random() < _REL_SHARE
+        is_rel = _has_single_slots(layout.bare) and rng.random() < _REL_SHARE
         (look,) = rng.choices(list(_LOOKS), list(_LOOKS.values()))
         changes = [name for name in ALL if look == "changed" and rng.random() < _CHANGE_SHARE]
         return RavenGenerator(
@@ -143,6 +167,7 @@ class RavenGenerator:
             relations=rng.randint(1, 2) * is_rel,
             columns=rng.random() < _COLUMN_SHARE,
             appearance=("coarse",) if look == "coarse" else tuple(changes),
+            mesh=self.mesh and not (is_rel or layout.is_random) and rng.random() < _MESH_SHARE,
         )
 
     def _problem(self, rng: Random, layout: Layout, is_test: bool) -> Problem:
@@ -165,7 +190,7 @@ class RavenGenerator:
     def _plans(self, rng: Random, layout: Layout, is_test: bool) -> tuple[Layout, list[Plan]]:
         while True:
             layout = random_layout(rng) if layout.is_random else layout
-            plans = [self._plan(rng, component) for component in layout.components]
+            plans = [self._plan(rng, component, is_test) for component in layout.components]
             if not self.held_out or is_test == any(
                 self._is_held_out(rule, plan.component)
                 for plan in plans
@@ -173,13 +198,15 @@ class RavenGenerator:
             ):
                 return layout, plans
 
-    def _plan(self, rng: Random, component: Component) -> Plan:
+    def _plan(self, rng: Random, component: Component, is_test: bool) -> Plan:
         rules = component.choose_rules(rng)
+        while self.regime and not REGIMES[self.regime].admits(rules, component, is_test):
+            rules = component.choose_rules(rng)
         if self.relations:
             looks = [look for look in LOOKS if len(component.levels(look)) > 1]
             for look in rng.sample(looks, max(len(looks) - self.relations, 0)):
                 del rules[look]
-        return Plan(component, rules, uniform=rng.random() < _UNIFORM_SHARE)
+        return Plan(component, rules, uniform=component.is_overlay or rng.random() < _UNIFORM_SHARE)
 
     def _is_held_out(self, rule: Rule, component: Region) -> bool:
         """An attribute with a single level does not count as having a rule."""

@@ -41,6 +41,15 @@ class Component(Region):
         """Returns whether the objects of nine panels obey an attribute's rule."""
         return holds(groups, attribute, rules, uniform, len(self.slots))
 
+    def box(self, slot: int) -> list[float]:
+        """Returns a slot as the XML gives it."""
+        return [*self.slots[slot], self.side, self.side]
+
+    def slot_at(self, box: Sequence[float]) -> int:
+        """Undoes `box`."""
+        row, column, *_ = box
+        return self.slots.index((row, column))
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
@@ -54,9 +63,22 @@ class Layout:
     @property
     def index(self) -> int:
         """What a prepared example stores. That of a new layout depends on its name alone."""
-        if self in LAYOUTS:
-            return LAYOUTS.index(self)
+        if self.bare in LAYOUTS:
+            return LAYOUTS.index(self.bare)
         return len(LAYOUTS) + zlib.crc32(self.name.encode()) // 4
+
+    @property
+    def has_overlay(self) -> bool:
+        """Whether a component, such as the mesh, lies over the others."""
+        return any(component.is_overlay for component in self.components)
+
+    @property
+    def bare(self) -> "Layout":
+        """The layout without any overlay."""
+        if not self.has_overlay:
+            return self
+        below = tuple(component for component in self.components if not component.is_overlay)
+        return dataclasses.replace(self, components=below)
 
     @property
     def is_random(self) -> bool:

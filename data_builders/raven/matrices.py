@@ -7,8 +7,6 @@ from random import Random
 from data_builders.raven.rules import Rule, first_levels, level_rows, slot_rows
 from data_builders.raven.scenes import LOOKS, Group, Region, Shape
 
-ANGLE_LEVELS = 8
-
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -42,9 +40,9 @@ class Plan:
     def new_objects(self, rng: Random, slots: Sequence[int]) -> Group:
         """Returns unrelated objects, each as it could be in a row's first panel."""
         types, sizes, colors = (self._starts(look) for look in LOOKS)
-        pick = rng.choice
+        pick, angles = rng.choice, self.component.angles
         return tuple(
-            Shape(slot, pick(types), pick(sizes), pick(colors), rng.randrange(ANGLE_LEVELS))
+            Shape(slot, pick(types), pick(sizes), pick(colors), rng.randrange(angles))
             for slot in slots
         )
 

@@ -1,18 +1,16 @@
-"""The labels of I-RAVEN-Mesh (Małkiński and Mańdziuk 2025), which lays lines over every panel."""
+"""The labels in which a prepared example stores the mesh of I-RAVEN-Mesh."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import UInt8
 
 from data_builders.common.examples import ABSENT, PANELS, Example
-from data_builders.raven.problem import rules_of
-from data_builders.raven.scenes import RULES
+from data_builders.raven.lines import LINE, MESH
+from data_builders.raven.scenes import LOOKS, RULES, Group
 
-NEAR, MIDDLE, FAR = 0.08, 0.5, 0.92  # The lattice's lines, as fractions of the panel.
-SLOTS = 12
+SLOTS = len(MESH.slots)
 ATTRIBUTES = ("number", "position")  # A line has no others.
-_FIRST_ROW = 8  # Of the mesh, in `meta_matrix`.
+PLACE = 2  # In a file's arrays the mesh is the third component, however many have shapes.
 
 
 def unlabelled() -> Example:
@@ -23,12 +21,6 @@ def unlabelled() -> Example:
     }
 
 
-def in_matrix(meta_matrix: UInt8[np.ndarray, "12 9"]) -> Example:
-    """Returns the mesh's rules, if there are any."""
-    rules = rules_of(meta_matrix[_FIRST_ROW:])[0, : len(ATTRIBUTES)]
-    return {"mesh_rules": rules} if (rules != ABSENT).any() else {}
-
-
 def labels(rules: Mapping[str, str], slots: Sequence[Iterable[int]]) -> Example:
     """Returns the labels, given the rules by attribute and the slots of each panel's lines."""
     lines = np.zeros((PANELS, SLOTS), np.int8)
@@ -36,3 +28,21 @@ def labels(rules: Mapping[str, str], slots: Sequence[Iterable[int]]) -> Example:
         panel[list(own)] = 1
     indices = [RULES.index(rules[name]) if name in rules else ABSENT for name in ATTRIBUTES]
     return {"mesh_rules": np.array(indices, np.int8), "mesh_lines": lines}
+
+
+def is_in(example: Example) -> bool:
+    """Returns whether an example lists the lines of a mesh."""
+    return "mesh_lines" in example and bool((example["mesh_lines"] != ABSENT).any())
+
+
+def groups_in(example: Example) -> list[Group]:
+    """Returns the lines of each panel."""
+    slots = (np.flatnonzero(panel).tolist() for panel in example["mesh_lines"])
+    return [tuple(LINE._replace(slot=slot) for slot in own) for own in slots]
+
+
+def rules_in(example: Example) -> dict[str, str]:
+    """Returns the mesh's rules as its files state them, with every look as Constant."""
+    pairs = zip(ATTRIBUTES, example["mesh_rules"], strict=True)
+    rules = {name: RULES[index] for name, index in pairs if index != ABSENT}
+    return rules | dict.fromkeys(LOOKS, "Constant")

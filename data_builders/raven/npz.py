@@ -6,12 +6,14 @@ import numpy as np
 from jaxtyping import UInt8
 
 from data_builders.common.errors import UserError
-from data_builders.common.examples import PANELS, Example
+from data_builders.common.examples import ABSENT, CANDIDATES, CONTEXT, PANELS, Example
 from data_builders.common.npz import packed, read_arrays, target_of
 from data_builders.common.panels import grey_values, unpacked
 from data_builders.raven import mesh
-from data_builders.raven.layouts import KNOWN, MOST_PARTS, RANDOM
+from data_builders.raven.edits import differences
+from data_builders.raven.layouts import KNOWN, MOST_COMPONENTS, MOST_PARTS, RANDOM
 from data_builders.raven.problem import Problem, rules_of, unlabelled
+from data_builders.raven.scenes import ATTRIBUTES
 
 # The columns of `meta_structure`.
 _NODES = (
@@ -43,16 +45,24 @@ def read_problem(data: bytes) -> Example:
         padded[: len(matrix)] = matrix
         rules = rules_of(padded, MOST_PARTS) if is_random else rules_of(padded)
         example |= {"meta_matrix": padded, "rules": rules}
-        example |= {} if is_random else mesh.in_matrix(padded)  # Its rows are a third part's.
+        example |= {} if is_random else _mesh_rules(padded)  # Its rows are a third part's.
     for index, layout in KNOWN.items():
         if nodes.issuperset(layout.structure):
             example["layout"] = index
     return example
 
 
-def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]) -> bytes:
-    """Returns a compressed file with the original's seven arrays, and any mark of column rules."""
-    matrix = problem.to_arrays()["meta_matrix"][: None if problem.layout.is_random else 8]
+def write_problem(
+    problem: Problem, panels: UInt8[np.ndarray, "panel side side"], later_form: bool = False
+) -> bytes:
+    """Returns a compressed file with the original's seven arrays, and any mark of column rules.
+
+    The `later_form` is that of A-I-RAVEN, which a problem with a mesh always takes. It has twelve
+    rows of rules, a `structure` in Unicode, and an eighth array.
+    """
+    later_form = later_form or problem.layout.has_overlay
+    rows = None if later_form or problem.layout.is_random else 8
+    matrix = problem.to_arrays()["meta_matrix"][:rows]
     structure = problem.layout.structure
     return packed(
         target=np.int64(problem.target),
@@ -61,7 +71,8 @@ def write_problem(problem: Problem, panels: UInt8[np.ndarray, "panel side side"]
         meta_matrix=matrix,
         meta_structure=np.isin(_NODES, structure).astype(np.uint8),
         meta_target=matrix.max(axis=0),
-        structure=np.array(structure, dtype="S"),
+        structure=np.array(structure, dtype="U" if later_form else "S"),
+        **({"meta_answer_mods": _answer_mods(problem)} if later_form else {}),
         **({_COLUMNS: np.int64(1)} if problem.columns else {}),
     )
 
@@ -75,3 +86,19 @@ def panels_of(image: Any) -> UInt8[np.ndarray, "panel side side"]:
             f"its 'image' has the shape {image.shape}, as PGM's have: use configs/pgm.py"
         )
     return panels
+
+
+def _mesh_rules(meta_matrix: UInt8[np.ndarray, "12 9"]) -> Example:
+    rules = rules_of(meta_matrix, mesh.PLACE + 1)[mesh.PLACE, : len(mesh.ATTRIBUTES)]
+    return {"mesh_rules": rules} if (rules != ABSENT).any() else {}
+
+
+def _answer_mods(problem: Problem) -> UInt8[np.ndarray, "row attribute"]:
+    """Marks what differs from the right answer, in a row for each candidate and component."""
+    places = max(problem.place_of(len(problem.rules) - 1) + 1, MOST_COMPONENTS)
+    mods = np.zeros((CANDIDATES, places, len(ATTRIBUTES)), np.uint8)
+    candidates = problem.scenes[CONTEXT:]
+    for own, scene in zip(mods, candidates, strict=True):
+        for component, attribute in differences(candidates[problem.target], scene):
+            own[problem.place_of(component), ATTRIBUTES.index(attribute)] = 1
+    return mods.reshape(-1, len(ATTRIBUTES))

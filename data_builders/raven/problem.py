@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Int8, UInt8
 
 from data_builders.common.examples import ABSENT, CONTEXT, PANELS, STANDARD, Example, Verdict
+from data_builders.raven import mesh
 from data_builders.raven.layouts import (
     KNOWN,
     MOST_COMPONENTS,
@@ -15,6 +16,7 @@ from data_builders.raven.layouts import (
     RANDOM,
     Layout,
 )
+from data_builders.raven.lines import with_mesh
 from data_builders.raven.random_layouts import layout_of
 from data_builders.raven.scenes import ATTRIBUTES, RULES, Scene, Shape
 
@@ -45,6 +47,10 @@ class Problem:
         scenes = tuple(self.scenes[panel] for panel in STANDARD.transposed())
         return dataclasses.replace(self, scenes=scenes, columns=not self.columns)
 
+    def place_of(self, component: int) -> int:
+        """Returns where a component stands in the arrays of a file."""
+        return mesh.PLACE if self.layout.components[component].is_overlay else component
+
     def to_arrays(self) -> Example:
         """Returns the labels of a prepared example."""
         labels = unlabelled(["slots"] * self.layout.is_random)
@@ -52,17 +58,22 @@ class Problem:
             labels["slots"][index, : len(part.slots)] = [(*x, part.side) for x in part.slots]
         if self.columns:
             labels["columns"] = np.ones(1, np.int8)
+        below = len(self.layout.bare.components)
         for panel, scene in enumerate(self.scenes):
-            for component, group in enumerate(scene):
+            for component, group in enumerate(scene[:below]):
                 for shape in group:
                     labels["objects"][panel, component, shape.slot] = shape[1:]
         for component, rules in enumerate(self.rules):
+            first_row = _MATRIX_ROWS * self.place_of(component)
             for attribute, rule in rules.items():
                 column = ATTRIBUTES.index(attribute)
                 bits = [RULES.index(rule), len(RULES) + column]
-                labels["rules"][component, column] = bits[0]
-                labels["meta_matrix"][_MATRIX_ROWS * component + max(column - 1, 0), bits] = 1
-        labels["uniform"][: len(self.uniform)] = self.uniform
+                labels["meta_matrix"][first_row + max(column - 1, 0), bits] = 1
+        labels["rules"] = rules_of(labels["meta_matrix"], len(labels["rules"]))
+        labels["uniform"][:below] = self.uniform[:below]
+        if self.layout.has_overlay:
+            slots = [[line.slot for line in scene[below]] for scene in self.scenes]
+            labels |= mesh.labels(self.rules[below], slots)
         return labels | {"layout": self.layout.index, "target": self.target}
 
     @classmethod
@@ -88,6 +99,10 @@ class Problem:
             for row in example["rules"][:components]
         )
         uniform = tuple(bool(flag) for flag in example["uniform"][:components])
+        if mesh.is_in(example):
+            layout = with_mesh(layout)
+            scenes = tuple((*x, y) for x, y in zip(scenes, mesh.groups_in(example), strict=True))
+            rules, uniform = (*rules, mesh.rules_in(example)), (*uniform, True)
         columns = bool(np.any(example.get("columns", 0)))
         return cls(layout, scenes, rules, uniform, int(example["target"]), columns)
 
@@ -117,21 +132,22 @@ def unlabelled(further: Collection[str] = ()) -> Example:
     """Returns the labels of an example about which nothing is known.
 
     Args:
-      further: Those of `slots` and `columns` that its dataset has. With `slots`, which is for
-        random layouts, the other labels have room for a third component.
+      further: Those of `slots`, `columns` and `mesh_rules` that its dataset has. With `slots`,
+        which is for random layouts, the other labels have room for a third component.
     """
     components = MOST_PARTS if "slots" in further else MOST_COMPONENTS
     optional = {
         "slots": np.full((components, MOST_SLOTS, 3), ABSENT, np.float64),
         "columns": np.zeros(1, np.int8),
     }
-    return {
+    labels = {
         "layout": ABSENT,
         "rules": np.full((components, len(ATTRIBUTES)), ABSENT, np.int8),
         "meta_matrix": np.zeros((12, 9), np.uint8),
         "objects": np.full((PANELS, components, MOST_SLOTS, 4), ABSENT, np.int8),
         "uniform": np.full(components, ABSENT, np.int8),
     } | {name: x for name, x in optional.items() if name in further}
+    return labels | mesh.unlabelled() if "mesh_rules" in further else labels
 
 
 def laid_over(blank: Example, labels: Example) -> Example:

@@ -38,6 +38,17 @@ def first_levels(rule: Rule, component: Region) -> range:
 
     For a rule on position these are levels of the number.
     """
+    levels = _fitting_levels(rule, component)
+    return range(levels.start, min(levels.stop, _free_levels(rule, component).stop))
+
+
+def _free_levels(rule: Rule, component: Region) -> range:
+    """Returns the levels that can be drawn where no rule decides."""
+    levels = component.levels(rule.attribute)
+    return levels if rule.attribute in LOOKS else levels[: component.most_drawn]
+
+
+def _fitting_levels(rule: Rule, component: Region) -> range:
     levels = component.levels(rule.attribute)
     low, high = levels[0], levels[-1]
     if rule.name == "Constant":
@@ -84,7 +95,10 @@ def level_rows(rng: Random, rule: Rule, component: Region) -> list[list[int]]:
     """Returns three rows of three levels that obey a rule."""
     starts = first_levels(rule, component)
     if rule.name == "Distribute_Three":
-        return _latin_square(rng, rng.sample(starts, 3))
+        while True:
+            values = rng.sample(component.levels(rule.attribute), 3)
+            if values[0] in starts:
+                return _latin_square(rng, values)
     if rule.name == "Arithmetic":
         first = _sum_row(rng, rule, component)
         # With a zero in both given rows, plus could not be told from minus.
@@ -106,8 +120,9 @@ def slot_rows(rng: Random, rule: Rule, component: Region) -> list[list[Slots]]:
     if rule.name == "Arithmetic":
         return [_set_row(rng, rule, total, levels) for _ in range(3)]
     starts = [draw_slots(rng, total, rng.choice(levels) + 1) for _ in range(3)]
+    stride = component.stride(rule.step)
     return [
-        [tuple((slot + column * rule.step) % total for slot in start) for column in range(3)]
+        [tuple((slot + column * stride) % total for slot in start) for column in range(3)]
         for start in starts
     ]
 
@@ -129,10 +144,10 @@ def _latin_square(rng: Random, values: list[T]) -> list[list[T]]:
 
 
 def _sum_row(rng: Random, rule: Rule, component: Region, nonzero: bool = False) -> list[int]:
-    levels = component.levels(rule.attribute)
+    levels, seconds = component.levels(rule.attribute), _free_levels(rule, component)
     while True:
         a = rng.choice(first_levels(rule, component))
-        rows = [[a, b, a + rule.step * (b + rule.offset)] for b in levels if b or not nonzero]
+        rows = [[a, b, a + rule.step * (b + rule.offset)] for b in seconds if b or not nonzero]
         if rows := [row for row in rows if row[2] in levels]:
             return rng.choice(rows)
 

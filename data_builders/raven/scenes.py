@@ -1,11 +1,12 @@
 """The words of RAVEN: its rules, attributes and objects, and the regions that hold them."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 RULES = ("Constant", "Progression", "Arithmetic", "Distribute_Three")
 ATTRIBUTES = ("number", "position", "type", "size", "color")
 LOOKS = ATTRIBUTES[2:]  # The attributes that each object has for itself.
+ANGLE_LEVELS = 8
 
 
 class Shape(NamedTuple):
@@ -34,7 +35,16 @@ class Region:
       size: The size levels that its objects can have; `color` likewise.
       outlines: What is drawn for each of the five types.
       line: The thickness of an outline, as OpenCV counts it.
+      is_overlay: Whether its kind lies over any layout, and always has a say in the answer.
+      most_drawn: Any limit on a number of objects that is drawn freely, and not by a rule.
+      types: The levels of its objects' type.
+      angles: The number of ways in which they can be turned.
     """
+
+    is_overlay: ClassVar[bool] = False
+    most_drawn: ClassVar[int | None] = None
+    types: ClassVar[range] = range(1, 6)
+    angles: ClassVar[int] = ANGLE_LEVELS
 
     name: str
     arrangement: str
@@ -50,4 +60,8 @@ class Region:
         """Returns an attribute's levels. The level of a number is the count less one."""
         if attribute in ("number", "position"):
             return range(len(self.slots))
-        return {"type": range(1, 6), "size": self.size, "color": self.color}[attribute]
+        return {"type": self.types, "size": self.size, "color": self.color}[attribute]
+
+    def stride(self, step: int) -> int:
+        """Returns by how many slots a progression on position moves the objects."""
+        return step

@@ -28,7 +28,6 @@ from data_builders.common.panels import resize
 from data_builders.common.regimes import Regimes
 from data_builders.common.sources import Member
 from data_builders.common.workers import parallel_map
-from data_builders.raven import mesh
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
 from data_builders.raven.layouts import KNOWN, RANDOM, Layout, nameable
@@ -104,8 +103,7 @@ class Spool:
 
     def blank(self) -> Example:
         """After `fill`, returns the labels of a problem about which nothing is known."""
-        has_mesh = "mesh_rules" in self.further
-        return unlabelled(self.further) | (mesh.unlabelled() if has_mesh else {})
+        return unlabelled(self.further)
 
     def _members(self) -> Iterator[Member]:
         """Once it is clear that the source will be refused, only its names are needed."""

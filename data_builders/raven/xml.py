@@ -11,9 +11,10 @@ import numpy as np
 
 from data_builders.common.errors import UserError, first_line
 from data_builders.common.examples import CONTEXT, PANELS, Example
-from data_builders.raven import drawing, mesh
-from data_builders.raven.edits import Edit
+from data_builders.raven import drawing
+from data_builders.raven.edits import differences
 from data_builders.raven.layouts import KNOWN, MOST_PARTS, MOST_SLOTS, RANDOM, Component, Layout
+from data_builders.raven.lines import MESH, with_mesh
 from data_builders.raven.problem import Problem
 from data_builders.raven.random_layouts import layout_of
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Group, Scene, Shape
@@ -24,16 +25,14 @@ _LEVELS = {"Type": range(1, 6), "Size": range(6), "Color": range(10), "Angle": r
 
 
 def read_problem(data: bytes, target: int = 0) -> Problem:
-    """Returns the shapes and their rules, without any mesh. The target is not in the XML."""
+    """Returns the objects and their rules. The target is not in the XML."""
     with _parsed(data) as root:
         return _problem(root, target)
 
 
 def read_labels(data: bytes) -> Example:
     """Returns all labels of a prepared example that a file gives, those of a mesh included."""
-    with _parsed(data) as root:
-        problem = _problem(root, 0)
-        return problem.to_arrays() | _mesh_labels(root, len(problem.layout.components))
+    return read_problem(data).to_arrays()
 
 
 def write_problem(problem: Problem) -> bytes:
@@ -58,20 +57,6 @@ def write_problem(problem: Problem) -> bytes:
     return ElementTree.tostring(root)
 
 
-def differences(right: Scene, other: Scene) -> list[Edit]:
-    """Returns the attributes in which a candidate visibly differs from the right one."""
-    found = []
-    for index, (old, new) in enumerate(zip(right, other, strict=True)):
-        recounted = len(old) != len(new)
-        if {shape.slot for shape in old} != {shape.slot for shape in new}:
-            found.append(Edit(index, "number" if recounted else "position"))
-        for look in LOOKS:
-            before, after = (sorted(getattr(s, look) for s in group) for group in (old, new))
-            if set(before).isdisjoint(after) if recounted else before != after:
-                found.append(Edit(index, look))
-    return found
-
-
 @contextlib.contextmanager
 def _parsed(data: bytes) -> Iterator[Element]:
     try:
@@ -81,7 +66,7 @@ def _parsed(data: bytes) -> Iterator[Element]:
 
 
 def _problem(root: Element, target: int) -> Problem:
-    panels = [_arrangements(panel) for panel in root.findall("Panels/Panel")]
+    panels = [panel.findall("Struct/Component/Layout") for panel in root.findall("Panels/Panel")]
     if len(panels) != PANELS:
         raise ValueError(f"{len(panels)} panels")
     is_random = root.find(f"Panels/Panel/Struct[@name='{RANDOM.root}']") is not None
@@ -90,39 +75,23 @@ def _problem(root: Element, target: int) -> Problem:
         tuple(_group(node, c) for node, c in zip(nodes, layout.components, strict=True))
         for nodes in panels
     )
-    groups = root.findall("Rules/Rule_Group")[: len(layout.components)]
-    uniform = tuple(node.get("Uniformity") == _UNIFORM for node in panels[0])
+    groups = root.findall("Rules/Rule_Group")
+    if len(groups) > len(layout.components):
+        raise ValueError("more groups of rules than components")
+    if layout.has_overlay and len(groups) < len(layout.components):
+        raise ValueError("the mesh has no rules")
+    uniform = tuple(
+        node.get("Uniformity") == _UNIFORM or component.is_overlay  # Lines are always alike.
+        for node, component in zip(panels[0], layout.components, strict=True)
+    )
     columns = any(node.attrib == _DOWN_COLUMNS for node in root.findall("Rules"))
     return Problem(layout, scenes, tuple(map(_rules, groups)), uniform, target, columns)
 
 
-def _mesh_labels(root: Element, components: int) -> Example:
-    """The mesh comes after the components of shapes."""
-    nodes = [x for x in root.findall("Panels/Panel/Struct/Component/Layout") if _is_mesh(x)]
-    groups = root.findall("Rules/Rule_Group")[components:]
-    if len(groups) > bool(nodes):
-        raise ValueError("more groups of rules than components")
-    if not nodes:
-        return {}
-    slots = []
-    for node in nodes:
-        places = json.loads(node.attrib["Position"])
-        slots.append([places.index(json.loads(x.attrib["bbox"])) for x in node.findall("Entity")])
-    return mesh.labels(_rules(groups[0]) if groups else {}, slots)
-
-
-def _is_mesh(node: Element) -> bool:
-    return "Mesh" in node.attrib["name"]
-
-
-def _arrangements(panel: Element) -> list[Element]:
-    """A mesh, as in I-RAVEN-Mesh, is a further component made of lines, not objects."""
-    nodes = panel.findall("Struct/Component/Layout")
-    return [node for node in nodes if not _is_mesh(node)]
-
-
 def _layout(nodes: list[Element]) -> Layout:
     names = [node.attrib["name"] for node in nodes]
+    if names[-1:] == [MESH.arrangement]:
+        return with_mesh(_layout(nodes[:-1]))
     for layout in KNOWN.values():
         if names == [component.arrangement for component in layout.components]:
             return layout
@@ -137,13 +106,12 @@ def _random_layout(nodes: list[Element]) -> Layout:
 
 
 def _group(node: Element, component: Component) -> Group:
-    shapes = []
+    shapes, ranges = [], (_LEVELS | {"Type": component.types}).values()
     for entity in node.findall("Entity"):
         levels = [int(entity.attrib[name]) for name in _LEVELS]
-        if any(level not in valid for level, valid in zip(levels, _LEVELS.values(), strict=True)):
+        if any(level not in valid for level, valid in zip(levels, ranges, strict=True)):
             raise ValueError(f"levels {levels} are out of range")
-        row, column, *_ = json.loads(entity.attrib["bbox"])
-        shapes.append(Shape(component.slots.index((row, column)), *levels))
+        shapes.append(Shape(component.slot_at(json.loads(entity.attrib["bbox"])), *levels))
     return tuple(shapes)
 
 
@@ -162,7 +130,7 @@ def _panel(problem: Problem, scene: Scene) -> Element:
     panel = Element("Panel")
     struct = SubElement(panel, "Struct", name=problem.layout.root)
     for index, (component, group) in enumerate(zip(problem.layout.components, scene, strict=True)):
-        boxes = [[*slot, component.side, component.side] for slot in component.slots]
+        boxes = [component.box(slot) for slot in range(len(component.slots))]
         node = SubElement(
             SubElement(struct, "Component", id=str(index), name=component.name),
             "Layout",

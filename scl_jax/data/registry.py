@@ -16,7 +16,10 @@ from scl_jax.data.breakdowns import Breakdown, pgm_groups, raven_groups
 from scl_jax.settings import DataSettings
 
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
-GENERATOR_SETTINGS = ("seed", "answers", "held_out", "relations", "columns", "appearance", "varied")
+GENERATOR_SETTINGS = (
+    *("seed", "answers", "held_out", "relations"),
+    *("columns", "appearance", "varied", "mesh"),
+)
 TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
 _PUZZLE_SETTINGS = ("problems_per_layout", "mask_context")
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from data_builders.raven import mesh
+from data_builders.raven import lines
 from scl_jax.data.split import Split
 
 DARK, TINTED, BLANK, MESH = "dark paper", "grey paper", "blank context", "mesh"
@@ -51,8 +51,8 @@ def _has_mesh(puzzles: Puzzles) -> Bool[np.ndarray, " puzzle"]:
         return found
     for view in (puzzles, puzzles.swapaxes(2, 3)):
         height, width = view.shape[2:]
-        near, middle, far = (int(width * x) for x in (mesh.NEAR, mesh.MIDDLE, mesh.FAR))
-        for row in (int(height * mesh.NEAR), int(height * mesh.FAR)):
+        near, middle, far = (int(width * x) for x in (lines.NEAR, lines.MIDDLE, lines.FAR))
+        for row in (int(height * lines.NEAR), int(height * lines.FAR)):
             is_ink = view[:, :, row - 1 : row + 2].min(axis=2) < _FAINTEST_LINE
             for start, stop in ((near, middle), (middle, far)):
                 found |= is_ink[..., start + 1 : stop].all(axis=2).any(axis=1)

@@ -1,0 +1,46 @@
+"""The regimes of A-I-RAVEN (Małkiński and Mańdziuk 2025), which withhold rules until the test."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from data_builders.common.errors import unknown
+from data_builders.common.regimes import plain_name
+from data_builders.raven.rules import Rule
+from data_builders.raven.scenes import Region
+
+
+class Regime(NamedTuple):
+    """Attributes that have one rule in training and validation, and any other in the test."""
+
+    attributes: tuple[str, ...]
+    rule: str = "Constant"
+
+    def governed(self, component: Region) -> list[str]:
+        """Returns those that can vary in a component, as `choose_rules` names them."""
+        names = ["number" if name == "position" else name for name in self.attributes]
+        return [name for name in names if len(component.levels(name)) > 1]
+
+    def admits(self, rules: Mapping[str, Rule], component: Region, is_test: bool) -> bool:
+        """Returns whether a component may have these rules in that split."""
+        return all((rules[name].name != self.rule) == is_test for name in self.governed(component))
+
+
+REGIMES = {
+    "color": Regime(("color",)),
+    "position": Regime(("position",)),
+    "size": Regime(("size",)),
+    "type": Regime(("type",)),
+    "color-size": Regime(("color", "size")),
+    "color-type": Regime(("color", "type")),
+    "size-type": Regime(("size", "type")),
+    "color-progression": Regime(("color",), "Progression"),
+    "color-arithmetic": Regime(("color",), "Arithmetic"),
+    "color-distributethree": Regime(("color",), "Distribute_Three"),
+}
+
+
+def regime_name(folder: str) -> str:
+    """Returns the key in `REGIMES` of a regime that is named as its folder is."""
+    if (name := plain_name(folder)) not in REGIMES:
+        raise unknown("data.regime of A-I-RAVEN", folder, REGIMES)
+    return name
