@@ -74,6 +74,7 @@ class TrainSettings:
     clip_norm: float = _setting()
     augment: tuple[str, ...] = _setting()
     share: float = _optional(1.0, positive=True, most=1)
+    init_from: str = _optional("")
     first_layouts: tuple[str, ...] = ()
     first_steps: int = 0
     repeat_layouts: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ from data_builders.raven.generator import REVISION, RavenGenerator, check_reques
 from data_builders.raven.layouts import KNOWN, LAYOUTS, RANDOM, Layout, find_layouts, nameable
 from data_builders.raven.problem import laid_over, unlabelled
 from data_builders.raven.spool import Entry, Spool, read_entries
+from data_builders.raven.withholding import withheld_in
 
 
 class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -92,6 +93,12 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         named = tfds.features.ClassLabel(names=[layout.name for layout in LAYOUTS])
         has_others = self._added or "slots" in blank
         return self._features(labels) | {"layout": np.int64 if has_others else named}
+
+    def _write(self, scratch: Path) -> list[Written]:
+        folder = self.source.regime if self.series else Path(self.regime or self.source).name
+        if withheld := withheld_in(folder.partition(".")[0]):
+            self.info.metadata["withheld"] = withheld
+        return super()._write(scratch)
 
     def _read_files(self, scratch: Path) -> list[Written]:
         worthwhile = self._size >> (25 if self.source.is_dir() else 21)

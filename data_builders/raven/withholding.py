@@ -39,6 +39,12 @@ REGIMES = {
 }
 
 
+def withheld_in(folder: str) -> list[str]:
+    """Returns the attributes whose rules a folder's name says are withheld, if it names a regime."""
+    regime = REGIMES.get(plain_name(folder), Regime(()))
+    return ["number"] * ("position" in regime.attributes) + list(regime.attributes)
+
+
 def regime_name(folder: str) -> str:
     """Returns the key in `REGIMES` of a regime that is named as its folder is."""
     if (name := plain_name(folder)) not in REGIMES:

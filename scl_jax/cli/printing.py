@@ -16,7 +16,13 @@ def accuracy_table(
     """Returns a report's measure overall and in each of its groups, and anything cut."""
     tables = [key for key in report if key.startswith("by_") and (with_rules or key != "by_rule")]
     rows: list[Sequence[str]] = []
-    for group in [*(report[key] for key in tables if report[key]), {"All": report}]:
+    groups = {key: report[key] for key in tables}
+    if "by_rule" in groups:  # These rows have a group of their own.
+        withheld = report.get("by_withheld_rule", {})
+        groups["by_rule"] = {
+            name: x for name, x in report["by_rule"].items() if name not in withheld
+        }
+    for group in [*filter(None, groups.values()), {"All": report}]:
         for name, row in group.items():
             score = "-" if row[measure] is None else f"{row[measure]:.2%}"
             rows.append((name, score, f"{row['count']:,}"))

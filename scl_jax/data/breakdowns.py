@@ -34,9 +34,16 @@ def raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
     for column, attribute in enumerate(ATTRIBUTES):
         for index, rule in enumerate(RULES):
             yield "by_rule", f"{attribute}/{rule}", (rules[:, :, column] == index).any(axis=1)
-    for column, attribute in enumerate(mesh.ATTRIBUTES if "mesh_rules" in labels else ()):
-        for index, rule in enumerate(RULES):
-            yield "by_rule", f"mesh {attribute}/{rule}", labels["mesh_rules"][:, column] == index
+    if "mesh_rules" in labels:
+        yield from _by_mesh_rule(*labels["mesh_rules"].T)
+
+
+def _by_mesh_rule(number: np.ndarray, position: np.ndarray) -> Iterator[Group]:
+    """A mesh has one rule, so these groups do not overlap. Constant is on both attributes."""
+    yield "by_mesh_rule", "mesh Constant", position == 0
+    for attribute, rules in zip(mesh.ATTRIBUTES, (number, position), strict=True):
+        for index, rule in enumerate(RULES[1:], 1):
+            yield "by_mesh_rule", f"mesh {attribute}/{rule}", rules == index
 
 
 def pgm_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:

@@ -22,6 +22,7 @@ from data_builders.common.shards import FORMAT_VERSION, opening
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 
 _METADATA = {"origin": str, "source": str, "fingerprints": {"*": str}, "skipped": dict}
+_METADATA |= {"withheld?": list}
 _MOST_OPEN_SHARDS = 160  # Of one reader. A split of PGM has 142.
 _READERS = 6  # A run has up to five, and the rest of the process needs a share of the files too.
 
@@ -92,7 +93,8 @@ class Dataset:
         lengths = [length for split in splits for length in split.shard_lengths]
         blank = geometry_of(self.assets).context if self._is_masked else 0
         read = _Reader(paths, lengths, self._info.features, image_size, blank).read
-        return Split(name, sum(lengths), read, is_portable=True, dataset=self.name)
+        withheld = tuple(map(str, self.metadata.get("withheld", ())))
+        return Split(name, sum(lengths), read, True, self.name, withheld)
 
 
 class _Reader:

@@ -21,6 +21,7 @@ class Split:
       is_portable: Whether worker processes may call `read`. It must then be picklable, use no
         JAX, and give numeric arrays of the same shapes for every row.
       dataset: The name under which its dataset is registered, if it is.
+      withheld: The attributes whose rules differ between its dataset's training and test splits.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Split:
     read: Callable[[Rows], Batch]
     is_portable: bool = False
     dataset: str = ""
+    withheld: tuple[str, ...] = ()
 
     def batches(self, size: int = 64) -> Iterator[Batch]:
         """Yields every example once, in order."""

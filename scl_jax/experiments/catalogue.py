@@ -6,6 +6,7 @@ from typing import Any
 
 from data_builders.raven.drawing import SIDE
 from data_builders.raven.layouts import LAYOUTS, RANDOM
+from data_builders.raven.withholding import REGIMES
 from scl_jax.experiments import published
 from scl_jax.experiments.published import Published
 from scl_jax.models.scl.recipe import SCL_METHOD
@@ -25,6 +26,7 @@ class Experiment:
       pick: `best` reports the best-validated seed, and `mean` the mean of the seeds.
       has_mean: Whether a row gives the mean over the variants.
       by_model: What some models add to the settings.
+      starts: By variant, what turns its settings into those of a run that it starts from.
     """
 
     title: str
@@ -38,6 +40,7 @@ class Experiment:
     published: Published = dataclasses.field(default_factory=dict)
     note: str = ""
     by_model: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
+    starts: Mapping[str, Overrides] = dataclasses.field(default_factory=dict)
 
     @property
     def takes_weights(self) -> bool:
@@ -120,6 +123,11 @@ _EACH_LAYOUT = {x.name: _AS_DRAWN | {"data.layouts": (x.name,)} for x in (*LAYOU
 _CHANGES[RANDOM.name] = _EACH_LAYOUT[RANDOM.name]
 _SEEN_LAYOUTS = (("Center", "2x2", "L-R"), ("3x3", "O-IC"))
 _GIVEN = "scl_objects has a detector pretrained on drawings, and scl_plus windows on RAVEN's slots."
+_CARRYING = {"scl_objects": {"model.carry_over": True}}
+_MEASURES = "scl_objects also starts from built-in measures of shade, size and corners."
+_SHARES = {f"1/{n}": {"train.share": 1 / n} for n in (64, 32, 16, 8, 4, 2, 1)}
+_AFTER = {f"after-{name}": share for name, share in _SHARES.items()}
+_PLAIN = {"data.mesh": False, "data.source": "", "data.regime": "", "train.share": 1.0}
 _QUOTED = "PredRNet's figures, and SCL's on PGM, are as in github.com/ZjjConan/AVR-PredRNet."
 _OUR_COUNTS = "We could not read the paper's table, so the head counts are our choice."
 
@@ -223,9 +231,29 @@ EXPERIMENTS = {
     "data-efficiency": Experiment(
         "Training on a share of I-RAVEN's training and validation problems",
         _OURS,
-        variants={f"1/{n}": {"train.share": 1 / n} for n in (64, 32, 16, 8, 4, 2, 1)},
+        variants=_SHARES,
         pick="mean",
         note=_GIVEN,
+    ),
+    "a-i-raven": Experiment(
+        "A-I-RAVEN: an attribute's rules are withheld until the test",
+        _OURS,
+        variants={name: {"data.regime": name} for name in REGIMES},
+        columns=("val", "test", "2x2", "3x3", "O-IG"),
+        pick="mean",
+        has_mean=True,
+        by_model=_CARRYING,
+        note=f"{_GIVEN} {_MEASURES} In the regime position, only the three grids change.",
+    ),
+    "mesh": Experiment(
+        "I-RAVEN-Mesh: from scratch, and after generated I-RAVEN on a share of its problems",
+        _OURS,
+        {"data.mesh": True},
+        variants={"scratch": {"train.share": 1.0}} | _AFTER,
+        pick="mean",
+        by_model=_CARRYING,
+        starts=dict.fromkeys(_AFTER, _PLAIN),
+        note=f"{_GIVEN} {_MEASURES} Its way of finding lines is built in too.",
     ),
     "search": Experiment(
         "The search over rate and decay",

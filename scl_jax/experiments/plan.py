@@ -28,12 +28,14 @@ class Job:
 
     Attributes:
       digest: If `model` names weights that are only to be tested, a digest of them.
+      start: The run whose best weights it starts from.
     """
 
     model: str
     variant: str
     config: ConfigDict
     digest: str = ""
+    start: "Job | None" = None
 
     @property
     def is_trained(self) -> bool:
@@ -67,6 +69,8 @@ class Job:
         train = self.config.train
         size = [self.config.data.source, train.steps, train.epochs]
         size += [train.most_epochs] if train.most_epochs else []
+        size += [self.start.folder] if self.start else []
+        size += [train.init_from] if train.init_from else []
         digest = hashlib.sha256(json.dumps([changed, size], sort_keys=True).encode())
         return f"{self.digest or self._network}-{digest.hexdigest()[:10]}"
 
@@ -129,10 +133,17 @@ def plan(
                 continue
             for seed in resolve(config).seeds or [config.seed]:
                 seeded = override(config, {"seed": seed, "seeds": ()})
-                jobs.append(Job(model, variant, resolve(seeded)))
+                start = _start(experiment, model, variant, seeded)
+                jobs.append(Job(model, variant, resolve(seeded), start=start))
     changes = ", ".join(f"{key}={value}" for key, value in overrides.items())
     conditions = f"Budget {budget}: {BUDGETS[budget].description}."
     return Plan(name, experiment, jobs, conditions + f" Changed: {changes}." * bool(changes))
+
+
+def _start(experiment: Experiment, model: str, variant: str, config: ConfigDict) -> Job | None:
+    if variant not in experiment.starts:
+        return None
+    return Job(model, "", resolve(override(copy.deepcopy(config), experiment.starts[variant])))
 
 
 def _settings(

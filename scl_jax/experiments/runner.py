@@ -74,7 +74,7 @@ def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
             name = " ".join(filter(None, (job.model, job.variant)))
             logger.info(f"Run {number + 1} of {len(plan.jobs)}: {name}, seed {job.config.seed}")
             if not job.is_trained:
-                train(job.config, job.folder_in(workdir))
+                _train(job, workdir)
             score(plan.experiment, job, job.folder_in(workdir))
     table = _table(plan, workdir)
     for suffix, text in table.files().items() if index is None else ():
@@ -82,10 +82,21 @@ def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
     return table
 
 
+def _train(job: Job, workdir: Path) -> None:
+    """Runs that start from the same one share it."""
+    config = copy.deepcopy(job.config)
+    if job.start:
+        _train(job.start, workdir)
+        override(config, {"train.init_from": str(job.start.folder_in(workdir))})
+    train(config, job.folder_in(workdir))
+
+
 def _with_steps(job: Job, steps: int, validations: int, seed: int) -> Job:
     settings = {"train.steps": steps, "train.epochs": None, "train.most_epochs": None, "seed": seed}
     settings["train.eval_every"] = -(-steps // validations)
-    return dataclasses.replace(job, config=override(copy.deepcopy(job.config), settings))
+    config = override(copy.deepcopy(job.config), settings)
+    start = job.start and _with_steps(job.start, steps, validations, seed)
+    return dataclasses.replace(job, config=config, start=start)
 
 
 def _figures(job: Job, folder: Path) -> dict[str, Any] | None:

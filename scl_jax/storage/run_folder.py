@@ -27,11 +27,12 @@ from scl_jax.storage.run_files import (
 )
 from scl_jax.storage.weights import Weights
 
-# These may differ when a run resumes. The data is compared by its fingerprint instead.
+# These may differ when a run resumes. The data and the first weights are compared by digests.
 _FREE = (
     *("data.source", "data.dir", "data.workers", "data.placement", "data.skip_bad_files"),
     *("train.log_every", "train.checkpoint_every", "train.precision", "machine.", "seeds"),
     *("train.steps", "train.epochs", "train.most_epochs", "train.track_composition", "data.regime"),
+    "train.init_from",
 )
 _LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp")
 _ANOTHER = "Use another --workdir."
@@ -86,6 +87,7 @@ def begin(
     steps: int,
     assets: Mapping[str, Any],
     precision: str = "float32",
+    start: str = "",
 ) -> None:
     """Records a new run, or checks that an old one can go on to so many steps.
 
@@ -99,10 +101,17 @@ def begin(
       steps: The length of the run.
       assets: The dataset's.
       precision: The one that will really run.
+      start: The digest of the weights of `train.init_from`, if it is set.
     """
     model, precisions = find_model(settings["model"]["name"]), [precision]
     if record := check_settings(folder, settings):
         _check_data(folder, record, data, assets)
+        if record.get("start", "") != start:
+            then = record["config"]["train"].get("init_from") or "none"
+            raise UserError(
+                f"{folder} started from other weights than those of train.init_from now "
+                f"(then: {then}). {_ANOTHER}"
+            )
         if model.code["digests"] and record.get("code", {}).get("python") != PYTHON:
             logger.warning("Cannot tell whether your code has changed since %s was made.", folder)
         reached = _follow_checkpoint(folder, steps)
@@ -117,6 +126,7 @@ def begin(
             logger.warning("%s is lost or damaged, and is written again.", folder / RECORD)
     new = {"format_version": FORMAT_VERSION, "config": settings, "data": data, "steps": steps}
     new |= {"assets": assets} if assets else {}
+    new |= {"start": start} if start else {}
     new |= {"code": model.code, "precisions": precisions}
     # A file that is left alone cannot be caught half uploaded.
     if _record_in(folder) != json.loads(json.dumps(new)):

@@ -98,6 +98,9 @@ class PuzzleTask:
             rows = report.setdefault(table, {})
             if chosen.any():
                 rows[name] = _tally(correct[chosen])
+        by_rule = report["by_rule"].items()
+        if rows := {name: x for name, x in by_rule if name.split("/")[0] in split.withheld}:
+            report["by_withheld_rule"] = rows
         return report
 
     def describe(self, example: Batch, prediction: Batch) -> dict[str, Any]:

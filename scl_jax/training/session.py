@@ -32,11 +32,13 @@ from scl_jax.runtime.devices import Devices
 from scl_jax.settings import MOST_STEPS, Settings
 from scl_jax.storage import checkpoints, run_files, run_folder, summaries
 from scl_jax.storage.metrics import MetricsLog
+from scl_jax.storage.sources import find_weights
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Callback, Metrics, Variables
 from scl_jax.training.assembly import make_stepper, precision_of
 from scl_jax.training.loop import Loop, Run, Schedule
 from scl_jax.training.prediction import Predictor, write_predictions
+from scl_jax.training.transfer import transferred
 
 # The shares of a device's memory that the training and validation splits may take.
 _TRAIN_SHARE, _VAL_SHARE = 0.4, 0.14
@@ -136,6 +138,7 @@ class _Session:
         self.config, self.stack, self.callbacks, self.started = config, stack, callbacks, started
         self.devices = Devices(config.machine.devices)
         self._announce_device()
+        self.start = find_weights(config.train.init_from) if config.train.init_from else None
         dataset = build_dataset(config.data)
         self.data, self.assets = dataset.describe(), dataset.assets
         splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
@@ -166,7 +169,8 @@ class _Session:
         for seed, folder in folders.items():
             if jax.process_index() == 0:
                 settings, data = _settings(self.config, seed), self.data | {"traits": self.traits}
-                run_folder.begin(folder, settings, data, steps, self.assets, self._precision)
+                start = self.start.digest() if self.start else ""
+                run_folder.begin(folder, settings, data, steps, self.assets, self._precision, start)
                 if self.config.seeds and not (folder / run_files.RESULTS).exists():
                     (folder.parent / run_files.RESULTS).unlink(missing_ok=True)
         self.devices.any(False)  # The other hosts wait here until the folders are ready.
@@ -213,8 +217,11 @@ class _Session:
     def _open(self, seed: int, folder: Path) -> Run:
         is_first_host = jax.process_index() == 0
         state = self.stepper.init(seed, self._test.example)
-        best, progress = state.variables, checkpoints.Progress()
         checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=is_first_host)
+        if self.start and not checkpoint:
+            variables = transferred(state.variables, self.start, self.config.train.init_from)
+            state = state.replace(variables=self.devices.replicate(variables))
+        best, progress = state.variables, checkpoints.Progress()
         if checkpoint:
             _check_pretrained(folder, checkpoint.best(), state.variables)
             state = self.devices.replicate(checkpoint.state(like=state))

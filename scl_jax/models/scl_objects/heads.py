@@ -3,6 +3,7 @@
 Arrays have the batch last, as the relation networks take them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import Array, Float
 
 from data_builders.common.examples import CONTEXT
 from scl_jax.models.outputs import Head
+from scl_jax.models.scl_objects.lines import EDGES
 from scl_jax.models.scl_objects.parts import PARTS
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_objects.slots import NO_SLOT, SLOTS
@@ -35,7 +37,9 @@ class Heads(NamedTuple):
     peers: Float[Array, "part head batch"]
 
 
-def gather(scenes: Scenes, attributes: Float[Array, "attribute panel object batch"]) -> Heads:
+def gather(
+    scenes: Scenes, attributes: Float[Array, "attribute panel object batch"], lines: bool = False
+) -> Heads:
     """Returns the heads, in the order of `names`."""
     radius, part, slot = (
         rearrange(x[..., -1], "batch panel object -> panel object batch")
@@ -58,17 +62,26 @@ def gather(scenes: Scenes, attributes: Float[Array, "attribute panel object batc
     members = jnp.concatenate([shared > 0, np.eye(PARTS)[..., None] * is_used[None]], axis=1)
     is_group = count[:CONTEXT].max(0) > 1
     pooled = repeat(jnp.stack([is_used, is_group]), "x part b -> (x part a) b", a=len(attributes))
+    if lines:  # They are one more part, with a count and slots, but no attributes.
+        edges = rearrange(scenes.line, "batch panel edge 1 -> panel edge batch")
+        count = jnp.concatenate([count, edges.sum(1, keepdims=True)], axis=1)
+        has_lines = (count[:CONTEXT, -1:].max(0) > 0).astype(is_used.dtype)
+        is_used = jnp.concatenate([is_used, has_lines])
+        own = jnp.pad(has_lines.repeat(EDGES, 0), ((presence.shape[1], 0), (0, 0)))
+        members = jnp.concatenate([jnp.pad(members, ((0, 0), (0, EDGES), (0, 0))), own[None]])
+        presence = jnp.concatenate([presence, edges], axis=1)
     weights = jnp.concatenate([pooled, is_used, members.max(0)])
-    peers = jnp.pad(members, ((0, 0), (len(pooled) + PARTS, 0), (0, 0)))
+    peers = jnp.pad(members, ((0, 0), (len(pooled) + len(is_used), 0), (0, 0)))
     return Heads([means, spreads, count, 2 * presence], weights, peers)
 
 
-def names(attributes: int) -> list[Head]:
-    """Names the heads of a model with so many attributes."""
+def names(attributes: Sequence[str], lines: bool = False) -> list[Head]:
+    """Names the heads of a model with these attributes."""
     parts = [f"part {k}" for k in range(PARTS)]
-    each = [f"attribute {k}, {part}" for part in parts for k in range(attributes)]
+    each = [f"{attribute}, {part}" for part in parts for attribute in attributes]
     words = [*each, *(f"spread of {name}" for name in each)]
-    words += [f"count, {part}" for part in parts]
+    words += [f"count, {part}" for part in parts + ["lines"] * lines]
     words += [f"presence, slot {k}" for k in range(SLOTS)]
     words += [f"presence outside the slots, {part}" for part in parts]
+    words += [f"presence, line {k}" for k in range(EDGES)] * lines
     return [Head(name, feature) for feature, name in enumerate(words)]

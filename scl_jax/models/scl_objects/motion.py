@@ -7,6 +7,7 @@ from einops import rearrange
 from jaxtyping import Array, Float, Integer
 
 from data_builders.common.examples import CONTEXT
+from scl_jax.models.scl_objects.lines import quarter_turn
 from scl_jax.models.scl_objects.parts import PARTS
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_plus.relations import GIVEN_PAIRS, LEFT, RIGHT, STEPS, steady_motion
@@ -20,7 +21,12 @@ class Motion(nn.Module):
 
     A context may leave a slot of a grid empty throughout. So the cycle runs over all crossings of
     a part's rows and columns, unless one over just the slots that are shown fits better.
+
+    Attributes:
+      lines: Whether the lines are one more part. They move by quarter turns of their lattice.
     """
+
+    lines: bool = False
 
     @nn.compact
     def __call__(self, scenes: Scenes) -> Float[Array, "candidate part batch"]:
@@ -28,7 +34,18 @@ class Motion(nn.Module):
         misfits = [x[:GIVEN_PAIRS].sum(0).min(0) for x in (shown, crossings)]
         distances = jnp.where((misfits[0] < misfits[1])[None, None], shown, crossings)
         gains = self.param("gains", nn.initializers.zeros, (2,))
-        return steady_motion(distances.astype(jnp.float32), gains)
+        scores = steady_motion(distances.astype(jnp.float32), gains)
+        if not self.lines:
+            return scores
+        return jnp.concatenate([scores, steady_motion(_turns(scenes), gains)], axis=1)
+
+
+def _turns(scenes: Scenes) -> Float[Array, "pair turn 1 batch"]:
+    """Counts the edges in which each panel differs from its left neighbour, turned either way."""
+    edges = rearrange(scenes.line, "batch panel edge 1 -> panel edge 1 batch")
+    left, right, turned = edges[LEFT], edges[RIGHT], quarter_turn()
+    differences = jnp.stack([left - right[:, turned], left[:, turned] - right], axis=1)
+    return abs(differences).sum(2)
 
 
 def _distances(scenes: Scenes, order: int) -> Integer[Array, "pair step part batch"]:

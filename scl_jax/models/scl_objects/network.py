@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, Real
 from data_builders.common.errors import UserError
 from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
 from scl_jax.models.protocols import PRETRAINED
-from scl_jax.models.scl_objects import description, finding, polar, sparse
+from scl_jax.models.scl_objects import description, finding, lines, measures, polar, sparse
+from scl_jax.models.scl_objects.analogy import Analogy
 from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.models.scl_objects.heads import Heads, gather, names
 from scl_jax.models.scl_objects.motion import Motion
@@ -27,6 +28,8 @@ _SHADE_GAIN, _HARMONIC_GAIN, _SIZE_GAIN = 4, 5, 4
 _USUAL_SHADE, _USUAL_HARMONIC, _USUAL_RADIUS = 0.5, 0.15, 0.1
 _FAINTEST = 0.001
 _SIZE_COPIES = 3  # So that one number is heard beside 80.
+_DECOYS, _WEIGHT_OF_DECOYS = 4, 3
+_JUMBLE = np.array((5, 0, 7, 2, 6, 3, 1, 4, 11, 14, 8, 13, 15, 9, 12, 10))  # It keeps no row whole.
 
 Packed = Float[Array, "batch panel object field"]
 Shares = Float[Array, "candidate _ batch"]  # Of the score: each head's, and then the others.
@@ -36,7 +39,8 @@ class SCLObjects(nn.Module):
     """Scores each candidate alone, and knows of no layout. docs/objects.md has the reasons.
 
     1. Objects: a pretrained detector finds them, and each is described in its own frame. The
-       context's objects show where the slots are, and which slots form a part.
+       context's objects show where the slots are, and which slots form a part. Any lines are
+       found first, and lifted off the shapes that they cross.
     2. Attributes: one network, shared by all objects, gives them. Each part pools its own.
     3. Relations: one network, shared by all features, scores each. The scores add up.
 
@@ -52,6 +56,10 @@ class SCLObjects(nn.Module):
       motion: Whether to add `Motion`, for progressions on position.
       pretrained: The detector's variables. Without them, `init` gives an untrained one.
       encoder: `native` is the fast path for a CPU. All other forms are the plain one.
+      lines: Whether to look for lines on a lattice. They are one more part of the scene.
+      carry_over: Whether to treat all attributes alike, so that a rule that was learned on one
+        holds for the others. Three attributes then start from `measures`, the relations' gate is
+        anonymous and meets decoys, and `Analogy` takes the place of its rules on sets.
     """
 
     detector: str = "detector"
@@ -65,18 +73,25 @@ class SCLObjects(nn.Module):
     motion: bool = True
     pretrained: Any = None
     encoder: str = "plain"
+    lines: bool = True
+    carry_over: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self, "width", "attributes", "relations")
         if not 0 <= self.noise < jnp.inf:
             raise UserError(f"model.noise must be 0 or more, not {self.noise}.")
+        if self.carry_over and self.attributes < len(measures.NAMES):
+            raise UserError(f"model.carry_over needs {len(measures.NAMES)} attributes or more.")
         super().__post_init__()
 
     def setup(self) -> None:
         self.own_detector = self.variable(PRETRAINED, "detector", self._first_detector)
         self.attribute = SharedMLP((self.width, self.width, self.attributes), last_scale=0.06)
-        self.relation = RowInvariants(self.relations)
-        self.steps = Motion()
+        self.relation = RowInvariants(
+            self.relations, set_rules=not self.carry_over, anonymous=self.carry_over
+        )
+        self.steps = Motion(self.lines)
+        self.analogy = Analogy()
 
     def __call__(self, panels: Panels, train: bool = False) -> Outputs:
         """Takes grey values as stored, with white as 255: the context, then the candidates."""
@@ -90,7 +105,10 @@ class SCLObjects(nn.Module):
     def reason(self, descriptors: Packed, train: bool = False) -> Outputs:
         """Stages 2 and 3."""
         scenes = Scenes.unpacked(descriptors)
-        found = gather(scenes, self.attribute(self._inputs(scenes, train)))
+        attributes = self.attribute(self._inputs(scenes, train))
+        if self.carry_over:
+            attributes = attributes.at[: len(measures.NAMES)].add(measures.measure(scenes))
+        found = gather(scenes, attributes, self.lines)
         features = jnp.concatenate(found.kinds, axis=1)
         shares, matches = self._along_rows(found, features, scenes)
         if self.columns:
@@ -98,8 +116,11 @@ class SCLObjects(nn.Module):
             down = self._along_rows(found, features[TRANSPOSED], across)
             shares, matches = _either((shares, matches), down)
         self.sow("intermediates", "shares", shares)
+        scores = shares.sum(1)
+        if train and self.carry_over:
+            scores += self._decoys(features)
         return Outputs(
-            shares.sum(1).T,
+            scores.T,
             rearrange(features, "panel head batch -> batch panel head"),
             rearrange(matches, "relation candidate head batch -> batch candidate head relation"),
         )
@@ -123,9 +144,13 @@ class SCLObjects(nn.Module):
     @nn.nowrap
     def heads(self) -> list[Head]:
         """Names the rows of `contributions`."""
-        others = [f"motion, part {k}" for k in range(PARTS)] * self.motion
+        parts = [f"part {k}" for k in range(PARTS)] + ["lines"] * self.lines
+        others = [f"motion, {part}" for part in parts] * self.motion
+        others += [f"analogy, {part}" for part in parts] * self.carry_over
         others += ["rows or columns"] * self.columns
-        return names(self.attributes) + [Head(x, has_relations=False) for x in others]
+        attributes = list(measures.NAMES) * self.carry_over
+        attributes += [f"attribute {k}" for k in range(len(attributes), self.attributes)]
+        return names(attributes, self.lines) + [Head(x, has_relations=False) for x in others]
 
     @nn.nowrap
     def with_encoder(self, form: str) -> "SCLObjects":
@@ -155,9 +180,11 @@ class SCLObjects(nn.Module):
 
         def one(panels: Real[Array, "panel side side"]) -> Float[Array, "panel object field"]:
             panels = polar.at_own_side(panels)
+            edges, panels = lines.separate(panels) if self.lines else (None, panels)
             ink = polar.pyramids(panels)
             circles = finding.find(Detector(parent=None), detector, panels, ink, each)[:, :OBJECTS]
-            return arrange(circles, description.describe(ink, circles, each), self.parts).packed()
+            descriptors = description.describe(ink, circles, each)
+            return arrange(circles, descriptors, self.parts, edges).packed()
 
         # One problem at a time, a CPU keeps the maps in its cache, and skips what is absent.
         problems = jnp.asarray(panels)
@@ -179,6 +206,14 @@ class SCLObjects(nn.Module):
             x += self.noise * _white_noise(self.make_rng("dropout"), x.shape)
         return jnp.concatenate([x, jnp.ones_like(x[:1])])
 
+    def _decoys(
+        self, features: Float[Array, "panel head batch"]
+    ) -> Float[Array, "candidate batch"]:
+        """Scores features with their panels jumbled. The gate learns to ignore what has no rule."""
+        jumbled = features[_JUMBLE, :_DECOYS]
+        kinds, peers = np.ones((1, _DECOYS), np.float32), np.zeros((1, _DECOYS), np.float32)
+        return _WEIGHT_OF_DECOYS * self.relation(jumbled, kinds, peers)[0].sum(1)
+
     def _along_rows(
         self, found: Heads, features: Float[Array, "panel head batch"], scenes: Scenes
     ) -> tuple[Shares, Array]:
@@ -186,6 +221,10 @@ class SCLObjects(nn.Module):
         shares = by_head * found.weights[None]
         if self.motion:
             shares = jnp.concatenate([shares, self.steps(scenes)], axis=1)
+        if self.carry_over:
+            slots = found.kinds[-1].shape[1]
+            by_analogy = self.analogy(features[:, -slots:] / 2, found.peers[:, -slots:])
+            shares = jnp.concatenate([shares, by_analogy], axis=1)
         return shares, matches
 
 

@@ -27,6 +27,7 @@ class Scenes(NamedTuple):
       place: Its number in its part, in reading order. The first counts the slots that the context
         shows, and the second all crossings of their rows and columns. `NO_SLOT` is off them.
       places: How many there are, in those two ways.
+      line: How surely the lattice's edge of that number has a line. It has as many as objects.
     """
 
     circle: Any
@@ -36,6 +37,7 @@ class Scenes(NamedTuple):
     slot: Any
     place: Any
     places: Any
+    line: Any
 
     def packed(self) -> Float[Array, "*shape field"]:
         """Returns it as one small array, which training keeps for each problem."""
@@ -48,13 +50,14 @@ class Scenes(NamedTuple):
         return cls(*split(packed.astype(np.float32), np.cumsum(_WIDTHS[:-1]), axis=-1))
 
 
-_WIDTHS = (3, description.SIZE, 1, 1, 1, 2, 2)
+_WIDTHS = (3, description.SIZE, 1, 1, 1, 2, 2, 1)
 
 
 def arrange(
     circles: Float[Array, "panel object 3"],
     descriptors: Float[Array, "panel object descriptor"],
     divide: bool = True,
+    lines: Float[Array, "panel edge"] | None = None,
 ) -> Scenes:
     """Finds one problem's slots and parts. Without `divide`, all slots form one part."""
     is_object = circles[..., 2] > 0
@@ -78,7 +81,8 @@ def arrange(
     place = place.at[..., 0].set(jnp.where(is_in, place[..., 0], NO_SLOT))
     size = circles[..., 2] / usual[part].clip(1e-3)
     size, part, slot = (x[..., None] for x in (size, part, slot))
-    return Scenes(circles, descriptors, size, part, slot, place, places)
+    line = jnp.zeros_like(size) if lines is None else lines[..., None]
+    return Scenes(circles, descriptors, size, part, slot, place, places, line)
 
 
 def _places(

@@ -73,11 +73,14 @@ class RowInvariants(nn.Module):
       relations: The number of learned quantities.
       set_rules: Adds what rules on sets of slots need: the term |a - b|, with which union
         and difference are linear, and gates that hear from the other slots.
+      anonymous: The gate is not told a head's kind or its mean, and a relation fits a slot only as
+        well as it fits the worst of its peers. So it cannot treat any attribute differently.
     """
 
     relations: int
     set_rules: bool = True
     width: int = 32
+    anonymous: bool = False
 
     @nn.compact
     def __call__(
@@ -98,7 +101,10 @@ class RowInvariants(nn.Module):
         first = _without_c(forms, a=z[0], b=z[1]) + weight_of_c * z[None, 2]
         second = _without_c(forms, a=z[3], b=z[4]) + weight_of_c * z[None, 5]
         usual = (first + second) / 2
-        disagreement = jnp.log(abs(first - second) + _SOFTNESS)
+        gap = abs(first - second)
+        if self.anonymous:
+            gap, level, kinds = _worst_of_peers(gap, peers), level[1:], np.ones_like(kinds[:1])
+        disagreement = jnp.log(gap + _SOFTNESS)
 
         # 2. From those rows alone: which relation holds, how exactly, and whether it matters.
         tags = repeat(kinds, "kind head -> kind head batch", batch=z.shape[-1])
@@ -138,6 +144,12 @@ class RowInvariants(nn.Module):
         odds_of_none = _NO_RULE_ODDS * jnp.exp(none.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
         precision = _PRECISION * jnp.exp(sharpness.clip(-_LARGEST_SHARPNESS, _LARGEST_SHARPNESS))
         return odds, odds_of_none, precision, nn.softplus(importance)
+
+
+def _worst_of_peers(gap: ByRelation, peers: Any) -> ByRelation:
+    members = peers.reshape(1, *peers.shape[:2], -1)
+    worst = (gap[:, None] * members).max(2, keepdims=True)
+    return jnp.maximum(gap, (worst * members).sum(1))
 
 
 def _without_c(forms: Float[Array, "relation 4"], a: Value, b: Value) -> ByRelation:
