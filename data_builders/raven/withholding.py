@@ -40,7 +40,7 @@ REGIMES = {
 
 
 def withheld_in(folder: str) -> list[str]:
-    """Returns the attributes whose rules a folder's name says are withheld, if it names a regime."""
+    """Returns the attributes whose rules are withheld, if a folder is named after a regime."""
     regime = REGIMES.get(plain_name(folder), Regime(()))
     return ["number"] * ("position" in regime.attributes) + list(regime.attributes)
 

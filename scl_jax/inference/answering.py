@@ -131,7 +131,7 @@ def _attempt(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) 
 
     choice, rules, objection = int(probabilities.argmax()), [], ""
     if scenes is not None:
-        against = against or doubts.about_panels(resize(panels, SIDE), scenes.circle)
+        against = against or doubts.about_panels(resize(panels, SIDE), scenes)
         if (reading := read_rules(scenes, choice)).parts:
             against += doubts.about_rules(reading, choice)
             if why:

@@ -214,3 +214,14 @@ def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refu
         re.sub(",k[0-9a-f]{8}", ",k0", (tmp_path / "p.csv").read_text())
     )
     assert "different test sets" in refused("compare", tmp_path / "$a$", tmp_path / "p.csv")
+
+
+def test_runs_on_the_mesh_start_from_one_run_on_plain_problems(stand_in, tmp_path, run):
+    flags = (*stand_in[:2], f"--workdir={tmp_path}", "--only=scratch,after-1/2,after-1/1")
+    listed = [tmp_path / job["folder"] for job in run("experiment", "mesh", *flags)["runs"]]
+    records = {x.parent: json.loads(x.read_text()) for x in tmp_path.glob("*/config.json")}
+    (start,) = records.keys() - set(listed)
+    assert not records[start]["config"]["data"]["mesh"]
+    assert records[start]["config"]["train"]["share"] == 1
+    assert all(records[x]["config"]["data"]["mesh"] for x in listed)
+    assert [records[x]["config"]["train"]["init_from"] for x in listed] == ["", *[str(start)] * 2]

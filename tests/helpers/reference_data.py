@@ -18,19 +18,26 @@ ARCHIVES = {
     "raven-fair": "raven-fair.tar.gz",
     "published": "raven-10000-sample.zip",
 }
+MESH, REGIMES = "i-raven-mesh.tar.xz", "a-i-raven.tar.xz"
 
 needed = pytest.mark.skipif(not FOLDER.is_dir(), reason=f"no reference data in {FOLDER}")
 
 
-@functools.cache
 def problems(kind):
     """Returns (problem, panels) for each file of an archive that has XML."""
-    files = {member.name: member.data for member in sources.members(FOLDER / ARCHIVES[kind])}
-    found = []
-    for name in sorted(files):
-        if name.endswith(".xml"):
-            example = raven_npz.read_problem(files[name.replace(".xml", ".npz")])
-            found.append(
-                (raven_xml.read_problem(files[name], example["target"]), example["panels"])
-            )
+    return list(by_name(ARCHIVES[kind]).values())
+
+
+def files_in(archive):
+    return {member.name: member.data for member in sources.members(FOLDER / archive)}
+
+
+@functools.cache
+def by_name(archive):
+    """Returns the same by each problem's path, without its suffix."""
+    files, found = files_in(archive), {}
+    for stem in sorted(name.removesuffix(".xml") for name in files if name.endswith(".xml")):
+        example = raven_npz.read_problem(files[f"{stem}.npz"])
+        problem = raven_xml.read_problem(files[f"{stem}.xml"], example["target"])
+        found[stem] = problem, example["panels"]
     return found

@@ -1,5 +1,8 @@
 """The reasons not to be sure of an answer. `benchmarks/solving.py calibrate` shows the choices."""
 
+import functools
+from typing import Any
+
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -8,6 +11,9 @@ from data_builders.common.examples import CONTEXT
 from scl_jax.inference.reasons import words
 from scl_jax.inference.reasons.reading import Reading
 from scl_jax.inference.sheets import cleaning
+from scl_jax.models.scl_objects import lines
+from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.runtime import machine
 
 LEAST_LEAD = 2.0  # Of the answer over every other candidate, in log odds under the rules.
 LEAST_PROBABILITY = 0.5  # Of the model's, where the rules can check it.
@@ -20,10 +26,11 @@ _INK, _FAINT_INK = 80, 25  # In grey levels.
 _COMMON, _DRIFT = 0.8, 9  # A share of the panels, and by how many pixels they may differ.
 
 
-def about_panels(
-    panels: UInt8[np.ndarray, "panel side side"], circles: Float[np.ndarray, "panel object 3"]
-) -> list[str]:
-    """Says where the objects that were found do not account for the panels."""
+def about_panels(panels: UInt8[np.ndarray, "panel side side"], scenes: Scenes) -> list[str]:
+    """Says where the objects and lines that were found do not account for the panels."""
+    circles = scenes.circle
+    if scenes.line.any():
+        panels = np.rint(_line_lifter()(panels)[1]).astype(np.uint8)
     if not (circles[:CONTEXT, :, 2] > 0).any(1).all():
         return ["The context has panels in which no object was found."]
     if count := (stray_ink(panels, circles) > MOST_STRAY_INK).sum():
@@ -78,6 +85,11 @@ def stray_ink(
     for group in (np.s_[:CONTEXT], np.s_[CONTEXT:]):
         is_stray[group] &= (near[group] > _FAINT_INK).mean(0, np.float32) < _COMMON
     return np.count_nonzero(is_stray[:, rim:-rim, rim:-rim], axis=(1, 2)) / side**2
+
+
+@functools.cache
+def _line_lifter() -> Any:
+    return machine.jit(lines.separate, brief=True)
 
 
 def _labels(is_chosen: np.ndarray) -> str:

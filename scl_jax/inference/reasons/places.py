@@ -1,7 +1,8 @@
 """Weighs the rules on how many objects a part has, and where. RAVEN has one rule for the two."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from jaxtyping import Bool
@@ -10,6 +11,7 @@ from data_builders.common.examples import CONTEXT
 from scl_jax.inference.reasons import levels
 from scl_jax.inference.reasons.levels import DIAGONALS, Account, Ladder
 from scl_jax.inference.reasons.verdicts import MISREAD, Law, Verdict
+from scl_jax.models.scl_objects.lines import EDGES, quarter_turn
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_plus.relations import STEPS
 
@@ -25,7 +27,27 @@ Forecast = tuple[Law, float, list[tuple[int, Places]], Places]
 def judge(scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], answer: int) -> Verdict:
     """Takes one problem's scenes, and which objects belong to the part."""
     slots = _places(scenes.slot[..., 0], is_member)
-    counts, total = is_member.sum(1), max(len(set().union(*slots[:CONTEXT])), 1)
+    total = max(len(set().union(*slots[:CONTEXT])), 1)
+    motions = []
+    for order in range(2):  # Objects may step around the slots that are shown, or a whole grid.
+        places = _places(scenes.place[..., order], is_member)
+        length = int(scenes.places[:CONTEXT, :, order][is_member[:CONTEXT]].max())
+        moves = {x: np.roll(range(length), -x) for x in STEPS if 2 * abs(x) < length}
+        motions += [_account(x, places, total) for x in _motions(places, moves)]
+    return _verdict(slots, total, motions, answer)
+
+
+def judge_lines(is_line: Bool[np.ndarray, "panel edge"], answer: int) -> Verdict:
+    """Takes which edges of the lattice have a line. A step of 1 is a turn anticlockwise."""
+    edges = [tuple(np.flatnonzero(panel).tolist()) for panel in is_line]
+    turns = {1: quarter_turn(), -1: np.argsort(quarter_turn())}
+    motions = [_account(x, edges, EDGES) for x in _motions(edges, turns)]
+    verdict = _verdict(edges, EDGES, motions, answer)
+    return dataclasses.replace(verdict, law=verdict.law._replace(thing="line"))
+
+
+def _verdict(slots: list[Places], total: int, motions: list[Account], answer: int) -> Verdict:
+    counts = np.array([len(panel) for panel in slots])
     ladder = Ladder.even("number", max(total, counts[:CONTEXT].max()), 1)
     odds = len(ladder.shares) * (counts[:, None, None] == 1 + np.arange(len(ladder.shares)))
     found = levels.accounts(ladder, odds, np.ones(1))
@@ -34,11 +56,7 @@ def judge(scenes: Scenes, is_member: Bool[np.ndarray, "panel object"], answer: i
         context=_COUNT_ALONE * constant.context, candidates=_COUNT_ALONE * constant.candidates
     )
     found += [_account(x, slots, total) for x in _forecasts(slots)]
-    for order in range(2):  # Objects may step around the slots that are shown, or a whole grid.
-        places = _places(scenes.place[..., order], is_member)
-        length = int(scenes.places[:CONTEXT, :, order][is_member[:CONTEXT]].max())
-        found += [_account(x, places, total) for x in _motions(places, length)]
-    return levels.verdict(found, answer, odds)
+    return levels.verdict(found + motions, answer, odds)
 
 
 def _places(numbers: np.ndarray, is_member: Bool[np.ndarray, "panel object"]) -> list[Places]:
@@ -58,9 +76,10 @@ def _forecasts(panels: list[Places]) -> Iterator[Forecast]:
         yield Law("position", "Distribute_Three"), _PRIOR, repeats, panels[diagonals[0][0]]
 
 
-def _motions(panels: list[Places], length: int) -> Iterator[Forecast]:
-    for step in (x for x in STEPS if 2 * abs(x) < length):
-        moved = [tuple(sorted((x + step) % length for x in panel)) for panel in panels[:CONTEXT]]
+def _motions(panels: list[Places], moves: Mapping[int, np.ndarray]) -> Iterator[Forecast]:
+    """`moves` says, for each step, where it takes each place."""
+    for step, to in moves.items():
+        moved = [tuple(sorted(int(to[x % len(to)]) for x in panel)) for panel in panels[:CONTEXT]]
         if any(moved[a] != panels[a] for a, _ in _PAIRS):
             yield (
                 Law("position", "Progression", step),

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float
 from data_builders.common.examples import CONTEXT, Geometry
 from scl_jax.inference.reasons import looks, places, readout
 from scl_jax.inference.reasons.verdicts import Verdict
+from scl_jax.models.scl_objects.lines import EDGES
 from scl_jax.models.scl_objects.scenes import Scenes
 
 _ODDS_FOR_ROWS = 2.0  # As a logarithm. Many rules hold both ways.
@@ -23,17 +24,23 @@ class Part(NamedTuple):
 
     Attributes:
       circle: The mean row, column and radius of its objects in the context.
-      verdicts: On its number or position, and on its type, size and colour.
+      verdicts: On its number or position, and on its type, size and colour. Lines have
+        only the first, and a circle of zeros.
     """
 
     circle: Float[np.ndarray, "3"]
     most_objects: int
     verdicts: list[Verdict]
 
+    @property
+    def is_lines(self) -> bool:
+        """Whether it is a mesh of lines, and not a group of shapes."""
+        return self.verdicts[0].law.thing == "line"
+
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """All parts, with outer ones first and the others in reading order."""
+    """All parts, with outer ones first, the others in reading order, and any lines last."""
 
     parts: list[Part]
     is_down_columns: bool
@@ -67,6 +74,8 @@ def read_rules(scenes: Scenes, answer: int) -> Reading:
             _part(ordered, own[order], [x.reordered(order) for x in sight], answer)
             for own, sight in zip(members, sights, strict=True)
         ]
+        if (is_line := ordered.line[..., 0] > 0.5).any():
+            parts.append(Part(np.zeros(3), EDGES, [places.judge_lines(is_line, answer)]))
         return Reading(parts, is_down_columns)
 
     rows = along(np.arange(len(circles)), False)

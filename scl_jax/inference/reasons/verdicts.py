@@ -20,12 +20,14 @@ class Law(NamedTuple):
       step: That of a progression, or the sign of arithmetic.
       mixed: `kept` if a panel's objects differ and each keeps its own value, and `free` if they
         are drawn anew in each panel. RAVEN calls both Constant.
+      thing: What is counted or placed: `object` or `line`.
     """
 
     attribute: str
     rule: str | None
     step: int = 0
     mixed: str = ""
+    thing: str = "object"
 
 
 @dataclasses.dataclass(frozen=True)

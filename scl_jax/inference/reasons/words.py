@@ -8,10 +8,10 @@ import numpy as np
 from data_builders.common.examples import CONTEXT
 from scl_jax.inference.reasons.reading import Reading
 from scl_jax.inference.reasons.readout import OUTLINES
-from scl_jax.inference.reasons.verdicts import Verdict
+from scl_jax.inference.reasons.verdicts import Law, Verdict
 
 _NOUNS = {
-    "number": "number of objects",
+    "number": "number of {}s",
     "position": "arrangement",
     "type": "shape",
     "size": "size",
@@ -87,7 +87,7 @@ def against(reading: Reading, candidate: int) -> str:
 def lawless(reading: Reading) -> list[str]:
     """Returns the attributes that follow no rule."""
     return [
-        f"the {_NOUNS[verdict.law.attribute]}" + f" ({name.lower()})" * bool(name)
+        f"the {_noun(verdict.law)}" + f" ({name.lower()})" * bool(name)
         for part, name in zip(reading.parts, part_names(reading), strict=True)
         for verdict in part.verdicts
         if verdict.law.rule is None
@@ -100,8 +100,16 @@ def listed(words: list[str]) -> str:
 
 
 def part_names(reading: Reading) -> list[str]:
-    """Names each part by where it lies. A puzzle's only part has no name."""
-    circles = np.array([part.circle for part in reading.parts]).reshape(-1, 3)
+    """Names each part by where it lies. A puzzle's only part of shapes has no name."""
+    circles = np.array([part.circle for part in reading.parts if not part.is_lines]).reshape(-1, 3)
+    return _names_by_place(circles) + ["Mesh" for part in reading.parts if part.is_lines]
+
+
+def _noun(law: Law) -> str:
+    return _NOUNS[law.attribute].format(law.thing)
+
+
+def _names_by_place(circles: np.ndarray) -> list[str]:
     if len(circles) <= 1:
         return [""] * len(circles)
     distances = np.linalg.norm(circles[1:, :2] - circles[0, :2], axis=1)
@@ -131,8 +139,8 @@ def _along(line: str) -> str:
 
 
 def _clause(verdict: Verdict, line: str) -> str:
-    attribute, rule, step, mixed = verdict.law
-    noun, along = _NOUNS[attribute], _along(line)
+    attribute, rule, step, mixed, thing = verdict.law
+    noun, along = _noun(verdict.law), _along(line)
     if rule is None:
         return f"the {noun} follows no known rule"
     if mixed == "free":
@@ -140,7 +148,7 @@ def _clause(verdict: Verdict, line: str) -> str:
     if mixed == "kept":
         return f"the {noun}s are mixed, and the same ones recur {along}"
     if attribute == "position":
-        return _on_position(rule, step, line)
+        return _on_position(rule, step, line, thing)
     if rule == "Constant":
         seen = f"the {noun} stays the same {along}"
     elif rule == "Distribute_Three":
@@ -162,11 +170,13 @@ def _clause(verdict: Verdict, line: str) -> str:
     return f"{seen}, so {_expected(verdict)}"
 
 
-def _on_position(rule: str, step: int, line: str) -> str:
+def _on_position(rule: str, step: int, line: str, thing: str) -> str:
     if rule == "Constant":
-        return f"the objects keep their number and their places {_along(line)}"
+        return f"the {thing}s keep their number and their places {_along(line)}"
     if rule == "Distribute_Three":
         return f"each {line} has the same three arrangements, so the answer has the one it lacks"
+    if rule == "Progression" and thing == "line":
+        return f"{_along(line)}, the lines make a quarter turn {'anti' * (step > 0)}clockwise"
     if rule == "Progression":
         way = f"{_counted(abs(step), 'place')} {'on' if step > 0 else 'back'} in reading order"
         return f"{_along(line)}, each object moves {way}"
@@ -179,7 +189,7 @@ def _on_position(rule: str, step: int, line: str) -> str:
 def _expected(verdict: Verdict) -> str:
     attribute, level = verdict.law.attribute, verdict.expected or 0
     if attribute == "number":
-        return f"the answer has {_counted(level + 1, 'object')}"
+        return f"the answer has {_counted(level + 1, verdict.law.thing)}"
     if attribute == "type":
         return f"the answer's is {_outline(level)}"
     others = [x for x in verdict.levels[CONTEXT - 2 : CONTEXT] if x is not None] or [level]
@@ -201,11 +211,11 @@ def _objection(verdict: Verdict, candidate: int) -> str:
     attribute, wanted = verdict.law.attribute, verdict.expected
     found = verdict.levels[CONTEXT + candidate] if verdict.levels else None
     if attribute == "position":
-        return "its objects are in the wrong places"
+        return f"its {verdict.law.thing}s are in the wrong places"
     if wanted is None or found is None or found == wanted:
-        return f"its {_NOUNS[attribute]} does not fit"
+        return f"its {_noun(verdict.law)} does not fit"
     if attribute == "number":
-        return f"it has {_counted(found + 1, 'object')} instead of {_counted(wanted + 1)}"
+        return f"it has {_counted(found + 1, verdict.law.thing)} instead of {_counted(wanted + 1)}"
     if attribute == "type":
         return f"it has {_outline(found)} instead of {_outline(wanted)}"
     return f"it is {_EXCESSES[attribute][found > wanted]}"

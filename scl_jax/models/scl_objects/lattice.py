@@ -19,7 +19,7 @@ COARSENESS = 2  # The pixels along one side of a cell, in which ends are looked 
 
 # In cells: where a stroke must stand out from its flanks, and where an end must have no ink.
 _ALONG, _FLANK, _BEYOND = (0, 2, 5, 8), 2, 2
-_ROUGH_DRIFTS = np.arange(-2, 3)  # Of one panel from the others.
+_ROUGH_DRIFTS = range(-2, 3)  # Of one panel from the others.
 _FAINTEST = 0.15  # Of an end's contrast, where black on paper is 1.
 _LEAST_ENDS, _FEWEST_PANELS = 0.05, 2  # A lattice needs so much of ends, in so many panels.
 
@@ -55,7 +55,7 @@ def guess(context: Views) -> tuple[Float[Array, "view track"], Bool[Array, ""]]:
     beyond = combs.max() + 1 - cells
     scores = jnp.pad(jnp.moveaxis(ends, -1, 0), ((0, beyond), (0, 0), (0, 0)))[combs].sum(2)
 
-    reach = _ROUGH_DRIFTS.max()
+    reach = max(_ROUGH_DRIFTS)
     padded = jnp.pad(scores, ((0, 0), (reach, reach), (0, 0), (0, 0)))
     moved = (_discount(k) * padded[:, reach + k : reach + k + len(firsts)] for k in _ROUGH_DRIFTS)
     by_panel = functools.reduce(jnp.maximum, moved)  # (pitch, first, view, panel)
@@ -78,12 +78,14 @@ def fit(rough: Float[Array, "view track"], lines: Float[Array, "view panel acros
     discounts = np.outer(_discount(_CORRECTIONS), _discount(_DRIFTS))[None, :, :, None]
     scores = ((rows * is_inside[..., None]).sum(3) + 1e-6) * discounts
 
+    # The context decides the pitch, and whether each panel lies in a place of its own.
     given = scores[..., :CONTEXT]
     together, apart = given.sum(3).max(2).sum(0), given.max(2).sum((0, 2))
     is_still = together.max() > _STILL * apart.max()
     correction = jnp.where(is_still, together, apart).argmax()
     scores = scores[:, correction]  # (view, drift, panel)
 
+    # A panel keeps the usual place, unless its own lines show another.
     usual = scores[..., :CONTEXT].sum(2, keepdims=True)
     keeps_usual = is_still & (usual.max(1) > _A_LINE)
     has_lines = scores.max(1) > _A_LINE
@@ -93,7 +95,7 @@ def fit(rough: Float[Array, "view track"], lines: Float[Array, "view panel acros
     return Lattice(combs[np.arange(2)[:, None], correction, drift], has_lines | keeps_usual)
 
 
-def _discount(drift: np.ndarray) -> np.ndarray:
+def _discount(drift: np.ndarray | int) -> np.ndarray | float:
     return 1 - _COST_OF_DRIFT * abs(drift)
 
 

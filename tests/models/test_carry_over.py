@@ -1,0 +1,65 @@
+"""The parts with which `scl_objects` carries a rule from one attribute over to the others."""
+
+import jax
+import numpy as np
+import pytest
+
+import scl_jax
+from data_builders.raven import LAYOUTS
+from data_builders.raven.layouts import draw
+from data_builders.raven.scenes import Shape
+from scl_jax.models.scl_objects import measures
+from scl_jax.models.scl_objects.analogy import Analogy
+from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_plus.relations import RowInvariants
+from scl_jax.runtime import machine
+
+KEY = jax.random.key(0)
+
+
+def test_each_measure_rises_in_even_steps_with_its_own_attribute():
+    levels = np.array([(k % 10, k % 6, k % 5) for k in range(16)])
+    scenes = [((Shape(0, kind + 1, size, color, 2),),) for color, size, kind in levels.tolist()]
+    front_end = machine.jit(scl_jax.load("general").model.front_end, brief=True)
+    found = measures.measure(Scenes.unpacked(front_end(draw(LAYOUTS[0], scenes)[None])))
+    for measure, level in zip(np.asarray(found)[:, :, 0, 0], levels.T, strict=True):
+        slope, offset = np.polyfit(level, measure, 1)
+        assert 0.8 < slope < 1.2
+        assert abs(measure - slope * level - offset).max() < 0.25
+
+
+def by_analogy(rows):
+    """Takes the sets of three rows. The first candidate is the last set, and the others differ."""
+    right = rows[-1]
+    filled = np.float32([*rows, *(right ^ (np.arange(9) == k) for k in range(7))])[..., None]
+    members = np.ones((1, 9, 1), np.float32)
+    return np.asarray(Analogy().init_with_output(KEY, filled, members)[0])[:, 0, 0]
+
+
+@pytest.mark.parametrize("combine", [np.bitwise_or, np.bitwise_xor, lambda a, b: a & ~b])
+def test_analogy_follows_any_rule_on_sets_without_training(combine):
+    pairs = np.random.default_rng(1).random((3, 2, 9)) < 0.5
+    scores = by_analogy([x for a, b in pairs for x in (a, b, combine(a, b))])
+    assert scores[0] == 0
+    assert scores[1:].max() < -1
+
+
+def test_analogy_has_no_opinion_on_unrelated_sets():
+    assert np.ptp(by_analogy(list(np.random.default_rng(1).random((9, 9)) < 0.5))) < 0.01
+
+
+@pytest.mark.parametrize("anonymous", [True, False])
+def test_an_anonymous_gate_cannot_tell_one_attribute_from_another(anonymous):
+    values = np.random.default_rng(0).normal(size=(16, 1, 1)).astype(np.float32)
+    features = np.concatenate([values, values + 3], axis=1)
+    inputs = features, np.eye(2, dtype=np.float32), np.zeros((1, 2), np.float32)
+    (scores, _), _ = RowInvariants(8, anonymous=anonymous).init_with_output(KEY, *inputs)
+    assert np.allclose(scores[:, 0], scores[:, 1], atol=1e-4) == anonymous
+
+
+def test_a_short_run_on_constant_colours_solves_their_other_rules(tmp_path):
+    settings = {"data.regime": "color", "data.layouts": "Center", "data.problems_per_layout": 500}
+    config = scl_jax.load_config("configs/raven.py:objects", settings | {"train.steps": 300})
+    results = scl_jax.train(config, tmp_path)
+    assert "color/Constant" not in results["test"]["by_rule"]
+    assert results["test"]["accuracy"] > 0.85
