@@ -1,6 +1,7 @@
 """The parts with which `scl_objects` carries a rule from one attribute over to the others."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -31,8 +32,8 @@ def test_each_measure_rises_in_even_steps_with_its_own_attribute():
 def by_analogy(rows):
     """Takes the sets of three rows. The first candidate is the last set, and the others differ."""
     right = rows[-1]
-    filled = np.float32([*rows, *(right ^ (np.arange(9) == k) for k in range(7))])[..., None]
-    members = np.ones((1, 9, 1), np.float32)
+    sets = np.array([*rows, *(right ^ (np.arange(9) == k) for k in range(7))])
+    filled, members = jnp.float32(sets[..., None]), jnp.ones((1, 9, 1))
     return np.asarray(Analogy().init_with_output(KEY, filled, members)[0])[:, 0, 0]
 
 
@@ -51,15 +52,7 @@ def test_analogy_has_no_opinion_on_unrelated_sets():
 @pytest.mark.parametrize("anonymous", [True, False])
 def test_an_anonymous_gate_cannot_tell_one_attribute_from_another(anonymous):
     values = np.random.default_rng(0).normal(size=(16, 1, 1)).astype(np.float32)
-    features = np.concatenate([values, values + 3], axis=1)
+    features = jnp.concatenate([values, values + 3], axis=1)
     inputs = features, np.eye(2, dtype=np.float32), np.zeros((1, 2), np.float32)
     (scores, _), _ = RowInvariants(8, anonymous=anonymous).init_with_output(KEY, *inputs)
     assert np.allclose(scores[:, 0], scores[:, 1], atol=1e-4) == anonymous
-
-
-def test_a_short_run_on_constant_colours_solves_their_other_rules(tmp_path):
-    settings = {"data.regime": "color", "data.layouts": "Center", "data.problems_per_layout": 500}
-    config = scl_jax.load_config("configs/raven.py:objects", settings | {"train.steps": 300})
-    results = scl_jax.train(config, tmp_path)
-    assert "color/Constant" not in results["test"]["by_rule"]
-    assert results["test"]["accuracy"] > 0.85

@@ -96,7 +96,7 @@ def fit(rough: Float[Array, "view track"], lines: Float[Array, "view panel acros
 
 
 def _discount(drift: np.ndarray | int) -> np.ndarray | float:
-    return 1 - _COST_OF_DRIFT * abs(drift)
+    return 1 - _COST_OF_DRIFT * np.abs(drift)
 
 
 def _ends(views: Views) -> Float[Array, "view panel across"]:

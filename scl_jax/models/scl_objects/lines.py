@@ -96,7 +96,7 @@ def _separate(
 
 
 def _spans(nodes: Real[Array, "view panel node"], margin: int | Array) -> Spans:
-    along = np.arange(SIDE)[None, None, None]
+    along = jnp.arange(SIDE)[None, None, None]
     return (along >= nodes[..., :-1, None] - margin) & (along <= nodes[..., 1:, None] + margin)
 
 
