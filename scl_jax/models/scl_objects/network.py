@@ -60,6 +60,7 @@ class SCLObjects(nn.Module):
       carry_over: Whether to treat all attributes alike, so that a rule that was learned on one
         holds for the others. Three attributes then start from `measures`, the relations' gate is
         anonymous and meets decoys, and `Analogy` takes the place of its rules on sets.
+      even_start: Whether the relations start evenly spread, which matters with little data.
     """
 
     detector: str = "detector"
@@ -75,6 +76,7 @@ class SCLObjects(nn.Module):
     encoder: str = "plain"
     lines: bool = True
     carry_over: bool = False
+    even_start: bool = False
 
     def __post_init__(self) -> None:
         check_positive(self, "width", "attributes", "relations")
@@ -88,7 +90,10 @@ class SCLObjects(nn.Module):
         self.own_detector = self.variable(PRETRAINED, "detector", self._first_detector)
         self.attribute = SharedMLP((self.width, self.width, self.attributes), last_scale=0.06)
         self.relation = RowInvariants(
-            self.relations, set_rules=not self.carry_over, anonymous=self.carry_over
+            self.relations,
+            set_rules=not self.carry_over,
+            anonymous=self.carry_over,
+            even_start=self.even_start,
         )
         self.steps = Motion(self.lines)
         self.analogy = Analogy()

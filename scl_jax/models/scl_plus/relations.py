@@ -4,6 +4,7 @@ Arrays here have their channels first and the batch last. On a CPU that makes ev
 backward ones included, a fast one, and lets elementwise work run along the long axis.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,12 +76,15 @@ class RowInvariants(nn.Module):
         and difference are linear, and gates that hear from the other slots.
       anonymous: The gate is not told a head's kind or its mean, and a relation fits a slot only as
         well as it fits the worst of its peers. So it cannot treat any attribute differently.
+      even_start: The vectors start evenly spread. At random, they may leave a gap around a rule,
+        which few problems do not close.
     """
 
     relations: int
     set_rules: bool = True
     width: int = 32
     anonymous: bool = False
+    even_start: bool = False
 
     @nn.compact
     def __call__(
@@ -123,7 +127,8 @@ class RowInvariants(nn.Module):
     def _forms(self) -> Float[Array, "relation 4"]:
         """Returns the unit vectors w_k."""
         shape = (self.relations, len(_FORM_SCALES))
-        free = self.param("forms", lambda key: jax.random.uniform(key, shape, minval=-1))
+        start = _evenly_spread if self.even_start else _at_random
+        free = self.param("forms", start, shape)
         scales = np.multiply([_FORM_SCALES], (1, 1, self.set_rules), dtype=np.float32)
         forms = jnp.concatenate([free * scales, jnp.ones((self.relations, 1))], axis=1)
         return forms / jnp.linalg.norm(forms, axis=1, keepdims=True)
@@ -144,6 +149,18 @@ class RowInvariants(nn.Module):
         odds_of_none = _NO_RULE_ODDS * jnp.exp(none.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
         precision = _PRECISION * jnp.exp(sharpness.clip(-_LARGEST_SHARPNESS, _LARGEST_SHARPNESS))
         return odds, odds_of_none, precision, nn.softplus(importance)
+
+
+def _at_random(key: Array, shape: tuple[int, int]) -> Float[Array, "relation weight"]:
+    return jax.random.uniform(key, shape, minval=-1)
+
+
+def _evenly_spread(key: Array, shape: tuple[int, int]) -> Float[Array, "relation weight"]:
+    """Draws the weights on a and b from the middle half of each cell of a square grid."""
+    side = math.isqrt(shape[0])
+    centres = (2 * np.array(list(np.ndindex(side, side))) + 1) / side - 1
+    weights, on_grid = _at_random(key, shape), np.s_[: len(centres), :2]
+    return weights.at[on_grid].set(centres + weights[on_grid] / (2 * side))
 
 
 def _worst_of_peers(gap: ByRelation, peers: Any) -> ByRelation:
