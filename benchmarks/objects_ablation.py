@@ -12,7 +12,8 @@ from typing import Any
 
 import scl_jax
 
-_CONFIG = "configs/raven.py:objects"
+_CONFIG = "configs/raven.py"
+_MODEL = {"model.name": "scl_objects", "model.lines": False}
 _BUDGET = {"data.problems_per_layout": 500, "train.steps": 1500, "train.eval_every": 1500}
 _RANDOM = {"data.layouts": ("Random",), "data.problems_per_layout": 5000}
 
@@ -27,12 +28,12 @@ ROWS: dict[str, dict[str, Any]] = {
 
 def main(folder: str, *chosen: str) -> None:
     """Trains the rows with the given numbers, or all, and prints them as Markdown."""
-    random = scl_jax.prepare(scl_jax.load_config(_CONFIG, _RANDOM))
+    random = scl_jax.prepare(scl_jax.load_config(_CONFIG, _MODEL | _RANDOM))
     for number, (name, settings) in enumerate(ROWS.items()):
         if chosen and str(number) not in chosen:
             continue
         run = Path(folder, str(number))
-        seen = scl_jax.train(scl_jax.load_config(_CONFIG, _BUDGET | settings), run)["val"]
+        seen = scl_jax.train(scl_jax.load_config(_CONFIG, _MODEL | _BUDGET | settings), run)["val"]
         unseen = scl_jax.evaluate(scl_jax.load(run), random, "val")
         scores = [seen, *(seen["by_layout"][key] for key in ("3x3", "L-R", "O-IG")), unseen]
         print(f"| {name} |", *(f"{100 * x['accuracy']:.1f} |" for x in scores), flush=True)

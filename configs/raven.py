@@ -7,7 +7,8 @@
     python -m scl_jax.main --config=configs/raven.py:scl       # the authors' network, our recipe
     python -m scl_jax.main --config=configs/raven.py:paper     # the authors' network and recipe
 
-docs/results.md, docs/objects.md and docs/reproduction.md have their scores and their times.
+Add `--config.data.mesh=True` for I-RAVEN-Mesh, or `--config.data.regime=color` for A-I-RAVEN.
+docs/results.md, objects.md, harder-sets.md and reproduction.md have the scores and the times.
 """
 
 from ml_collections import ConfigDict
@@ -31,12 +32,10 @@ PRESETS: dict[str, dict[str, object]] = {
         "model.name": "scl_objects",
         "model.columns": True,
         "model.width": 128,
-        "model.carry_over": True,
         "data.varied": True,
         "data.mesh": True,
-        "data.problems_per_layout": 7000,
         "data.layouts": (*(layout.name for layout in LAYOUTS), RANDOM.name),
-        "train.steps": 16_000,
+        "train.steps": 24_000,
         "train.eval_every": 2000,
     },
     "paper": {"model.name": "scl"},

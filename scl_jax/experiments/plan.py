@@ -13,6 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from data_builders.common.errors import UserError, unknown
+from data_builders.common.regimes import ALL
 from scl_jax.config import default_config, override, resolve
 from scl_jax.data.registry import GENERATOR_SETTINGS, find_dataset
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
@@ -69,6 +70,7 @@ class Job:
         train = self.config.train
         size = [self.config.data.source, train.steps, train.epochs]
         size += [train.most_epochs] if train.most_epochs else []
+        size += [regime] if (regime := self.config.data.regime) not in ("", ALL) else []
         size += [self.start.folder] if self.start else []
         size += [train.init_from] if train.init_from else []
         digest = hashlib.sha256(json.dumps([changed, size], sort_keys=True).encode())

@@ -216,6 +216,12 @@ def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refu
     assert "different test sets" in refused("compare", tmp_path / "$a$", tmp_path / "p.csv")
 
 
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_no_two_runs_of_an_experiment_share_a_folder(name):
+    folders = [job.folder for job in plan(name, "tiny").jobs]
+    assert len(set(folders)) == len(folders)
+
+
 def test_runs_on_the_mesh_start_from_one_run_on_plain_problems(stand_in, tmp_path, run):
     flags = (*stand_in[:2], f"--workdir={tmp_path}", "--only=scratch,after-1/2,after-1/1")
     listed = [tmp_path / job["folder"] for job in run("experiment", "mesh", *flags)["runs"]]

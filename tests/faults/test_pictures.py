@@ -162,7 +162,7 @@ def test_a_pgm_file_is_refused_by_raven_weights(tmp_path, run, refused):
 def test_pgm_weights_refuse_a_raven_file_and_name_those_that_fit(clean, refused):
     weights = reference_data.ROOT / "tests/stored/v1/pgm/weights.safetensors"
     error = refused("solve", f"--model={weights}", clean / PUZZLE)
-    assert "--model=general or iraven or iraven-objects or iraven-scl." in error
+    assert "--model=general or iraven or iraven-mesh or iraven-objects or iraven-scl." in error
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +181,8 @@ def meshes(tmp_path_factory):
 @reference_data.needed
 def test_weights_say_that_they_never_saw_a_mesh(meshes, run):
     run("solve", *meshes.iterdir())
+    assert "a mesh" not in run.messages
+    run("solve", "--model=iraven", *meshes.iterdir())
     assert run.messages.count("never saw a mesh") == 20
     run("eval", "--model=iraven", f"--source={meshes}", "--split=all")
     assert "never saw a mesh" in run.messages

@@ -10,7 +10,8 @@ import scl_jax
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.layouts import LAYOUTS, draw, find_layout
-from data_builders.raven.scenes import Shape
+from data_builders.raven.lines import LINE, with_mesh
+from data_builders.raven.scenes import LOOKS, Shape
 from scl_jax.inference.reasons.words import label_of
 
 NAMES = [layout.name for layout in LAYOUTS]
@@ -19,11 +20,18 @@ TRIANGLE, SQUARE, PENTAGON, HEXAGON, CIRCLE = range(1, 6)
 
 def named_rightly(problem, panels):
     named = {x[:2]: x.rule for x in scl_jax.solve(panels, explain=True).rules}
-    stated = {(k, name): x for k, own in enumerate(problem.rules) for name, x in own.items()}
+    stated = {
+        (k, name): x
+        for k, own in enumerate(problem.rules)
+        for name, x in own.items()
+        if name not in LOOKS or not problem.layout.components[k].is_overlay
+    }
     return named == stated
 
 
-@pytest.mark.parametrize("kind", [{}, {"columns": True}, {"appearance": ("shapes", "color")}])
+@pytest.mark.parametrize(
+    "kind", [{}, {"columns": True}, {"appearance": ("shapes", "color")}, {"mesh": True}]
+)
 def test_the_rules_are_those_that_the_generator_used(kind):
     assert sum(named_rightly(*problem_of(NAMES[k % 7], k, **kind)) for k in range(35)) >= 33
 
@@ -62,6 +70,20 @@ def test_the_sentences_say_what_is_there():
         "the darkest (black).",
     ]
     assert answer.against_runner_up.endswith("it has a hexagon instead of a square (right).")
+
+
+def test_a_mesh_is_explained_in_words_of_its_own():
+    def scene(*slots):
+        return (Shape(0, PENTAGON, 3, 2, 3),), tuple(LINE._replace(slot=x % 12) for x in slots)
+
+    rows = [(0, 2), (1, 5, 6), (4, 8, 9, 11)]
+    scenes = [scene(*(x + 3 * turns for x in row)) for row in rows for turns in range(3)]
+    scenes += [scene(*rows[2]), scene(0, 1, 2, 3), scene(1, 4, 7, 10)]
+    answer = scl_jax.solve(draw(with_mesh(find_layout("Center")), scenes), explain=True)
+    assert (answer.label, answer.sure, answer.warnings) == ("A", True, [])
+    turning = "Mesh: along each row, the lines make a quarter turn anticlockwise."
+    assert answer.rules[-1].text == turning
+    assert answer.against_runner_up.endswith("its lines are in the wrong places (mesh).")
 
 
 def test_rules_down_the_columns_are_said_to_be():

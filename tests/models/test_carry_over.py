@@ -56,3 +56,10 @@ def test_an_anonymous_gate_cannot_tell_one_attribute_from_another(anonymous):
     inputs = features, np.eye(2, dtype=np.float32), np.zeros((1, 2), np.float32)
     (scores, _), _ = RowInvariants(8, anonymous=anonymous).init_with_output(KEY, *inputs)
     assert np.allclose(scores[:, 0], scores[:, 1], atol=1e-4) == anonymous
+
+
+@pytest.mark.parametrize("relations", [16, 20])
+def test_an_even_start_has_a_relation_in_each_cell_of_a_grid(relations):
+    inputs = jnp.zeros((16, 1, 1)), np.ones((1, 1), np.float32), np.zeros((1, 1), np.float32)
+    forms = RowInvariants(relations, even_start=True).init(KEY, *inputs)["params"]["forms"]
+    assert np.histogram2d(*forms[:, :2].T, bins=4, range=[(-1, 1)] * 2)[0].min() == 1

@@ -6,6 +6,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+import reference_data
 
 import scl_jax
 from data_builders.raven import LAYOUTS, RavenGenerator
@@ -29,7 +30,7 @@ def fresh(layouts, count, **options):
 
 @pytest.fixture(scope="module")
 def solvers():
-    return {name: scl_jax.load(name) for name in ("iraven-objects", "general")}
+    return {name: scl_jax.load(name) for name in ("iraven-objects", "iraven-mesh", "general")}
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +45,8 @@ def mixed():
         ("iraven-objects", LAYOUTS, {"appearance": ("place",)}),
         ("iraven-objects", LAYOUTS, {"appearance": ("shrink",)}),
         ("iraven-objects", [RANDOM], {}),
+        ("iraven-mesh", LAYOUTS, {"mesh": True}),
+        ("general", LAYOUTS, {"mesh": True}),
         ("general", LAYOUTS, {"answers": "raven"}),
         ("general", LAYOUTS, {"columns": True}),
         ("general", LAYOUTS, {"appearance": ("all",)}),
@@ -55,7 +58,14 @@ def test_the_shipped_weights_solve_fresh_problems(name, layouts, options, solver
     assert np.mean(solvers[name](panels).argmax(-1) == [x.target for x in problems]) > 0.93
 
 
-@pytest.mark.parametrize("name", ["iraven-objects", "general", "detector"])
+@reference_data.needed
+def test_the_mesh_weights_solve_the_original_meshes(solvers):
+    problems, panels = zip(*reference_data.by_name("i-raven-mesh.tar.xz").values(), strict=True)
+    answers = solvers["iraven-mesh"](np.stack(panels[::3])).argmax(-1)
+    assert np.mean(answers == [x.target for x in problems[::3]]) > 0.95
+
+
+@pytest.mark.parametrize("name", ["iraven-objects", "iraven-mesh", "general", "detector"])
 def test_the_shipped_weights_are_small_and_what_their_cards_say(name):
     page, weights = (SHIPPED / f"{name}.md").read_text(), find_weights(name)
     assert (SHIPPED / f"{name}.safetensors").stat().st_size < 2e6
