@@ -18,12 +18,14 @@ from data_builders.common.errors import UserError
 from data_builders.common.workers import parallel_map, worker_count
 from scl_jax.data.decoders import Decoders
 from scl_jax.data.split import Batch, Rows, Split
+from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 
 _LOAD_ROWS = 32
 _BYTES_PER_WORKER = 1 << 30  # It takes about as long to decode these as to start a process.
 _MOST_WORKERS = 16
 _FEWEST_THREADS = 2
+_MOST_FRONT_ENDS = 8  # At once. Each holds its own batch and its own maps.
 _BATCHES_PER_THREAD = 2  # As in `parallel_map`.
 _BYTES_AHEAD = 1 << 29
 _SHUFFLE_STREAM = 1
@@ -123,7 +125,19 @@ class Feed:
     def _prefetched(self, rows: Iterable[Rows], batches: int, batch_size: int) -> Iterator[Batch]:
         threads = self._prepare_to_read(batches, batch_size)
         on_host = parallel_map(self._read, rows, threads, use_threads=True)
-        return (self._preprocess(self.devices.shard(batch)) for batch in on_host)
+        sharded = map(self.devices.shard, on_host)
+        if not self._has_front_end_on_cpu():
+            return map(self._preprocess, sharded)
+        # A front end's operations are too small for XLA to share out, so each core takes a batch.
+        cores = worker_count(0, _MOST_FRONT_ENDS)
+        return parallel_map(self._preprocessed, sharded, cores, use_threads=True)
+
+    def _has_front_end_on_cpu(self) -> bool:
+        is_one_cpu = self.devices.count == 1 and not machine.is_accelerator(self.devices.all[0])
+        return is_one_cpu and self.example.keys() != self._first.keys()
+
+    def _preprocessed(self, batch: Batch) -> Batch:
+        return jax.block_until_ready(self._preprocess(batch))
 
     def _prepare_to_read(self, batches: int, batch_size: int) -> int:
         """Starts workers if so much is worth it. Returns how many threads should call `_read`."""
