@@ -13,11 +13,12 @@ from data_builders.common.panels import resize
 from scl_jax.inference import panel_names, pictures
 from scl_jax.inference.panel_names import NAMINGS
 from scl_jax.inference.puzzle import INVERTED, Puzzle, Wanted
-from scl_jax.inference.sheets import loose
+from scl_jax.inference.sheets import loose, meshes
 from scl_jax.inference.sheets.page import shrunk
 
 _SMALL = 0.5  # Of the usual side in a folder.
 _OBLONG = 1.25  # The ratio of a panel's sides.
+_LONGEST = 2 * limits.PANEL_SIDE  # In pixels. A larger picture is shrunk at once.
 _MOST_STRAYS = 3  # Such as a picture of the whole puzzle.
 
 
@@ -29,8 +30,10 @@ def read_folder(folder: Path, wanted: Wanted) -> Puzzle:
     greys, shapes = [], []
     for picture in map(pictures.read_picture, chosen):
         shapes.append(picture.shape)
-        greys.append(shrunk(picture, 2 * limits.PANEL_SIDE))
-    if wanted.is_raven and (tidied := loose.tidied(greys)):
+        greys.append(shrunk(picture, _LONGEST))
+    if wanted.is_raven and (with_mesh := meshes.panels_with_mesh(greys)):
+        greys, shapes = with_mesh, [x.shape for x in with_mesh]
+    elif wanted.is_raven and (tidied := loose.tidied(greys)):
         return Puzzle(tidied[0], warnings=(*notes, *[INVERTED] * tidied[1]), is_cut=True)
     panels = [resize(grey, min(*grey.shape, limits.PANEL_SIDE)) for grey in greys]
     side = statistics.median_high(len(panel) for panel in panels)
@@ -89,7 +92,7 @@ def _has_ninth(folder: Path, series: list[list[Path]], wanted: Wanted) -> bool:
     if len(series) > 1:
         return len(files) > geometry.context
     ninth, must_have = files[geometry.context], len(files) > geometry.panels
-    if (must_have or wanted.is_raven) and loose.is_placeholder(pictures.read_picture(ninth)):
+    if (must_have or wanted.is_raven) and _is_placeholder(files, geometry.context):
         return True
     if must_have:
         raise UserError(
@@ -97,6 +100,14 @@ def _has_ninth(folder: Path, series: list[list[Path]], wanted: Wanted) -> bool:
             f"So it is unclear which are the {geometry.panels} of {geometry}."
         )
     return False
+
+
+def _is_placeholder(files: list[Path], index: int) -> bool:
+    """Shapes that a mesh joins may look like an empty frame, so a line shows that it is none."""
+    if not loose.is_placeholder(pictures.read_picture(files[index])):
+        return False
+    panels = meshes.panels_with_mesh([shrunk(pictures.read_picture(x), _LONGEST) for x in files])
+    return not (panels and meshes.has_line(panels[index]))
 
 
 def _miscounted(folder: Path, count: int, geometry: Geometry) -> UserError:

@@ -127,3 +127,22 @@ def test_frames_labels_margins_and_sizes_are_undone(has_frames, tmp_path):
         pictures.append(ImageOps.scale(picture, rng.uniform(0.7, 2)))
     found = read(tmp_path, numbered("{}", 0, 16), pictures).panels
     assert abs(found.astype(int) - panels).mean((1, 2)).max() < 6
+
+
+@pytest.mark.parametrize(("frame", "margin"), [(0, 0), (1, 0), (3, 14)])
+@pytest.mark.parametrize("layout", [x.name for x in LAYOUTS])
+def test_a_mesh_is_taken_for_no_frame_label_or_missing_cell(layout, frame, margin, tmp_path):
+    for number in range(6):
+        _, panels = problem_of(layout, number, mesh=True)
+        framed = [ImageOps.expand(Image.fromarray(x), frame, 0) for x in panels]
+        pictures = [ImageOps.expand(x, margin, 255) for x in framed]
+        puzzle = read(tmp_path, numbered("{}", 0, 16), pictures)
+        np.testing.assert_array_equal(puzzle.panels, panels)
+        assert puzzle.warnings == ()
+
+
+@pytest.mark.parametrize("mark", ["", "?"])
+def test_a_puzzle_with_a_mesh_may_show_its_missing_cell(mark, tmp_path):
+    _, panels = problem_of("Center", mesh=True)
+    puzzle = read(tmp_path, numbered("{}", 0, 17), with_ninth(panels, mark))
+    np.testing.assert_array_equal(puzzle.panels, panels)
