@@ -14,6 +14,9 @@ from data_builders.common.errors import UserError
 if TYPE_CHECKING:
     from scl_jax import models as models
     from scl_jax.analysis.report import analyze as analyze
+    from scl_jax.api import dataset as dataset
+    from scl_jax.api import inspect as inspect
+    from scl_jax.api import make_trainer as make_trainer
     from scl_jax.api import prepare as prepare
     from scl_jax.api import train as train
     from scl_jax.config import default_config as default_config
@@ -29,10 +32,13 @@ _HOMES = {
     "Answer": "inference.answering",
     "Solver": "inference.solver",
     "analyze": "analysis.report",
+    "dataset": "api",
     "default_config": "config",
     "evaluate": "inference.evaluation",
+    "inspect": "api",
     "load": "inference.solver",
     "load_config": "config",
+    "make_trainer": "api",
     "models": "models",
     "prepare": "api",
     "solve": "inference.answering",

@@ -1,17 +1,33 @@
 """The functions that take a config. Each resolves it once, and hands typed settings down."""
 
+import copy
+import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
-from scl_jax.config import settings_of
-from scl_jax.data.building import build_dataset, generate_files
+from data_builders.common.errors import UserError, unknown
+from data_builders.common.files import check_unused, local_path
+from scl_jax.config import default_config, load_config, override, settings_of
+from scl_jax.data import pictures
+from scl_jax.data.building import build_dataset, generate_files, is_prepared
 from scl_jax.data.dataset import Dataset
+from scl_jax.data.endless import endless_split
+from scl_jax.data.registry import find_dataset
+from scl_jax.data.sequence import Problems
 from scl_jax.runtime.devices import connect
 from scl_jax.runtime.messages import show_messages
+from scl_jax.settings import DataSettings, Settings
 from scl_jax.tasks.task import Callback
+
+if TYPE_CHECKING:
+    from scl_jax.training.trainer import Trainer
+
+SourceOrConfig = str | os.PathLike[str] | ConfigDict
+
+_FORMATS = ("npz", "pictures")
 
 
 def train(
@@ -28,9 +44,7 @@ def train(
     Returns:
       What `results.json` holds.
     """
-    show_messages()
-    settings = settings_of(config)
-    connect(settings.machine)
+    settings = _ready_to_train(config)
     if settings.train.track_composition:
         from scl_jax.analysis.tracking import CompositionTracker
 
@@ -40,11 +54,109 @@ def train(
     return run_session(settings, workdir, callbacks)
 
 
+def make_trainer(config: ConfigDict) -> "Trainer":
+    """Prepares the data, and returns the pieces from which to write a training loop.
+
+    Example:
+      trainer = scl_jax.make_trainer(config)
+      state = trainer.init()
+      for batch in trainer.batches(state):
+          state, metrics = trainer.step(state, batch)
+      print(trainer.evaluate(state.variables, "val")["accuracy"])
+    """
+    from scl_jax.training.trainer import Trainer
+
+    return Trainer(_ready_to_train(config))
+
+
 def prepare(config: ConfigDict) -> Dataset:
     """Builds the dataset that a config describes, unless it exists, and opens it."""
     return build_dataset(settings_of(config).data)
 
 
-def generate(config: ConfigDict, out: str) -> dict[str, object]:
-    """Writes generated problems in their original file format, and says what it wrote."""
-    return generate_files(settings_of(config).data, out)
+def dataset(source_or_config: SourceOrConfig, split: str = "train", **data: Any) -> Problems:
+    """Returns a split as a sequence that PyTorch's `DataLoader` and Grain can take.
+
+    It can be pickled, and it starts no JAX backend.
+
+    Args:
+      source_or_config: A folder, an archive or a prepared dataset; or a config, or its file.
+      split: `train`, `val`, `test` or `all`.
+      **data: Any `data` settings, as in `image_size=160` or `name="pgm"`.
+    """
+    show_messages()
+    settings, prepared, side = _open(source_or_config, data)
+    is_endless = settings.endless and split == "train"
+    chosen = endless_split(prepared, settings)[0] if is_endless else prepared.split(split, side)
+    about = f"{prepared.describe()['fingerprint']}, side {side or 'as stored'}"
+    about += ", context masked" * settings.mask_context + ", endless" * is_endless
+    return Problems(chosen, about, range(chosen.count), is_endless)
+
+
+def inspect(
+    source_or_config: SourceOrConfig, out: str | os.PathLike[str], **data: Any
+) -> dict[str, Any]:
+    """Writes one HTML page about a dataset of puzzles, and returns its numbers.
+
+    Args:
+      source_or_config: As for `dataset`.
+      out: A new `.html` file, or else a new or empty folder to hold `index.html`.
+      **data: As for `dataset`.
+    """
+    from scl_jax.analysis import inspection
+
+    show_messages()
+    page = inspection.new_page(out)
+    settings, prepared, _ = _open(source_or_config, data)
+    _check_has_puzzles(settings, "inspect")
+    if settings.mask_context:
+        raise UserError("inspect looks at whole problems, so it takes no data.mask_context.")
+    return inspection.inspect(prepared, page)
+
+
+def generate(
+    config: ConfigDict, out: str, format: str = "npz", split: str = "all"
+) -> dict[str, object]:
+    """Writes problems in their original file format or as pictures, and says what it wrote."""
+    if format not in _FORMATS:
+        raise unknown("format", format, _FORMATS)
+    data = settings_of(config).data
+    if format == "npz":
+        if split != "all":
+            raise UserError("Only --format=pictures can be limited to one split.")
+        return generate_files(data, out)
+    _check_has_puzzles(data, "generate")
+    check_unused(folder := local_path(out))
+    prepared = build_dataset(dataclasses.replace(data, image_size=pictures.SIDE))
+    splits = list(prepared.counts) if split == "all" else [split]
+    count = pictures.write_pictures(prepared, splits, folder, data.workers)
+    return {"path": str(folder), "count": count, "source": prepared.describe()["source"]}
+
+
+def _ready_to_train(config: ConfigDict) -> Settings:
+    show_messages()
+    settings = settings_of(config)
+    connect(settings.machine)
+    return settings
+
+
+def _open(given: SourceOrConfig, data: dict[str, Any]) -> tuple[DataSettings, Dataset, int | None]:
+    """Also returns the side to read. A prepared dataset keeps its own, unless one is asked for."""
+    keeps_side = False
+    if isinstance(given, ConfigDict):
+        config = copy.deepcopy(given)
+    elif (name := os.fspath(given)).endswith(".py") or ".py:" in name:
+        config = load_config(name)
+    elif not name:
+        raise UserError("Give a folder, an archive, a prepared dataset or a config.")
+    else:
+        config = override(default_config(), {"data.source": name})
+        if is_prepared(name):
+            config.data.name, keeps_side = Dataset(local_path(name)).name, "image_size" not in data
+    settings = settings_of(override(config, {f"data.{k}": x for k, x in data.items()})).data
+    return settings, build_dataset(settings), None if keeps_side else settings.image_size
+
+
+def _check_has_puzzles(data: DataSettings, command: str) -> None:
+    if find_dataset(data.name).task != "puzzles":
+        raise UserError(f"{command} is for puzzles, not {data.name}.")

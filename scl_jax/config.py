@@ -20,15 +20,18 @@ from data_builders.common.errors import UserError, unknown
 from data_builders.raven.layouts import find_layout
 from scl_jax.data.registry import DATASETS, GENERATOR_SETTINGS, find_dataset
 from scl_jax.models import MODELS
+from scl_jax.models.optimizers import OPTIMIZERS
 from scl_jax.models.registry import build, find_model
 from scl_jax.settings import (
     LARGEST_SEED,
+    OUR_OPTIMIZERS,
     DataSettings,
     MachineSettings,
     Settings,
     TrainSettings,
     flatten,
 )
+from scl_jax.storage.sources import find_model_settings
 
 _GROUPS: dict[str, Any] = {"data": DataSettings, "train": TrainSettings, "machine": MachineSettings}
 _FIELDS = {x.name: x for x in dataclasses.fields(Settings) if x.default is not dataclasses.MISSING}
@@ -65,15 +68,8 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
       spec: `path.py` or `path.py:preset`. `configs/raven.py` also works outside a checkout.
       overrides: Values by dotted name. A string is read as on the command line.
     """
-    name, _, preset = spec.rpartition(":") if ".py:" in spec else (spec, "", "")
-    path = Path(os.path.expanduser(name))
-    candidates = [path]
-    if path.parent.name in ("", "configs"):
-        candidates += [folder / path.name for folder in _PACKAGED_CONFIGS]
-    file = next((candidate for candidate in candidates if candidate.is_file()), None)
-    if file is None or file.suffix != ".py":
-        raise UserError(f"{name} is not a config file. Try --config=configs/raven.py.")
-    get_config = runpy.run_path(str(file)).get("get_config")
+    name, preset = split_spec(spec)
+    get_config = run_config_file(name).get("get_config")
     if get_config is None:
         raise UserError(f"{name} defines no get_config().")
     if preset and not inspect.signature(get_config).parameters:
@@ -87,6 +83,24 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     if not isinstance(config, ConfigDict):
         raise UserError(f"{name}: get_config() must return a ConfigDict, not {config!r:.60}.")
     return override(config, overrides or {})
+
+
+def split_spec(spec: str) -> tuple[str, str]:
+    """Returns the file and the preset of `path.py` or `path.py:preset`."""
+    name, _, preset = spec.rpartition(":") if ".py:" in spec else (spec, "", "")
+    return name, preset
+
+
+def run_config_file(name: str) -> dict[str, Any]:
+    """Returns the names that a config file defines."""
+    path = Path(os.path.expanduser(name))
+    candidates = [path]
+    if path.parent.name in ("", "configs"):
+        candidates += [folder / path.name for folder in _PACKAGED_CONFIGS]
+    file = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if file is None or file.suffix != ".py":
+        raise UserError(f"{name} is not a config file. Try --config=configs/raven.py.")
+    return runpy.run_path(str(file))
 
 
 def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
@@ -120,6 +134,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
             raise unknown("setting", path, _FIELDS)
     for path in _FIELDS.keys() - given.keys():
         _fill_unset(config, path)
+    if config.train.init_from:
+        _inherit(config)
     own = {key: value for key, value in config.model.items() if value is not None}
     config.model = ConfigDict(model.settings | own)
     build(config.model.to_dict())
@@ -127,6 +143,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
     recipe = dataclasses.asdict(model.recipe)
     if config.train.steps is not None or config.train.epochs is not None:
         recipe |= {"steps": None, "most_epochs": None}
+    if config.data.endless:  # No problem is seen twice, however long the run.
+        recipe["most_epochs"] = None
     for name, value in recipe.items():
         holder = config.data if name == "image_size" else config.train
         if holder[name] is None:
@@ -171,6 +189,20 @@ def _parse(text: str, kind: type) -> Any:
         return tuple(word for word in words if word)
 
 
+def _inherit(config: ConfigDict) -> None:
+    """Weights of the same model bring their own settings and side, where none is given."""
+    theirs, side = find_model_settings(config.train.init_from)
+    if theirs["name"] != config.model.name:
+        return
+    unset = find_model(config.model.name).settings.keys() - {
+        name for name, value in config.model.items() if value is not None
+    }
+    for name in unset & theirs.keys():
+        config.model[name] = tuple(theirs[name]) if isinstance(theirs[name], list) else theirs[name]
+    if config.data.image_size is None:
+        config.data.image_size = side
+
+
 def _fill_unset(config: ConfigDict, path: str) -> None:
     """Refuses None for a setting that must have a value."""
     field, (group, _, name) = _FIELDS[path], path.rpartition(".")
@@ -194,6 +226,7 @@ def _check(config: ConfigDict) -> None:
     is_valid = [isinstance(seed, int) and 0 <= seed <= LARGEST_SEED for seed in seeds]
     if not all(is_valid) or len(set(seeds)) < len(seeds):
         raise UserError(f"seeds must be different whole numbers from 0 up, not {seeds}.")
+    _check_training(config)
     _check_curriculum(config)
     for name, default in vars(DataSettings()).items():
         if config.data[name] in (None, default):
@@ -225,6 +258,19 @@ def _check_limits(
             )
         if value > most:
             raise UserError(f"{path} must be at most {most}, not {value}.")
+
+
+def _check_training(config: ConfigDict) -> None:
+    data, train = config.data, config.train
+    _check_limits("train.optimizer", train.optimizer, (*OUR_OPTIMIZERS, *OPTIMIZERS))
+    if train.steps == 0 and not train.init_from:
+        raise UserError("train.steps must be above 0, unless train.init_from names weights.")
+    if data.endless and data.source:
+        raise UserError("data.endless is for generated data, but data.source is set.")
+    if data.endless and data.placement == "device":
+        raise UserError("data.endless cannot keep its data on the device. Unset data.placement.")
+    if data.endless and train.share < 1:
+        raise UserError("data.endless has no share of its data to take. Unset train.share.")
 
 
 def _check_curriculum(config: ConfigDict) -> None:

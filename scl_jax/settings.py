@@ -11,6 +11,7 @@ from data_builders.common.limits import PANEL_SIDE
 
 LARGEST_SEED = 2**31 - 1
 MOST_STEPS = 2**31 - 1  # The step is an int32.
+OUR_OPTIMIZERS = ("adamw", "adam", "radam", "soap", "len_sgd")
 _MOST_WORKERS = 1024
 _LARGEST_BATCH = _MOST_TOKENS = 1 << 20
 
@@ -45,6 +46,7 @@ class DataSettings:
     appearance: tuple[str, ...] = _optional(())
     varied: bool = _optional(False)
     mesh: bool = _optional(False)
+    endless: bool = _optional(False)
     mask_context: bool = _optional(False)
     subset: str = _optional("")
     labels: tuple[str, ...] = _optional(())
@@ -59,12 +61,12 @@ class DataSettings:
 class TrainSettings:
     """The recipe, and the intervals of the loop."""
 
-    steps: int | None = _setting(positive=True, most=MOST_STEPS)
+    steps: int | None = _setting(most=MOST_STEPS)
     epochs: float = _setting(positive=True, most=MOST_STEPS)
     most_epochs: float | None = _setting(positive=True, most=MOST_STEPS)
     batch_size: int = _setting(positive=True, most=_LARGEST_BATCH)
     micro_batches: int = _setting(1, positive=True)
-    optimizer: str = _setting(choices=("adamw", "adam", "radam", "soap", "len_sgd"))
+    optimizer: str = _setting()
     refresh_every: int = _setting(20, positive=True, most=MOST_STEPS)
     learning_rate: float = _setting(positive=True)
     weight_decay: float = _setting()
@@ -75,6 +77,7 @@ class TrainSettings:
     augment: tuple[str, ...] = _setting()
     share: float = _optional(1.0, positive=True, most=1)
     init_from: str = _optional("")
+    freeze: tuple[str, ...] = _optional(())
     first_layouts: tuple[str, ...] = ()
     first_steps: int = 0
     repeat_layouts: tuple[str, ...] = ()

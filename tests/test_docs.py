@@ -40,7 +40,7 @@ from scl_jax.data.registry import DATASETS
 from scl_jax.experiments.catalogue import EXPERIMENTS
 from scl_jax.main import main
 from scl_jax.models import MODELS
-from scl_jax.training import session
+from scl_jax.training import trainer
 from scl_jax.training.prediction import Predictor
 
 PAGES = [
@@ -186,7 +186,7 @@ def tiny_settings(config):
 @pytest.fixture(scope="module")
 def tiny(brief, tmp_path_factory):
     """Shrinks all that is prepared or trained, and builds each model's programs just once."""
-    make_stepper, steppers, predictors = session.make_stepper, {}, {}
+    make_stepper, steppers, predictors = trainer.make_stepper, {}, {}
     few_commands = dict(list(scan.commands().items())[::101])  # Every word still occurs.
 
     def shared_stepper(config, devices, steps, epoch, assets):
@@ -203,8 +203,8 @@ def tiny(brief, tmp_path_factory):
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("datasets")))
         patch.setattr(scan, "commands", lambda: few_commands)
         patch.setattr(api, "settings_of", tiny_settings)
-        patch.setattr(session, "make_stepper", shared_stepper)
-        patch.setattr(session, "Predictor", shared_predictor)
+        patch.setattr(trainer, "make_stepper", shared_stepper)
+        patch.setattr(trainer, "Predictor", shared_predictor)
         # `analyze` still builds its figures. test_analysis.py renders them, which is slow.
         patch.setattr(report, "save_figure", lambda figure, path: b"")
         yield

@@ -10,6 +10,10 @@ class UserError(ValueError):
     """A mistake in a file, a setting or a command. The message names the cause."""
 
 
+class Busy(UserError):
+    """Another process holds a folder."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     """Returns the error for a name that is not among the known ones."""
     known = list(known)

@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from data_builders.common.errors import UserError
+from data_builders.common.errors import Busy, UserError
 
 DRAFT = ".scl-jax-draft"  # The ending of a file or a folder that is still being written.
 _LOCK = ".lock"
@@ -58,7 +58,7 @@ def locked(folder: Path, refusal: str) -> filelock.AcquireReturnProxy:
     try:
         return filelock.FileLock(folder / _LOCK).acquire(timeout=0)
     except filelock.Timeout:
-        raise UserError(refusal) from None
+        raise Busy(refusal) from None
 
 
 def write_file(path: Path, data: bytes | str, replace: bool = False, sync: bool = True) -> None:

@@ -25,7 +25,7 @@ from tqdm.auto import tqdm
 
 from data_builders.common import duplicates
 from data_builders.common.documents import Damaged, read_json
-from data_builders.common.errors import UserError, first_line
+from data_builders.common.errors import UserError, first_line, unknown
 from data_builders.common.examples import CANDIDATES, SPLITS, Example
 from data_builders.common.files import local_path, write_json
 from data_builders.common.plain_paths import plain_path
@@ -33,13 +33,14 @@ from data_builders.common.workers import parallel_map, worker_count
 
 FORMAT_VERSION = 1
 _PUZZLE = ("panels", "target")
+_FILE_FORMAT = "array_record"
 _TFDS_DEFAULT = "~/tensorflow_datasets"
 
 # One record to a group gives random access. Panels are mostly white, and shrink 20-fold.
 _WRITER_OPTIONS = "group_size:1,zstd:1"
 
 logger = logging.getLogger("scl_jax.data")
-# TFDS warns of any builder config that is made on the spot, as all of ours are.
+# TFDS warns of any builder config that is made on the spot, as many of ours are.
 logging.getLogger("absl").addFilter(lambda line: "custom data configuration" not in str(line.msg))
 
 
@@ -120,28 +121,66 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         that other input is never served from an older build.
       data_dir: As in TFDS.
       workers: The number of processes. 0 is every core that the work is worth.
+      variant: One of the `BUILDER_CONFIGS`, if the data was asked for by that name.
+      version: As in TFDS.
+      file_format: As in TFDS, where it is a choice. Only ArrayRecord is written.
 
     Attributes:
       folder: Where the dataset is, or will be.
     """
 
     VERSION = tfds.core.Version(f"{FORMAT_VERSION}.0.0")
+    CITATION: str | None = None
 
     def __init__(
-        self, label: str, identity: Mapping[str, Any], data_dir: str | Path | None, workers: int
+        self,
+        label: str,
+        identity: Mapping[str, Any],
+        data_dir: str | Path | None,
+        workers: int,
+        variant: tfds.core.BuilderConfig | None = None,
+        version: str | None = None,
+        file_format: Any = None,
     ) -> None:
-        self.workers = workers
+        if file_format and getattr(file_format, "value", file_format) != _FILE_FORMAT:
+            raise UserError(f"{self.name} is written only as {_FILE_FORMAT}, not {file_format}.")
+        if version not in (None, "experimental_latest") and not self.VERSION.match(str(version)):
+            raise UserError(f"{self.name} has the version {self.VERSION}, and no {version}.")
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        name = f"{label}_{digest[:12]}"
-        root = local_path(data_dir or os.environ.get("TFDS_DATA_DIR") or _TFDS_DEFAULT)
-        self.folder = root / self.name / name / str(self.VERSION)
+        self.workers, self._variant = workers, variant.name if variant else ""
+        self.folder = data_root(data_dir) / self.name / f"{label}_{digest[:12]}" / str(self.VERSION)
+        self._open()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """TFDS would keep only its own arguments, and so forget the source."""
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+    @classmethod
+    def find_variant(cls, config: str | tfds.core.BuilderConfig | None) -> Any:
+        """Returns the entry of `BUILDER_CONFIGS` that TFDS's argument names, or the first."""
+        variants = {variant.name: variant for variant in cls.BUILDER_CONFIGS}
+        name = getattr(config, "name", config) or next(iter(variants))
+        if name not in variants:
+            raise unknown(f"config of {cls.name}:", name, variants)
+        return variants[name]
+
+    def _open(self) -> None:
+        root = self.folder.parents[2]
         if plain_path(root) != root:
             root.mkdir(parents=True, exist_ok=True)
         with opening(self.folder):
-            config = tfds.core.BuilderConfig(name=name)
-            super().__init__(config=config, data_dir=plain_path(root), file_format="array_record")
+            config = self._variant or tfds.core.BuilderConfig(name=self.folder.parent.name)
+            super().__init__(config=config, data_dir=plain_path(root), file_format=_FILE_FORMAT)
             if self.folder.exists():
                 self._use_features(tfds.features.FeaturesDict.from_config(self.data_dir))
+
+    def _build_data_dir(self, given_data_dir: str) -> tuple[str, str]:
+        """A variant's name leaves its size open, so the folder is always named by the digest."""
+        return given_data_dir, os.path.join(given_data_dir, *self.folder.parts[-3:])
 
     @abc.abstractmethod
     def _write(self, scratch: Path) -> list[Written]:
@@ -176,6 +215,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         return tfds.core.DatasetInfo(
             builder=self,
             description=description,
+            citation=self.CITATION,
             features=tfds.features.FeaturesDict(features),
             supervised_keys=supervised,
             metadata=tfds.core.MetadataDict(),
@@ -224,7 +264,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
 
     def _place(self, staging: Path, split: str, shards: list[Written]) -> tfds.core.SplitInfo:
         template = tfds.core.ShardedFileTemplate(
-            data_dir=staging, dataset_name=self.name, split=split, filetype_suffix="array_record"
+            data_dir=staging, dataset_name=self.name, split=split, filetype_suffix=_FILE_FORMAT
         )
         paths = [Path(path) for path in template.sharded_filepaths(len(shards))]
         for shard, path in zip(shards, paths, strict=True):
@@ -232,6 +272,11 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
                 (staging / "scratch" / shard.file).rename(path)
         counts, size = [s.examples for s in shards], sum(path.stat().st_size for path in paths)
         return tfds.core.SplitInfo(split, counts, size, filename_template=template)
+
+
+def data_root(data_dir: str | Path | None) -> Path:
+    """Returns the folder that holds all prepared datasets, as TFDS chooses it."""
+    return local_path(data_dir or os.environ.get("TFDS_DATA_DIR") or _TFDS_DEFAULT)
 
 
 def puzzle_features(arrays: Mapping[str, Any], candidates: int = CANDIDATES) -> dict[str, Any]:

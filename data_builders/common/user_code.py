@@ -40,6 +40,12 @@ def digests(*roots: Any) -> dict[str, str]:
     return walk.digests
 
 
+def digest_of(value: Any) -> str:
+    """Returns one digest of a value, in which a library's function counts by its name."""
+    walk = _Walk()
+    return _digest(repr((walk.describe(value), walk.digests)).encode())
+
+
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 

@@ -1,5 +1,6 @@
 """The TFDS builder for PGM, and for generated problems in its style."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Written
 from data_builders.common.workers import worker_count
-from data_builders.pgm import npz
+from data_builders.pgm import npz, variants
 from data_builders.pgm.drawing import draw
 from data_builders.pgm.generator import PROBLEMS, REVISION, PgmGenerator, name_of, split_of
 from data_builders.pgm.stream import SPAN, Stream
@@ -31,7 +32,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       builder.as_data_source("train")[0]["panels"]
 
     Args:
-      source: One regime's archive or folder, or a generator.
+      source: One regime's archive or folder, or a generator. None is that of the `config`.
       image_size: The side of the stored panels.
       problems: At most this many: the first 80% as many of training, and 10% each of
         validation and test. None means all of a source's, or 50,000 from a generator.
@@ -39,13 +40,17 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       regime: Which one to read, if the source holds several.
       data_dir: As in TFDS.
       workers: The number of cores to use. 0 means every one that the work is worth.
+      config: `generated`, or a regime. Its archive is in `downloads/manual`, or is the `source`.
+      **tfds_options: Any `version` and `file_format`, which TFDS passes on.
     """
 
+    BUILDER_CONFIGS = variants.VARIANTS
+    CITATION = variants.CITATION
     SPAN = SPAN
 
     def __init__(
         self,
-        source: str | os.PathLike[str] | PgmGenerator,
+        source: str | os.PathLike[str] | PgmGenerator | None = None,
         *,
         image_size: int = 80,
         problems: int | None = None,
@@ -53,7 +58,17 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         regime: str = "",
         data_dir: str | Path | None = None,
         workers: int = 0,
+        config: str | tfds.core.BuilderConfig | None = None,
+        **tfds_options: Any,
     ) -> None:
+        variant = self.find_variant(config) if config or source is None else None
+        if variant and variant.name == variants.GENERATED:
+            source = source or PgmGenerator()
+        elif variant:
+            regime = variant.name
+            source = source or variants.downloaded_archive(regime, data_dir)
+        if variant and isinstance(source, PgmGenerator) != (variant.name == variants.GENERATED):
+            raise UserError(f"The config {variant.name} of pgm cannot have the source {source}.")
         if problems is not None and problems < 1:
             raise UserError(f"problems must be at least 1, not {problems}.")
         self.image_size, self.limit, self.skip_bad_files = image_size, problems, skip_bad_files
@@ -66,17 +81,18 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             self.notice = {"data": source.describe(), "revision": REVISION}
             label, identity = "generated", {"seed": source.seed, "revision": REVISION}
         else:
-            self.source = local_path(source)
+            self.source = local_path(self.source)
             digest, self._size = sources.signature(self.source)
             identity = {"files": digest, "skip_bad_files": skip_bad_files}
             identity |= {"regime": self.regime, "reader": READER_REVISION}
             label = "limited" if problems else "files"
         identity["limit"] = self.limit
-        super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
+        super().__init__(
+            f"{label}_{image_size}", identity, data_dir, workers, variant, **tfds_options
+        )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        about = "Matrices of shapes and lines: eight context panels, eight candidates."
-        return self._described(about, self._features(npz.labels([])))
+        return self._described(variants.DESCRIPTION, self._features(npz.labels([])))
 
     def _read_files(self, scratch: Path) -> list[Written]:
         worthwhile = min(self._size >> 24, _MOST_READERS, (self.limit or self._size) // 500)
@@ -107,13 +123,16 @@ def write_pgm(
 
 
 def _series(generator: PgmGenerator, count: int) -> Series:
-    def example(number: int) -> Example:
-        problem = generator.problem(number)
-        example = {"id": name_of(number), "panels": draw(problem.scenes), "target": problem.target}
-        return example | npz.labels(list(problem.triples))
-
-    def files(number: int) -> dict[str, bytes]:
-        problem = generator.problem(number)
-        return {name_of(number): npz.write_problem(problem, draw(problem.scenes))}
-
+    example, files = (functools.partial(function, generator) for function in (_example, _files))
     return Series(count, example, files, split_of)
+
+
+def _example(generator: PgmGenerator, number: int) -> Example:
+    problem = generator.problem(number)
+    example = {"id": name_of(number), "panels": draw(problem.scenes), "target": problem.target}
+    return example | npz.labels(list(problem.triples))
+
+
+def _files(generator: PgmGenerator, number: int) -> dict[str, bytes]:
+    problem = generator.problem(number)
+    return {name_of(number): npz.write_problem(problem, draw(problem.scenes))}

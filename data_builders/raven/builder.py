@@ -19,7 +19,7 @@ from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Shard, Written
 from data_builders.common.workers import worker_count
-from data_builders.raven import npz, xml
+from data_builders.raven import npz, variants, xml
 from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
 from data_builders.raven.layouts import KNOWN, LAYOUTS, RANDOM, Layout, find_layouts, nameable
 from data_builders.raven.problem import laid_over, unlabelled
@@ -35,8 +35,11 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       builder.download_and_prepare()
       builder.as_data_source("train")[0]["panels"]
 
+      tfds.data_source("raven/raven-fair", split="train")[0]["panels"]
+
     Args:
-      source: A folder or an archive of `.npz` files, or a generator.
+      source: A folder or an archive of `.npz` files, or a generator. None is the generator
+        of the `config`.
       image_size: The side of the stored panels.
       layouts: The layouts to keep. None named means all.
       problems_per_layout: How many to keep, lowest numbers first. None means all of a
@@ -46,11 +49,16 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         For a generator, it is a regime of A-I-RAVEN.
       data_dir: As in TFDS.
       workers: The number of processes. 0 means every core that the work is worth.
+      config: The name of one of the `VARIANTS`, in place of a source.
+      **tfds_options: Any `version` and `file_format`, which TFDS passes on.
     """
+
+    BUILDER_CONFIGS = variants.VARIANTS
+    CITATION = variants.CITATION
 
     def __init__(
         self,
-        source: str | os.PathLike[str] | RavenGenerator,
+        source: str | os.PathLike[str] | RavenGenerator | None = None,
         *,
         image_size: int = 80,
         layouts: Sequence[str] = (),
@@ -59,7 +67,15 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         regime: str = "",
         data_dir: str | Path | None = None,
         workers: int = 0,
+        config: str | tfds.core.BuilderConfig | None = None,
+        **tfds_options: Any,
     ) -> None:
+        variant = None
+        if source is None:
+            variant = self.find_variant(config)
+            source = variant.generator
+        elif config:
+            raise UserError("A config of raven names generated problems, so it takes no source.")
         self.image_size, self.skip_bad_files, self.regime = image_size, skip_bad_files, regime
         self.layouts, self.limit = find_layouts(layouts), problems_per_layout
         self.source: Any = source
@@ -82,11 +98,12 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         for layout in (x for x in self._added if not x.is_random):
             sample = _series(RavenGenerator(), layout, 0, unlabelled())
             identity[f"layout {layout.name}"] = sample.digest(layout)
-        super().__init__(f"{label}_{image_size}", identity, data_dir, workers)
+        super().__init__(
+            f"{label}_{image_size}", identity, data_dir, workers, variant, **tfds_options
+        )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        about = "Raven's Progressive Matrices: eight context panels, eight candidates."
-        return self._described(about, self._features_like(self._blank))
+        return self._described(variants.DESCRIPTION, self._features_like(self._blank))
 
     def _features_like(self, blank: Example) -> dict[str, Any]:
         labels = {key: x for key, x in blank.items() if key != "layout"}
@@ -141,17 +158,20 @@ def write_raven(
 
 
 def _series(generator: RavenGenerator, layout: Layout, count: int, blank: Example) -> Series:
-    def example(number: int) -> Example:
-        problem = generator.problem(layout, number)
-        labels, panels = laid_over(blank, problem.to_arrays()), generator.panels(problem, number)
-        return labels | {"panels": panels, "id": name_of(layout, number)}
+    example = functools.partial(_example, generator, layout, blank)
+    return Series(count, example, functools.partial(_files, generator, layout))
 
-    def files(number: int) -> dict[str, bytes]:
-        problem, name = generator.problem(layout, number), name_of(layout, number)
-        panels = generator.panels(problem, number)
-        return {
-            name.removesuffix(".npz") + ".xml": xml.write_problem(problem),
-            name: npz.write_problem(problem, panels, later_form=bool(generator.regime)),
-        }
 
-    return Series(count, example, files)
+def _example(generator: RavenGenerator, layout: Layout, blank: Example, number: int) -> Example:
+    problem = generator.problem(layout, number)
+    labels, panels = laid_over(blank, problem.to_arrays()), generator.panels(problem, number)
+    return labels | {"panels": panels, "id": name_of(layout, number)}
+
+
+def _files(generator: RavenGenerator, layout: Layout, number: int) -> dict[str, bytes]:
+    problem, name = generator.problem(layout, number), name_of(layout, number)
+    panels = generator.panels(problem, number)
+    return {
+        name.removesuffix(".npz") + ".xml": xml.write_problem(problem),
+        name: npz.write_problem(problem, panels, later_form=bool(generator.regime)),
+    }

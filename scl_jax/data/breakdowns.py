@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int8
 
 from data_builders.common.examples import ABSENT
 from data_builders.pgm import problem as pgm
@@ -16,20 +16,39 @@ from data_builders.raven.scenes import ATTRIBUTES, RULES
 Group = tuple[str, str, Bool[np.ndarray, " problem"]]
 Breakdown = Callable[[Mapping[str, np.ndarray]], Iterable[Group]]
 
+BETWEEN_NAMES = " + "  # In a file's cell that lists the groups of a problem.
 
-def raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
-    """By layout, and by each rule on an attribute that can vary."""
+
+def as_cells(groups: Iterable[Group], count: int) -> dict[str, list[str]]:
+    """Returns a column for each table. A problem's cell names the groups that it is in."""
+    tables: dict[str, list[list[str]]] = {}
+    for table, name, chosen in groups:
+        if table not in tables:
+            tables[table] = [[] for _ in range(count)]
+        for row in np.flatnonzero(chosen):
+            tables[table][row].append(name)
+    return {table: list(map(BETWEEN_NAMES.join, rows)) for table, rows in tables.items()}
+
+
+def varying_rules(labels: Mapping[str, np.ndarray]) -> Int8[np.ndarray, "problem component 5"]:
+    """Returns RAVEN's `rules`, with none on an attribute that cannot vary."""
     rules = labels["rules"].copy()
     if "slots" in labels:  # In a random layout, a single slot has no rule on number or position.
         sides = labels["slots"][..., 2]
         rules[(sides > 0).sum(axis=2) == 1, :2] = ABSENT
     for index, layout in nameable().items():
-        chosen = labels["layout"] == index
-        yield "by_layout", layout.name, chosen
         for row, component in enumerate(layout.components):
             for column, attribute in enumerate(ATTRIBUTES):
-                if len(component.levels(attribute)) == 1:  # It cannot vary, so it has no rule.
-                    rules[chosen, row, column] = ABSENT
+                if len(component.levels(attribute)) == 1:
+                    rules[labels["layout"] == index, row, column] = ABSENT
+    return rules
+
+
+def raven_groups(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
+    """By layout, and by each rule on an attribute that can vary."""
+    rules = varying_rules(labels)
+    for index, layout in nameable().items():
+        yield "by_layout", layout.name, labels["layout"] == index
     yield "by_layout", "unknown", ~np.isin(labels["layout"], list(nameable()))
     for column, attribute in enumerate(ATTRIBUTES):
         for index, rule in enumerate(RULES):

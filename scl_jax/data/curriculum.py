@@ -47,10 +47,14 @@ def curriculum(train: TrainSettings, feed: Feed) -> Curriculum | None:
     """Returns the order that the `train` settings ask for, or None for plain epochs."""
     if not train.first_layouts and not train.repeat_layouts:
         return None
-    layouts = feed.column("layout")
+    return stages_of(train, feed.column("layout"))
+
+
+def stages_of(train: TrainSettings, layouts: Integer[np.ndarray, " row"]) -> Curriculum:
+    """Does the same, given the layout of each row."""
     first = _rows_of(train.first_layouts, layouts, "train.first_layouts")
     repeated = _rows_of(train.repeat_layouts, layouts, "train.repeat_layouts")
-    later = np.concatenate([np.arange(feed.count), repeated])
+    later = np.concatenate([np.arange(len(layouts)), repeated])
     return Curriculum(first, train.first_steps if len(first) else 0, later)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 import resource
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -106,16 +107,18 @@ class _Reader:
         self.paths, self.side, self.blank = paths, side, blank
         self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
-        self.open = _opener()
+        self.open, self.process = _opener(), os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the open files behind: a worker process opens its own."""
         return {key: x for key, x in vars(self).items() if key != "open"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, open=_opener())
+        vars(self).update(state, open=_opener(), process=os.getpid())
 
     def read(self, rows: Rows) -> Batch:
+        if self.process != os.getpid():  # A forked worker must not share them either.
+            self.open, self.process = _opener(), os.getpid()
         examples = [self._example(row) for row in rows.tolist()]
         batch = {key: np.array([example[key] for example in examples]) for key in examples[0]}
         if self.side and "panels" in batch:

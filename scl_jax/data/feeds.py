@@ -105,8 +105,10 @@ class Feed:
             self._decoders = None
 
     def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
-        """Yields the batches from `step` up to `steps`, read ahead on other cores."""
+        """Yields the batches from `step` up to `steps`. Any reading goes ahead on other cores."""
         rows = (self.order(seed, now, 1, batch_size, self.count)[0] for now in range(step, steps))
+        if self.resident is not None:
+            return (_take(self.resident, part, self.devices.by_row) for part in rows)
         return self._prefetched(rows, steps - step, batch_size)
 
     def column(self, name: str) -> np.ndarray:
@@ -143,7 +145,8 @@ class Feed:
         """Starts workers if so much is worth it. Returns how many threads should call `_read`."""
         row_bytes = sum(x.nbytes for x in self._first.values())
         batch_bytes = max(1, row_bytes * batch_size // jax.process_count())
-        worthwhile = min(batches * batch_bytes // _BYTES_PER_WORKER, _MOST_WORKERS)
+        work = batches * batch_bytes * self.split.effort
+        worthwhile = min(work // _BYTES_PER_WORKER, _MOST_WORKERS)
         workers = worker_count(self._workers, worthwhile)
         if self._decoders is None and self.split.is_portable and workers > 1:
             self._decoders = Decoders(self.split.read, self._first, workers)

@@ -13,6 +13,7 @@ from data_builders import pgm, raven
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import Example, Geometry
 from scl_jax.data.breakdowns import Breakdown, pgm_groups, raven_groups
+from scl_jax.data.rule_texts import pgm_rule_text, raven_rule_text
 from scl_jax.settings import DataSettings
 
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
@@ -21,7 +22,7 @@ GENERATOR_SETTINGS = (
     *("columns", "appearance", "varied", "mesh"),
 )
 TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
-_PUZZLE_SETTINGS = ("problems_per_layout", "mask_context")
+_PUZZLE_SETTINGS = ("problems_per_layout", "mask_context", "endless")
 
 Builder = Callable[[DataSettings], Any]  # It returns a `ParallelBuilder`.
 
@@ -40,6 +41,7 @@ class DatasetKind:
       is_imitation: Whether its generated problems only resemble the published ones.
       arrays: Names of arrays that only its `.npz` files have, by which `solve` knows them.
       declares_panels_last: Whether those files give a shape that their pixels do not have.
+      rule_text: Takes an example's labels, and returns its rules in words.
     """
 
     builder: Builder
@@ -51,6 +53,7 @@ class DatasetKind:
     is_imitation: bool = False
     arrays: tuple[str, ...] = ()
     declares_panels_last: bool = False
+    rule_text: Callable[[Example], str] | None = None
 
 
 DATASETS: dict[str, DatasetKind] = {}
@@ -132,6 +135,7 @@ register_dataset(
     _raven,
     augmentations=("swap_rows", *_SAFE),
     breakdown=raven_groups,
+    rule_text=raven_rule_text,
     settings=_OF_RAVEN,
     arrays=("meta_matrix", "meta_structure"),
 )
@@ -140,12 +144,15 @@ register_dataset(
     _pgm,
     augmentations=("transpose", *_SAFE),
     breakdown=pgm_groups,
+    rule_text=pgm_rule_text,
     settings=_OF_PGM,
     is_imitation=True,
     arrays=("relation_structure", "relation_structure_encoded"),
     declares_panels_last=True,
 )
-register_dataset("drawings", _drawings, task="detection", settings=("problems_per_layout",))
+register_dataset(
+    "drawings", _drawings, task="detection", settings=("problems_per_layout", "endless")
+)
 register_dataset("scan", _texts, task="sequences", settings=(*_LENGTHS, "subset"))
 register_dataset("code", _texts, task="sequences", criterion="bleu", settings=_SUBWORDS)
 register_dataset("summaries", _texts, task="sequences", criterion="rouge_l", settings=_SUBWORDS)

@@ -22,6 +22,7 @@ class Split:
         JAX, and give numeric arrays of the same shapes for every row.
       dataset: The name under which its dataset is registered, if it is.
       withheld: The attributes whose rules differ between its dataset's training and test splits.
+      effort: How many times as long as a stored row one of its rows takes to read.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Split:
     is_portable: bool = False
     dataset: str = ""
     withheld: tuple[str, ...] = ()
+    effort: int = 1
 
     def batches(self, size: int = 64) -> Iterator[Batch]:
         """Yields every example once, in order."""
@@ -41,6 +43,11 @@ class Split:
         return dataclasses.replace(
             self, count=len(chosen), read=lambda rows: self.read(chosen[rows])
         )
+
+
+def one_by_one(batch: Batch) -> Iterator[Batch]:
+    """Yields a batch's examples."""
+    return (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
 
 
 def geometry_of(assets: Mapping[str, Any]) -> Geometry:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from scl_jax.models import baselines, can  # noqa: F401  Each registers its own models.
 from scl_jax.models.baselines.candidates_only import CandidatesOnly
+from scl_jax.models.optimizers import register_optimizer
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.registry import FAST, MODELS, Recipe, register
 from scl_jax.models.scattering import Scattering
@@ -24,6 +25,7 @@ __all__ = [
     "Scattering",
     "baselines",
     "register",
+    "register_optimizer",
 ]
 
 register("scl", SCL, Recipe(image_size=160), scores_alone=True)

@@ -1,5 +1,6 @@
 """What a model takes and returns."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,5 +43,10 @@ class Head(NamedTuple):
 
 
 def as_outputs(result: Any) -> Outputs:
-    """Returns what a model returned as `Outputs`: a bare array is the scores."""
+    """Returns what a model returned as `Outputs`: a bare array is the scores.
+
+    A dict has the `scores`, and may have any other entries for the model's own loss and metrics.
+    """
+    if isinstance(result, Mapping):
+        return Outputs(result["scores"], result.get("features"), result.get("relations"))
     return result if isinstance(result, Outputs) else Outputs(result)

@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import flax.linen as nn
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from data_builders.common import limits, user_code
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import STANDARD, Geometry
-from scl_jax.models.outputs import Outputs
 from scl_jax.models.protocols import HasEncoders, HasPretrainedStage, TakesGeometry
 
-Loss = Callable[[Outputs, Mapping[str, Array]], Float[Array, ""]]
+# Each takes the model's `Outputs`, or its dict if it returns one, and the batch.
+Loss = Callable[[Any, Mapping[str, Array]], Float[Array, ""] | Mapping[str, Float[Array, ""]]]
+Measures = Callable[[Any, Mapping[str, Array]], Mapping[str, Shaped[Array, " batch"]]]
 
 PUZZLES = ("puzzles", "raven", "pgm")  # The task stands for all its datasets.
 
@@ -71,6 +72,7 @@ class Model:
     task: Callable[..., Any] | None
     datasets: tuple[str, ...]
     scores_alone: bool = False
+    metrics: Measures | None = None
 
     @property
     def takes_precision(self) -> bool:
@@ -79,8 +81,8 @@ class Model:
 
     @property
     def code(self) -> dict[str, Any]:
-        """What a run records of a user's own module, loss and task."""
-        digests = user_code.digests(self.module, self.loss, self.task)
+        """What a run records of a user's own module, loss, metrics and task."""
+        digests = user_code.digests(self.module, self.loss, self.task, self.metrics)
         return {"python": user_code.PYTHON, "digests": digests}
 
     @property
@@ -107,22 +109,27 @@ def register(
     task: Callable[..., Any] | None = None,
     datasets: tuple[str, ...] = PUZZLES,
     scores_alone: bool = False,
+    metrics: Measures | None = None,
 ) -> None:
     """Makes a module available as `model.name`.
 
     Args:
       name: The name in configs, run folders and exported weights.
       module: Called with uint8 panels (batch, panel, side, side) and `train`. It returns
-        `Outputs`, or just the scores. Its fields become settings under `model`.
+        `Outputs`, just the scores, or a dict that has `scores`. Its fields become settings
+        under `model`.
       recipe: Its training defaults.
       loss: Takes the outputs and the batch with all its labels. None is cross-entropy.
+        It may return a dict of terms, which are added up, and each logged.
       task: For another kind of task. It takes the module, the dataset's assets and the
         augmentations, and returns a `Task`.
       datasets: The values of `data.name` that the model can learn from, or their tasks.
       scores_alone: Promises that no candidate's score depends on another candidate, outside
         training. A solver then takes any number of them.
+      metrics: Takes what the loss takes, and returns a dict of arrays with a number for each
+        problem. Their means are logged in training, and are part of every report.
     """
-    MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets, scores_alone)
+    MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets, scores_alone, metrics)
 
 
 def find_model(name: str) -> Model:

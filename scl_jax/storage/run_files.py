@@ -21,6 +21,7 @@ _RECORD = {
     "steps": int,
     "assets?": ASSETS,
     "code?": CODE,
+    "optimizer_code?": {"python": str, "digest": str},
     "precisions?": list,
 }
 _REPORT = {"count?": int, "accuracy?": NUMBER, "by_layout?": {"*": {"accuracy": NUMBER}}}

@@ -1,6 +1,7 @@
 """A run's folder: whether a command may go on with it, and what must then be made again."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 from collections.abc import Iterator, Mapping
@@ -11,8 +12,9 @@ from data_builders.common import files
 from data_builders.common.documents import Damaged
 from data_builders.common.errors import UserError
 from data_builders.common.user_code import PYTHON
+from scl_jax.models.optimizers import optimizer_code
 from scl_jax.models.registry import changed_code, find_model
-from scl_jax.settings import DataSettings, TrainSettings, flatten
+from scl_jax.settings import DataSettings, Settings, TrainSettings, flatten
 from scl_jax.storage import checkpoints, metrics
 from scl_jax.storage.run_files import (
     FORMAT_VERSION,
@@ -48,6 +50,14 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def recorded_settings(config: Settings, seed: int) -> dict[str, Any]:
+    """Returns the settings of one seed's run, as its folder has them."""
+    settings: dict[str, Any] = dataclasses.asdict(config) | {"seed": seed, "seeds": ()}
+    if config.data.source:
+        settings["data"]["source"] = str(files.local_path(config.data.source))
+    return settings
+
+
 def binding_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns, by dotted name and as JSON has them, the settings that a resumed run must keep."""
     flat = flatten(json.loads(json.dumps(settings)))
@@ -72,7 +82,11 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
                 f"{folder} was made with {name}={old[name]}, not {new[name]}.\n"
                 "Repeat its settings to resume it, or use another --workdir."
             )
-    if changed := changed_code(record.get("code"), model):
+    changed, optimizer = changed_code(record.get("code"), model), new.get("train.optimizer")
+    then = record.get("optimizer_code", {})
+    if then.get("python") == PYTHON and then != optimizer_code(optimizer):
+        changed.append(f"the optimiser {optimizer}")
+    if changed:
         raise UserError(
             f"The code of {', '.join(changed)} has changed since {folder} was made.\n"
             "Undo the edit to resume it, or use another --workdir."
@@ -128,6 +142,8 @@ def begin(
     new |= {"assets": assets} if assets else {}
     new |= {"start": start} if start else {}
     new |= {"code": model.code, "precisions": precisions}
+    if code := optimizer_code(settings["train"].get("optimizer")):
+        new["optimizer_code"] = code
     # A file that is left alone cannot be caught half uploaded.
     if _record_in(folder) != json.loads(json.dumps(new)):
         files.write_json(folder / RECORD, new)

@@ -1,10 +1,13 @@
 """Finds weights by what `--model` takes: a shipped name, a run folder, or a file."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from data_builders.common.errors import UserError
 from data_builders.common.files import local_path
+from scl_jax.storage.run_files import read_record
 from scl_jax.storage.weights import Weights, read_weights
 
 SHIPPED = Path(__file__).parents[1] / "pretrained"
@@ -20,6 +23,15 @@ def locate(name_or_path: str | os.PathLike[str]) -> Path:
     if not path.exists():
         raise UserError(f"There is no model at {path}. Shipped weights: {', '.join(shipped)}.")
     return path
+
+
+def find_model_settings(name_or_path: str | os.PathLike[str]) -> tuple[Mapping[str, Any], int]:
+    """Returns the settings of the weights' model, and their side, without starting JAX."""
+    if (path := locate(name_or_path)).is_dir():
+        config = read_record(path)["config"]
+        return config["model"], config["data"]["image_size"]
+    weights = find_weights(name_or_path)
+    return weights.model, weights.image_size
 
 
 def find_weights(name_or_path: str | os.PathLike[str]) -> Weights:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Key, UInt8
@@ -16,16 +17,19 @@ from data_builders.common.examples import ABSENT, STANDARD, Geometry
 from data_builders.common.panels import resize
 from data_builders.raven.layouts import nameable
 from scl_jax.data import augment
+from scl_jax.data.breakdowns import Group
 from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
 from scl_jax.data.split import Batch, Split
 from scl_jax.models.outputs import Outputs, as_outputs
 from scl_jax.models.protocols import AdaptsOptimizer, HasFrontEnd
-from scl_jax.models.registry import Loss
+from scl_jax.models.registry import Loss, Measures
 from scl_jax.runtime import machine
 from scl_jax.tasks.task import Metrics, Variables
 
 _INPUTS = ("panels", "descriptors", "objects", "meta_matrix", "mesh_lines")
 _KEYED = ("rules", "objects", "triples")  # They tell problems of one name apart, at any side.
+_MEASURED = "measured/"  # Among the predictions, before the name of one of the user's metrics.
+_TAKEN = ("loss", "accuracy", "count", "skipped", "criterion", "split", "data", "warnings")
 _BATCH_SIZE = 32  # Of a solver.
 
 
@@ -38,6 +42,7 @@ class PuzzleTask:
     augmentations: tuple[str, ...] = ()
     criterion: str = "accuracy"
     geometry: Geometry = STANDARD
+    measures: Measures | None = None
 
     def solver(self, variables: Variables, image_size: int, brief: bool) -> "PuzzleSolver":
         return PuzzleSolver(self, variables, image_size, brief)
@@ -68,8 +73,7 @@ class PuzzleTask:
 
     def outputs(self, variables: Variables, batch: Batch) -> Outputs:
         """Runs the model for evaluation."""
-        inputs, method = _entry(batch)
-        return as_outputs(self.model.apply(variables, inputs, train=False, method=method))
+        return as_outputs(self._result(variables, batch))
 
     def loss(
         self, variables: Variables, batch: Batch, key: Key[Array, ""], progress: Float[Array, ""]
@@ -80,21 +84,36 @@ class PuzzleTask:
             variables, inputs, train=True, method=method, mutable=mutable, rngs={"dropout": key}
         )
         outputs = as_outputs(result)
-        loss = (self.custom_loss or cross_entropy)(outputs, batch)
-        return loss, ({"accuracy": (outputs.scores.argmax(-1) == batch["target"]).mean()}, changed)
+        metrics = {"accuracy": (outputs.scores.argmax(-1) == batch["target"]).mean()}
+        metrics |= {name: x.mean() for name, x in self._measured(result, batch).items()}
+        if self.custom_loss is None:
+            return cross_entropy(outputs, batch), (metrics, changed)
+        loss = self.custom_loss(_for_user(result), batch)
+        if not isinstance(loss, Mapping):
+            return loss, (metrics, changed)
+        terms = {f"loss/{name}": jnp.mean(term) for name, term in loss.items()}
+        return jnp.asarray(sum(terms.values())), (metrics | terms, changed)
 
     def predict(self, variables: Variables, batch: Batch) -> Batch:
         labels = {key: x for key, x in batch.items() if key not in _INPUTS}
-        return labels | {"log_probabilities": jax.nn.log_softmax(self.outputs(variables, batch)[0])}
+        result = self._result(variables, batch)
+        measured = {_MEASURED + name: x for name, x in self._measured(result, batch).items()}
+        scores = as_outputs(result).scores
+        return labels | measured | {"log_probabilities": jax.nn.log_softmax(scores)}
+
+    def groups(self, predictions: Mapping[str, np.ndarray], split: Split) -> Iterable[Group]:
+        breakdown = find_dataset(split.dataset).breakdown if split.dataset else None
+        return breakdown(predictions) if breakdown else ()
 
     def report(self, predictions: Mapping[str, np.ndarray], split: Split) -> Metrics:
         scores, target = predictions["log_probabilities"], predictions["target"]
         correct = scores.argmax(-1) == target
         report: dict[str, Any] = _tally(correct)
         report["loss"] = -float(scores[np.arange(len(target)), target].mean(dtype=np.float64))
+        for key in (key for key in predictions if key.startswith(_MEASURED)):
+            report[key.removeprefix(_MEASURED)] = float(predictions[key].mean(dtype=np.float64))
         report |= {"by_layout": {}, "by_rule": {}}
-        breakdown = find_dataset(split.dataset).breakdown if split.dataset else None
-        for table, name, chosen in breakdown(predictions) if breakdown else ():
+        for table, name, chosen in self.groups(predictions, split):
             rows = report.setdefault(table, {})
             if chosen.any():
                 rows[name] = _tally(correct[chosen])
@@ -116,6 +135,23 @@ class PuzzleTask:
             **{f"p{k}": f"{p:.6g}" for k, p in enumerate(np.exp(scores))},
             "key": f"k{zlib.crc32(labels):08x}",
         }
+
+    def _result(self, variables: Variables, batch: Batch) -> Any:
+        inputs, method = _entry(batch)
+        return self.model.apply(variables, inputs, train=False, method=method)
+
+    def _measured(self, result: Any, batch: Batch) -> dict[str, Float[Array, " batch"]]:
+        """Returns the user's own metrics."""
+        measured = self.measures(_for_user(result), batch) if self.measures else {}
+        for name, values in measured.items():
+            if name in _TAKEN or name.startswith("by_"):
+                raise UserError(f"A report has its own {name!r}. Give your metric another name.")
+            if jnp.shape(values) != batch["target"].shape:
+                raise UserError(
+                    f"The metric {name!r} has the shape {jnp.shape(values)}. "
+                    "Give one number for each problem, and not their mean."
+                )
+        return {name: jnp.asarray(values, jnp.float32) for name, values in measured.items()}
 
 
 class PuzzleSolver:
@@ -188,6 +224,10 @@ def softmax(scores: Float[np.ndarray, "*batch candidate"]) -> Float[np.ndarray, 
 def cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
     """The mean softmax cross-entropy of the right candidate."""
     return optax.softmax_cross_entropy_with_integer_labels(outputs.scores, batch["target"]).mean()
+
+
+def _for_user(result: Any) -> Any:
+    return result if isinstance(result, Mapping) else as_outputs(result)
 
 
 def _entry(batch: Batch) -> tuple[Array, str | None]:

@@ -6,7 +6,7 @@ from typing import Any
 from scl_jax.data.registry import DATASETS, find_dataset
 from scl_jax.data.split import geometry_of
 from scl_jax.models.can.network import Network
-from scl_jax.models.registry import Loss, build, find_model
+from scl_jax.models.registry import Loss, Measures, build, find_model
 from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.tasks.detection import DetectionTask
 from scl_jax.tasks.objective import RavenTask
@@ -32,7 +32,7 @@ def task_for(
     model = build(settings, geometry_of(assets), **machine)
     if entry.task:
         return entry.task(model, assets, tuple(augmentations))
-    return make_task(model, assets, tuple(augmentations), entry.loss)
+    return make_task(model, assets, tuple(augmentations), entry.loss, entry.metrics)
 
 
 def make_task(
@@ -40,6 +40,7 @@ def make_task(
     assets: Mapping[str, Any],
     augmentations: tuple[str, ...] = (),
     loss: Loss | None = None,
+    metrics: Measures | None = None,
 ) -> Task:
     """Returns the task of the dataset that the `assets` name. Without one, it is puzzles."""
     if isinstance(model, Detector):
@@ -47,7 +48,7 @@ def make_task(
     dataset = DATASETS.get(assets.get("data", ""))
     if dataset is None or dataset.task == "puzzles":
         kind = RavenTask if isinstance(model, Network) else PuzzleTask
-        return kind(model, loss, augmentations, geometry=geometry_of(assets))
+        return kind(model, loss, augmentations, geometry=geometry_of(assets), measures=metrics)
     from scl_jax.tasks import texts  # It imports TFDS, which solving a puzzle does not need.
 
     return texts.TASKS[dataset.task](model, assets, dataset.criterion)

@@ -1,12 +1,13 @@
 """What the training loop needs to know about a kind of problem."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Key
 
+from scl_jax.data.breakdowns import Group
 from scl_jax.data.split import Batch, Split
 
 Variables = Mapping[str, Any]
@@ -57,6 +58,14 @@ class Task(Protocol):
 
     def describe(self, example: Batch, prediction: Batch) -> dict[str, Any]:
         """Returns one example's cells in a file of predictions."""
+
+
+@runtime_checkable
+class BreaksDown(Protocol):
+    """A task whose reports have groups of examples. A file of predictions then names them."""
+
+    def groups(self, predictions: Mapping[str, np.ndarray], split: Split) -> Iterable[Group]:
+        """Yields each group's table, its name and its examples."""
 
 
 @runtime_checkable

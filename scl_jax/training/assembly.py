@@ -18,6 +18,7 @@ from scl_jax.storage.sources import find_weights
 from scl_jax.tasks.registry import task_for
 from scl_jax.tasks.task import Variables
 from scl_jax.training import encoder_race
+from scl_jax.training.freezing import Frozen
 from scl_jax.training.optimizer import make_optimizer
 from scl_jax.training.steps import Stepper
 
@@ -72,6 +73,7 @@ def make_stepper(
         scale_loss=machine.choose_precision(train.precision, device) == "float16",
         micro_batches=train.micro_batches,
         refresh_every=refresh_every,
+        frozen=Frozen.named(train.freeze),
     )
 
 

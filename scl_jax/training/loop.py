@@ -8,7 +8,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,14 +15,11 @@ import numpy as np
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from data_builders.common.errors import UserError
 from scl_jax.data.feeds import Feed
-from scl_jax.data.split import Batch
-from scl_jax.storage import checkpoints
-from scl_jax.storage.checkpoints import Checkpoint, Progress
-from scl_jax.storage.metrics import MetricsLog
+from scl_jax.storage.checkpoints import Progress
 from scl_jax.tasks.task import Callback, Metrics, Variables
-from scl_jax.training.steps import MAX_STEPS_PER_CALL, SKIPPED, State, Stepper
+from scl_jax.training.runs import Run
+from scl_jax.training.steps import MAX_STEPS_PER_CALL, SKIPPED, Stepper
 
 _SECONDS_PER_CALL = 2.0  # Long enough to hide the host, short enough to heed Ctrl-C.
 _SECONDS_PER_LINE = 60.0  # Where there is no terminal for a progress bar.
@@ -57,20 +53,6 @@ class Schedule:
 
 
 @dataclasses.dataclass
-class Run:
-    """One seed's training. Only the first host has a `log`, and only it writes."""
-
-    seed: int
-    folder: Path
-    state: State
-    best: Variables
-    progress: Progress
-    log: MetricsLog | None
-    window: list[Metrics] = dataclasses.field(default_factory=list)  # Since the last row.
-    batches: Iterator[Batch] | None = None
-
-
-@dataclasses.dataclass
 class Loop:
     """Trains runs to the end of a schedule.
 
@@ -88,6 +70,7 @@ class Loop:
         """Advances the runs together. Any that resumed from an earlier step catch up first."""
         schedule, devices = self.schedule, self.stepper.devices
         for run in runs:
+            run.criterion = self.stepper.task.criterion
             if run.progress.step == schedule.steps:
                 self._end_early(run)
         step = min(run.progress.step for run in runs)
@@ -146,79 +129,47 @@ class Loop:
             is_finite = np.isfinite(own["loss"])
             if self.stepper.scale_loss:  # In float16, only a long run of overflows is the end.
                 if own[SKIPPED].any() and state.loss_scale.scale < _LEAST_LOSS_SCALE:
-                    raise _diverged(run, step + 1 + int(own[SKIPPED].argmax()))
+                    raise run.diverged(step + 1 + int(own[SKIPPED].argmax()))
                 own = {key: x if key == SKIPPED else x[is_finite] for key, x in own.items()}
             elif not is_finite.all():
-                raise _diverged(run, step + 1 + int(is_finite.argmin()))
+                raise run.diverged(step + 1 + int(is_finite.argmin()))
             run.state, run.progress.step = state, step + count
             if len(own["loss"]):
                 run.progress.loss = float(own["loss"][-1])
             run.window.append(own)
 
     def _pause(self, run: Run, is_stopping: bool, label: str) -> None:
-        schedule, progress = self.schedule, run.progress
-        step, is_last = progress.step, progress.step == schedule.steps
-        row = {"step": step, "seconds": round(progress.seconds, 2)}
-        for key in run.window[0]:
-            if len(values := np.concatenate([part[key] for part in run.window])):
-                row[f"train/{key}"] = float(values.mean())
+        schedule, step = self.schedule, run.progress.step
+        windows = {key: np.concatenate([part[key] for part in run.window]) for key in run.window[0]}
+        means = {key: values.mean() for key, values in windows.items() if len(values)}
         run.window.clear()
+        is_last = step == schedule.steps
         must_save = is_last or is_stopping or step % schedule.checkpoint_every == 0
         must_validate = is_last or step % schedule.eval_every == 0
-        if must_save or must_validate:
-            variables = jax.device_get(run.state.variables)
-            if not all(np.isfinite(x).all() for x in jax.tree.leaves(variables)):
-                raise _diverged(run, step)
-            if not progress.best_step:
-                run.best = variables
-        if must_validate:
-            row |= self._validate(run, variables, label)
-        _record(run, row, must_save or progress.best_step == step)
+        run.write(means, *(self._validate(run, label) if must_validate else ()))
+        if must_save or run.progress.best_step == step:
+            run.save()
 
     def _end_early(self, run: Run) -> None:
         """A run that was shortened to where it stopped has not validated its last step."""
         step = run.progress.step
-        if run.progress.best_step != step:
-            row = self._validate(run, jax.device_get(run.state.variables), "")
+        if step == 0:
+            run.save()
+        elif run.progress.best_step != step:
+            found = self._validate(run, "")
             if run.progress.best_step == step:
-                _record(run, {"step": step, "seconds": round(run.progress.seconds, 2)} | row, True)
+                run.write({}, *found)
+                run.save()
 
-    def _validate(self, run: Run, variables: Variables, label: str) -> dict[str, float]:
-        progress, criterion = run.progress, self.stepper.task.criterion
+    def _validate(self, run: Run, label: str) -> tuple[Metrics, dict[str, float]]:
+        """Returns the report, and the callbacks' numbers."""
+        step, variables = run.progress.step, run.sound_variables()
         report = self.validate(variables)
-        score = (report[criterion], -report.get("loss", 0.0))
-        if not np.isfinite(score).all():
-            raise _diverged(run, progress.step)
-        if is_best := score > tuple(progress.best_score):
-            run.best, progress.best_step, progress.best_score = variables, progress.step, score
-        line = f"{label}step {progress.step:,}: validation {criterion} {score[0]:.2%}"
+        is_best = run.weigh(report)
+        line = f"{label}step {step:,}: validation {run.criterion} {report[run.criterion]:.2%}"
         logger.info(line + " (best)" * is_best)
-        row = {f"val/{key}": value for key, value in report.items() if isinstance(value, float)}
-        for callback in self.callbacks:
-            row |= {key: float(x) for key, x in callback(progress.step, variables).items()}
-        return row
-
-
-def _record(run: Run, row: dict[str, float], must_save: bool) -> None:
-    if not run.log:
-        return
-    try:
-        run.log.write(row)
-        if must_save:
-            run.log.sync()
-            checkpoint = Checkpoint.of(run.state, run.best, run.progress)
-            checkpoints.save(run.folder / "checkpoints", checkpoint)
-    except OSError as error:
-        raise checkpoints.cannot_save(run.folder, run.progress.step, error) from error
-
-
-def _diverged(run: Run, step: int) -> UserError:
-    best = run.progress.best_step
-    kept = f" The best checkpoint, of step {best}, is intact." if best else ""
-    return UserError(
-        f"The loss of {run.folder} turned NaN or infinite at step {step}.{kept}\n"
-        "Try a lower train.learning_rate, or train.precision=float32."
-    )
+        numbers = (callback(step, variables) for callback in self.callbacks)
+        return report, {key: float(x) for own in numbers for key, x in own.items()}
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from scl_jax.models.optimizers import OPTIMIZERS
 from scl_jax.settings import TrainSettings
 from scl_jax.training.soap import REFRESH_EVERY, scale_by_soap
 
@@ -37,6 +38,8 @@ def make_optimizer(
 
     clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
     rate = learning_rate(train, steps)
+    if train.optimizer in OPTIMIZERS:
+        return optax.chain(clip, OPTIMIZERS[train.optimizer](rate))
     if train.optimizer == "len_sgd":
         return optax.chain(clip, _len_sgd(rate, train.weight_decay, decayed, steps_per_epoch))
     scale = optax.scale_by_radam() if train.optimizer == "radam" else optax.scale_by_adam()

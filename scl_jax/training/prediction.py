@@ -9,12 +9,13 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from scl_jax.data.breakdowns import as_cells
 from scl_jax.data.feeds import Feed
-from scl_jax.data.split import Batch, Split
+from scl_jax.data.split import Batch, Split, one_by_one
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.storage.tables import write_csv
-from scl_jax.tasks.task import Task, Variables
+from scl_jax.tasks.task import BreaksDown, Task, Variables
 
 
 class Predictor:
@@ -51,14 +52,14 @@ def write_predictions(
     path: str | os.PathLike[str], task: Task, split: Split, predictions: Batch, mode: str = "x"
 ) -> None:
     """Writes a CSV row for each example. The split is read again, for the text that it has."""
+    groups = task.groups(predictions, split) if isinstance(task, BreaksDown) else ()
+    cells = as_cells(groups, split.count)
 
     def records() -> Iterator[dict[str, Any]]:
-        examples = (x for batch in split.batches() for x in _one_by_one(batch))
-        for example, prediction in zip(examples, _one_by_one(predictions), strict=True):
-            yield {"id": example["id"].decode()} | task.describe(example, prediction)
+        examples = (x for batch in split.batches() for x in one_by_one(batch))
+        pairs = zip(examples, one_by_one(predictions), strict=True)
+        for row, (example, prediction) in enumerate(pairs):
+            record = {"id": example["id"].decode()} | task.describe(example, prediction)
+            yield record | {table: column[row] for table, column in cells.items()}
 
     write_csv(Path(path), records(), replace=mode == "w")
-
-
-def _one_by_one(batch: Batch) -> Iterator[Batch]:
-    return (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))

@@ -17,6 +17,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import AXIS, Devices
 from scl_jax.tasks.task import Metrics, Task, Variables
 from scl_jax.training import soap
+from scl_jax.training.freezing import Frozen
 from scl_jax.training.gradients import all_finite, differentiate, next_scale
 from scl_jax.training.queueing import Queue
 
@@ -49,6 +50,7 @@ class Stepper:
       scale_loss: Guard float16 gradients with a dynamic loss scale.
       micro_batches: Take each batch in this many parts, and add up their gradients.
       refresh_every: For a SOAP that leaves its refreshes to the caller, their interval.
+      frozen: The parts that no step changes.
     """
 
     def __init__(
@@ -61,10 +63,12 @@ class Stepper:
         scale_loss: bool = False,
         micro_batches: int = 1,
         refresh_every: int | None = None,
+        frozen: Frozen | None = None,
     ) -> None:
         self.task, self.optimizer, self.devices, self.steps = task, optimizer, devices, steps
         self.axis, self.scale_loss = AXIS if use_pmap else None, scale_loss
         self.micro_batches, self.refresh_every = micro_batches, refresh_every
+        self.frozen = frozen or Frozen()
         self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
         self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
         self._on_rows = jax.jit(self._step_on_rows)  # Traced once, for all its uses.
@@ -139,7 +143,8 @@ class Stepper:
         if self.axis:
             model_key = jax.random.fold_in(model_key, jax.lax.axis_index(self.axis))
 
-        loss = functools.partial(self.task.loss, progress=state.step / self.steps)
+        progress = state.step / self.steps
+        loss = self.frozen.within(functools.partial(self.task.loss, progress=progress))
         scale = state.loss_scale.scale if self.scale_loss else None
         gradients, metrics, changed = self._average(
             differentiate(loss, state.variables, batch, model_key, self.micro_batches, scale)
@@ -148,7 +153,8 @@ class Stepper:
             params = state.variables["params"]
             updates, optimizer = self.optimizer.update(gradients, state.optimizer, params)
             params = optax.apply_updates(params, updates)
-            new = {**state.variables, **changed, "params": params}, optimizer
+            variables = {**state.variables, **changed, "params": params}
+            new = self.frozen.restored(variables, state.variables), optimizer
             loss_scale = state.loss_scale
             if self.scale_loss:  # An overflow changes nothing but the scale.
                 is_finite = all_finite((gradients, changed, metrics["loss"]))

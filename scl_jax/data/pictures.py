@@ -1,0 +1,84 @@
+"""`generate --format=pictures`: puzzles as pictures, in the layout of an `imagefolder`.
+
+Each split has a folder of PNG files, with a `metadata.jsonl` that has a line for each.
+"""
+
+import functools
+import json
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from data_builders.common.examples import Geometry
+from data_builders.common.files import new_folder, write_file
+from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.data.breakdowns import as_cells
+from scl_jax.data.dataset import Dataset
+from scl_jax.data.registry import find_dataset
+from scl_jax.data.sheets import LETTERS, draw_sheet
+from scl_jax.data.split import Batch, Rows, Split, geometry_of, one_by_one
+
+METADATA = "metadata.jsonl"
+SIDE = 160  # Of a panel, as in RAVEN and PGM.
+
+_JOB_SIZE = 50
+_LONGEST_NAME = 100
+
+
+def write_pictures(dataset: Dataset, splits: Sequence[str], out: Path, workers: int = 0) -> int:
+    """Fills a new or empty folder. Returns the number of pictures."""
+    chosen = [dataset.split(name, SIDE) for name in splits]
+    geometry, total = geometry_of(dataset.assets), sum(split.count for split in chosen)
+    source = dataset.describe()["source"]
+    with (
+        new_folder(out) as draft,
+        tqdm(desc="Drawing", total=total, unit=" pictures", disable=None) as bar,
+    ):
+        for split in chosen:
+            (folder := draft / split.name).mkdir()
+            draw = functools.partial(_draw, split, geometry, folder)
+            jobs = np.split(np.arange(split.count), range(_JOB_SIZE, split.count, _JOB_SIZE))
+            threads, lines = worker_count(workers, len(jobs)), []
+            for batch in parallel_map(draw, jobs, threads, use_threads=True):
+                records = _records(batch, dataset.name)
+                lines += [json.dumps(record | {"source": source}) + "\n" for record in records]
+                bar.update(len(records))
+            write_file(folder / METADATA, "".join(lines))
+    return total
+
+
+def _draw(split: Split, geometry: Geometry, folder: Path, rows: Rows) -> Batch:
+    """Writes the pictures of some rows. Returns their labels, with each `file_name`."""
+    batch = split.read(rows)
+    names = list(map(_file_name, rows, batch["id"]))
+    for name, panels in zip(names, batch.pop("panels"), strict=True):
+        write_file(folder / name, draw_sheet(panels, geometry), sync=False)
+    return batch | {"file_name": names}
+
+
+def _file_name(row: int, problem: bytes) -> str:
+    """An id may hold any character, so it is the row that makes a name unique."""
+    stem = re.sub(r"[^\w]+", "-", posixpath.splitext(problem.decode())[0], flags=re.ASCII)
+    return f"{row:05d}-{stem[-_LONGEST_NAME:]}.png"
+
+
+def _records(labels: Batch, dataset: str) -> list[dict[str, Any]]:
+    kind = find_dataset(dataset)
+    cells = as_cells(kind.breakdown(labels) if kind.breakdown else (), len(labels["id"]))
+    layouts = cells.pop("by_layout", None)
+    return [
+        {
+            "file_name": example["file_name"],
+            "id": example["id"].decode(),
+            "answer": LETTERS[example["target"]],
+            "layout": layouts[row] if layouts else "",
+            "rules": kind.rule_text(example) if kind.rule_text else "",
+            **{table: column[row] for table, column in cells.items()},
+        }
+        for row, example in enumerate(one_by_one(labels))
+    ]
