@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ml_collections import ConfigDict
 
@@ -25,7 +25,7 @@ from scl_jax.tasks.task import Callback
 if TYPE_CHECKING:
     from scl_jax.training.trainer import Trainer
 
-SourceOrConfig = str | os.PathLike[str] | ConfigDict
+SourceOrConfig: TypeAlias = str | os.PathLike[str] | ConfigDict
 
 _FORMATS = ("npz", "pictures")
 

@@ -1,6 +1,7 @@
 """Trains and runs the Scattering Compositional Learner. The default command is train.
 
 Any setting can follow as --config.NAME=VALUE, as in --config.train.batch_size=64.
+train --help lists them all.
 """
 
 import atexit

@@ -21,6 +21,7 @@ WEIGHTS_BYTES = 4096 * MIB
 GENERATED_PROBLEMS = 20_000_000
 MODEL_SETTING = 65_536  # Of each whole number that sizes one of our models.
 PLOTTED_PUZZLES = 200
+SWEEP_RUNS = 10_000
 
 
 def check_bytes(what: object, size: int, limit: int) -> None:

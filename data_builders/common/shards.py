@@ -153,10 +153,10 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
 
     def __getstate__(self) -> dict[str, Any]:
         """TFDS would keep only its own arguments, and so forget the source."""
-        return vars(self)
+        return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._open()
 
     @classmethod

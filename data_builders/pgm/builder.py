@@ -81,7 +81,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             self.notice = {"data": source.describe(), "revision": REVISION}
             label, identity = "generated", {"seed": source.seed, "revision": REVISION}
         else:
-            self.source = local_path(self.source)
+            self.source = local_path(str(source))
             digest, self._size = sources.signature(self.source)
             identity = {"files": digest, "skip_bad_files": skip_bad_files}
             identity |= {"regime": self.regime, "reader": READER_REVISION}

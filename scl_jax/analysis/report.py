@@ -4,10 +4,8 @@ import base64
 import dataclasses
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -18,6 +16,7 @@ from scl_jax.analysis.activations import activations
 from scl_jax.analysis.clusters import relation_clusters
 from scl_jax.analysis.composition import Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
+from scl_jax.analysis.pages import render
 from scl_jax.data.dataset import Dataset
 from scl_jax.inference.evaluation import check_fit, run_on_split
 from scl_jax.inference.solver import Solver
@@ -57,16 +56,13 @@ def analyze(
         *(study.relations, study.masked_context, study.mistakes),
     ):
         numbers[part.__name__] = _attempt(part)
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters["percent"] = "{:.1%}".format
-    page = pages.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     with new_folder(folder) as draft:
         images = {}
         for name, figure in study.figures.items():
             save_figure(figure, draft / f"{name}.pdf")
             images[name] = base64.b64encode(save_figure(figure, draft / f"{name}.png")).decode()
         write_json(draft / "analysis.json", numbers)
-        write_file(draft / "report.html", page.render(numbers, images=images))
+        write_file(draft / "report.html", render("report.html", numbers | {"images": images}))
     return numbers
 
 

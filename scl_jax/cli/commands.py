@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import scl_jax
 from data_builders.common import limits
 from data_builders.common.errors import UserError
-from data_builders.common.files import local_path, new_folder
+from data_builders.common.files import local_path
 from scl_jax.cli import printing
 
 if TYPE_CHECKING:
@@ -28,8 +28,7 @@ _FEW_PUZZLES = 50
 def train(flags: argparse.Namespace) -> Result:
     """Prepare the data, train or resume, and test the best-validated weights."""
     config = _config(flags)
-    name = Path(flags.config).name.replace(".py", "").replace(":", "-")
-    workdir = flags.workdir or f"runs/{name}"
+    workdir = flags.workdir or f"runs/{_config_name(flags)}"
     results = scl_jax.train(config, workdir)
     return results, f"{printing.training_summary(results)}\n\nThe run is in {workdir}"
 
@@ -43,11 +42,27 @@ def prepare(flags: argparse.Namespace) -> Result:
 
 
 def generate(flags: argparse.Namespace) -> Result:
-    """Write generated problems in the original file format."""
+    """Write generated problems in the original file format, or puzzles as pictures."""
     from scl_jax.api import generate
 
-    about = generate(_config(flags), flags.out)
+    about = generate(_config(flags), flags.out, flags.format, flags.split)
     return about, f"Wrote {about['count']:,} problems ({about['source']}) to {about['path']}"
+
+
+def inspect(flags: argparse.Namespace) -> Result:
+    """Write a web page about a dataset: samples, frequencies, leaks and shortcuts."""
+    for name in (name for name in flags.overrides if not name.startswith("data.")):
+        raise UserError(f"--config.{name} has no effect on inspect.")
+    data = {name.removeprefix("data."): value for name, value in flags.overrides.items()}
+    if flags.source:
+        data["source"] = flags.source
+    if not flags.config and not data.get("source"):
+        raise UserError(
+            f"inspect needs a --source, or a config such as --config={_DEFAULT_CONFIG}."
+        )
+    given = scl_jax.load_config(flags.config) if flags.config else Path(data.pop("source"))
+    numbers = scl_jax.inspect(given, flags.out, **data)
+    return numbers, printing.findings(numbers)
 
 
 def evaluate(flags: argparse.Namespace) -> Result:
@@ -109,29 +124,23 @@ def analyze(flags: argparse.Namespace) -> Result:
 
 def compare(flags: argparse.Namespace) -> Result:
     """Compare runs or prediction files on one test set."""
+    from scl_jax.analysis.plots import plot_curves
     from scl_jax.experiments import comparison
+    from scl_jax.experiments.comparison_files import write_comparison
+    from scl_jax.storage.figures import save_figure
 
     for name in flags.overrides:
         raise UserError(f"--config.{name} has no effect on compare.")
-    table, curves = comparison.compare(flags.runs), comparison.curves(flags.runs)
+    found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient)
+    curves = comparison.curves(flags.runs, flags.names)
     if flags.plot and not curves:
         raise UserError("--plot needs run folders: a prediction file has no curves.")
-
-    def draw(path: Path) -> None:
-        from scl_jax.analysis.plots import plot_curves
-        from scl_jax.storage.figures import save_figure
-
-        save_figure(plot_curves(curves, flags.against), path)
-
     plot = _new_file(flags.plot) if flags.plot else None
     if flags.out:
-        with new_folder(local_path(flags.out)) as out:
-            table.write(out / "comparison")
-            for name in ("curves.png", "curves.pdf") if curves else ():
-                draw(out / name)
+        write_comparison(found, curves, flags.against, local_path(flags.out))
     if plot:
-        draw(plot)
-    return table.records, table.markdown()
+        save_figure(plot_curves(curves, flags.against), plot)
+    return found.details, "\n".join(x.markdown() for x in (found, *found.others.values()))
 
 
 def experiment(flags: argparse.Namespace) -> Result:
@@ -154,9 +163,28 @@ def experiment(flags: argparse.Namespace) -> Result:
     return document | {"runs": runner.describe(runs, workdir)}, table.markdown()
 
 
+def sweep(flags: argparse.Namespace) -> Result:
+    """Train a grid of settings, and choose among them on validation."""
+    from scl_jax.experiments import grid
+    from scl_jax.experiments import sweep as sweeps
+
+    config = _config(flags)
+    points = grid.points_of(config, grid.load_grid(flags.config, flags.grid), flags.overrides)
+    workdir = local_path(flags.workdir or f"runs/{_config_name(flags)}-sweep")
+    if flags.dry_run:
+        listing = sweeps.describe(points, workdir)
+        text = printing.run_list(listing, f"The grid has {len(points)} settings.")
+        return {"count": len(listing), "runs": listing}, text
+    summary, table = sweeps.run(points, workdir, flags.index)
+    return summary | {"runs": sweeps.describe(points, workdir)}, table.markdown()
+
+
 COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {
     "eval" if command is evaluate else command.__name__: command
-    for command in (train, prepare, generate, evaluate, solve, export, analyze, compare, experiment)
+    for command in (
+        *(train, prepare, generate, inspect, evaluate, solve),
+        *(export, analyze, compare, experiment, sweep),
+    )
 }
 
 
@@ -164,6 +192,10 @@ def _config(flags: argparse.Namespace) -> "ConfigDict":
     if not flags.config:
         raise UserError(f"{flags.command} needs a config, such as --config={_DEFAULT_CONFIG}.")
     return scl_jax.load_config(flags.config, flags.overrides)
+
+
+def _config_name(flags: argparse.Namespace) -> str:
+    return Path(flags.config).name.replace(".py", "").replace(":", "-")
 
 
 def _solver(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":

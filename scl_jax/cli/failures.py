@@ -29,7 +29,7 @@ def explain(error: Exception, command: str) -> str | None:
         cause = "The memory ran out."
         if type(error).__name__ == _WORKER_KILLED:
             cause = "A worker process was killed, as happens when the memory runs out."
-        is_training = command in ("train", "experiment")
+        is_training = command in ("train", "experiment", "sweep")
         return f"{cause}\n{_LESS_FOR_TRAINING if is_training else f'Set {_LESS_FOR_DATA}.'}"
     if place := _place_in_users_code(error):
         cause = f"{type(error).__name__}: {first_line(error)}"

@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 import scl_jax
 from data_builders.common.errors import UserError
+from scl_jax.cli.examples import EXAMPLES
+from scl_jax.cli.manual import settings_help
 
 
 def _words(text: str) -> list[str]:
@@ -17,15 +19,28 @@ _MODEL = {
     "required": True,
 }
 _OUT = {"help": "where to write; never overwritten", "required": True}
+_SPLITS = ("train", "val", "test", "all")
+_RUNS: dict[str, dict[str, Any]] = {
+    "--index": {"type": int, "help": "train only this run, as a task of a job array"},
+    "--dry-run": {"action": "store_true", "help": "list the runs, and train nothing"},
+}
 _DATA: dict[str, dict[str, Any]] = {
     "--model": _MODEL,
     "--source": {"help": "a folder or an archive (default: the data that the model learned from)"},
-    "--split": {"choices": ("train", "val", "test", "all"), "default": "test"},
+    "--split": {"choices": _SPLITS, "default": "test", "help": "default: %(default)s"},
 }
 _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "train": {"--workdir": {"help": "the run folder (default: runs/CONFIG)"}},
     "prepare": {},
-    "generate": {"--out": _OUT},
+    "generate": {
+        "--out": _OUT,
+        "--format": {"choices": ("npz", "pictures"), "default": "npz", "help": "default: npz"},
+        "--split": {"choices": _SPLITS, "default": "all", "help": "of the pictures (default: all)"},
+    },
+    "inspect": {
+        "--source": {"help": "a folder, an archive or a prepared dataset; or else give --config"},
+        "--out": _OUT | {"help": "an .html file, or a folder for index.html; never overwritten"},
+    },
     "eval": _DATA | {"--predictions": {"help": "a CSV file to write, a row for each problem"}},
     "solve": {
         "--model": _MODEL | {"required": False, "default": "general"},
@@ -36,22 +51,39 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "export": {"--model": _MODEL, "--out": _OUT},
     "analyze": _DATA | {"--out": _OUT},
     "compare": {
-        "--out": {"help": "a new folder for the table and the curves"},
+        "--out": {"help": "a new folder for the tables and the plots"},
         "--plot": {"help": "an image file to draw the runs' curves in"},
         "--against": {"choices": ("step", "seconds"), "default": "step", "help": "of the curves"},
-        "runs": {"nargs": "+", "help": "run folders, folders of seeds, or prediction files"},
+        "--names": {"type": _words, "default": (), "help": "one for each run or table, as a,b"},
+        "--shared": {"action": "store_true", "help": "use only the problems that all of them have"},
+        "--lenient": {"action": "store_true", "help": "count an unreadable answer as wrong"},
+        "runs": {
+            "nargs": "+",
+            "help": "run folders, folders of seeds, sweeps or tables of answers; and any folder "
+            "of pictures that the answers are to",
+        },
     },
     "experiment": {
         "name": {
-            "help": "table1 to table15 but table4, search, robustness, layouts or data-efficiency"
+            "help": "table1 to table15 but table4, search, robustness, layouts, data-efficiency, "
+            "a-i-raven or mesh"
         },
         "--workdir": {"default": "runs/experiments", "help": "default: %(default)s"},
         "--budget": {"default": "paper", "help": "paper (default), large, medium, small or tiny"},
         "--models": {"type": _words, "default": (), "help": "these in place of the table's own"},
         "--only": {"type": _words, "default": (), "help": "only these variants"},
         "--seconds": {"type": float, "help": "train every run for about this long"},
-        "--index": {"type": int, "help": "train only this run, as a task of a job array"},
-        "--dry-run": {"action": "store_true", "help": "list the runs, and train nothing"},
+        **_RUNS,
+    },
+    "sweep": {
+        "--workdir": {"help": "the folder for its runs (default: runs/CONFIG-sweep)"},
+        "--grid": {
+            "action": "append",
+            "default": [],
+            "metavar": "NAME=A,B",
+            "help": "a setting's values, beside those of get_sweep(); it may be repeated",
+        },
+        **_RUNS,
     },
 }
 
@@ -59,6 +91,18 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")
+
+    def format_help(self) -> str:
+        """Adds what argparse would reflow: a command's examples, and for `train` the settings."""
+        command = self.prog.partition(" ")[2]
+        if command not in EXAMPLES:
+            return (
+                f"{super().format_help()}\nscl-jax COMMAND --help gives its flags and examples.\n"
+            )
+        lines = [f"  # {words}\n  scl-jax {line}" for words, line in EXAMPLES[command].items()]
+        parts = [super().format_help().rstrip(), "\n".join(["examples:", *lines])]
+        parts += [settings_help()] if command == "train" else []
+        return "\n\n".join(parts) + "\n"
 
 
 def parse(

@@ -50,6 +50,17 @@ def training_summary(results: Mapping[str, Any]) -> str:
     return "\n".join([*lines, f"mean test {measure} {results['test_mean']:.2%}{spread}", "", table])
 
 
+def findings(numbers: Mapping[str, Any]) -> str:
+    """Returns what `inspect` found."""
+    best = max(numbers["guesses"].values(), key=lambda guess: guess["accuracy"])
+    return (
+        f"Repeats between splits: {numbers['leaks']:,}. Within one: {numbers['duplicates']:,}.\n"
+        f"{numbers['verdict']} The candidate with {best['words']} is right "
+        f"{best['accuracy']:.1%} of the time, and chance is {numbers['chance']:.1%}.\n"
+        f"Wrote {numbers['path']}"
+    )
+
+
 def reply_line(reply: Mapping[str, Any]) -> str:
     """Returns the answer of `solve` to a typed text."""
     odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())

@@ -5,8 +5,6 @@ Each split has a folder of PNG files, with a `metadata.jsonl` that has a line fo
 
 import functools
 import json
-import posixpath
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +25,6 @@ METADATA = "metadata.jsonl"
 SIDE = 160  # Of a panel, as in RAVEN and PGM.
 
 _JOB_SIZE = 50
-_LONGEST_NAME = 100
 
 
 def write_pictures(dataset: Dataset, splits: Sequence[str], out: Path, workers: int = 0) -> int:
@@ -41,7 +38,9 @@ def write_pictures(dataset: Dataset, splits: Sequence[str], out: Path, workers: 
     ):
         for split in chosen:
             (folder := draft / split.name).mkdir()
-            draw = functools.partial(_draw, split, geometry, folder)
+            earlier = list(dataset.counts)[: list(dataset.counts).index(split.name)]
+            first = sum(dataset.counts[name] for name in earlier)
+            draw = functools.partial(_draw, split, geometry, folder, first)
             jobs = np.split(np.arange(split.count), range(_JOB_SIZE, split.count, _JOB_SIZE))
             threads, lines = worker_count(workers, len(jobs)), []
             for batch in parallel_map(draw, jobs, threads, use_threads=True):
@@ -52,19 +51,17 @@ def write_pictures(dataset: Dataset, splits: Sequence[str], out: Path, workers: 
     return total
 
 
-def _draw(split: Split, geometry: Geometry, folder: Path, rows: Rows) -> Batch:
-    """Writes the pictures of some rows. Returns their labels, with each `file_name`."""
+def _draw(split: Split, geometry: Geometry, folder: Path, first: int, rows: Rows) -> Batch:
+    """Writes the pictures of some rows. Returns their labels, with each `file_name`.
+
+    Pictures are numbered through all splits. Names with `test` in them, as the ids have, would
+    make Hugging Face pass over the metadata.
+    """
     batch = split.read(rows)
-    names = list(map(_file_name, rows, batch["id"]))
+    names = [f"{first + row:05d}.png" for row in rows]
     for name, panels in zip(names, batch.pop("panels"), strict=True):
         write_file(folder / name, draw_sheet(panels, geometry), sync=False)
     return batch | {"file_name": names}
-
-
-def _file_name(row: int, problem: bytes) -> str:
-    """An id may hold any character, so it is the row that makes a name unique."""
-    stem = re.sub(r"[^\w]+", "-", posixpath.splitext(problem.decode())[0], flags=re.ASCII)
-    return f"{row:05d}-{stem[-_LONGEST_NAME:]}.png"
 
 
 def _records(labels: Batch, dataset: str) -> list[dict[str, Any]]:

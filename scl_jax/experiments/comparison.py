@@ -1,60 +1,105 @@
-"""`compare`: runs or prediction files on one test set, with paired tests."""
+"""`compare`: runs or prediction files on one test set, with intervals and paired tests."""
 
-import os
+import dataclasses
 import statistics
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.stats
 from jaxtyping import Bool
 
-from data_builders.common.errors import UserError
-from data_builders.common.files import local_path
-from scl_jax.experiments.predictions import Predictions, read_predictions
-from scl_jax.storage import run_files
+from scl_jax.analysis.intervals import paired_interval, wilson_interval
+from scl_jax.experiments import pairing
+from scl_jax.experiments.entrants import Paths, differing_settings, named, read_entrants, runs_in
+from scl_jax.experiments.predictions import Predictions
 from scl_jax.storage.metrics import read_rows
-from scl_jax.storage.tables import Table, percent
+from scl_jax.storage.tables import Table, percent, setting_text
+
+Solved = Bool[np.ndarray, "seed problem"]
+Record = dict[str, Any]
+
+_ACCURACY = "Accuracy in %, with the standard deviation over seeds."
+_INTERVALS = "The 95% intervals allow for the choice of test problems, and not of seeds."
 
 
-def runs_in(path: str | os.PathLike[str]) -> list[Path]:
-    """Returns the run folders that a path stands for: itself, its seeds, or for a file none."""
-    path = local_path(path)
-    return run_files.seed_folders(path) or [path] if path.is_dir() else []
+@dataclasses.dataclass(frozen=True)
+class Comparison(Table):
+    """The main table, and those that go with it.
+
+    Attributes:
+      others: By the name of its files: a table for each breakdown, and one of `settings`.
+      details: The `records`, each with its breakdowns and its settings too.
+    """
+
+    others: Mapping[str, Table] = dataclasses.field(default_factory=dict)
+    details: Sequence[Record] = ()
 
 
-def compare(paths: Sequence[str | os.PathLike[str]]) -> Table:
-    """Compares each with the first. A path is a run folder, a folder of seeds, or a CSV file.
+def compare(
+    paths: Paths, names: Sequence[str] = (), shared: bool = False, lenient: bool = False
+) -> Comparison:
+    """Compares each with the first.
 
     The test is the exact two-sided sign test on each problem's share of seeds that solve it.
     With one seed on each side, that is McNemar's test.
+
+    Args:
+      paths: Run folders, folders of seeds, sweeps, or tables. A folder of pictures among them
+        gives the right answers to tables that have none.
+      names: What to call them, in place of their paths.
+      shared: Compare on the problems that all have, and not refuse those that only some have.
+      lenient: Count an answer that cannot be read as wrong, and not refuse its table.
     """
-    groups = [
-        list(map(_of_run, runs_in(path))) or [read_predictions(local_path(path))] for path in paths
-    ]
-    solved = [np.array([_solved(groups[0][0], x) for x in group]) for group in groups]
-    has_areas = any(x.roc_auc is not None for group in groups for x in group)
+    entrants = read_entrants(paths, names, lenient)
+    files = [file for entrant in entrants for file in entrant.files]
+    if shared:
+        pairing.shared_only(files)
+    solved = [np.array([pairing.solved(files[0], x) for x in each.files]) for each in entrants]
+    has_areas = any(file.roc_auc is not None for file in files)
     records = []
-    for index, (path, own) in enumerate(zip(paths, solved, strict=True)):
-        scores, gaps = own.mean(1).tolist(), own.mean(0) - solved[0].mean(0)
-        wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
-        p = float(scipy.stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
-        paired = {"difference": float(gaps.mean()), "wins": wins, "losses": losses, "p": p}
-        record = {"name": str(path), "seeds": len(own), "count": len(gaps)}
-        record |= {"accuracy": own.mean().item(), "std": _spread(scores)}
+    for index, (entrant, own) in enumerate(zip(entrants, solved, strict=True)):
+        paired = _against(solved[0], own)
+        record = {"name": entrant.name, "seeds": len(own), **_score(own)}
         record |= paired if index else dict.fromkeys(paired)
-        records.append(record | (_areas(groups[index]) if has_areas else {}))
-    return _table(records, [note for group in groups for x in group for note in x.notes])
+        records.append(record | (_areas(entrant.files) if has_areas else {}))
+
+    details, others = [dict(record) for record in records], {}
+    for table, groups in pairing.groups_of(files).items():
+        for detail, own in zip(details, solved, strict=True):
+            detail[table] = {name: _score(own[:, chosen]) for name, chosen in groups.items()}
+        others[table] = _breakdown(table, details)
+    for detail, settings in zip(details, differing_settings(entrants), strict=True):
+        detail["settings"] = settings
+    if any(detail["settings"] for detail in details):
+        others["settings"] = _settings_table([x for x in details if x["settings"]])
+    main = _main_table(records, [note for file in files for note in file.notes])
+    return Comparison(**vars(main), others=others, details=details)
 
 
-def curves(paths: Sequence[str | os.PathLike[str]]) -> dict[str, list[dict[str, float]]]:
+def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, float]]]:
     """Returns the metrics of every run among the paths, as `plot_curves` takes them."""
     return {
-        str(path) if run == local_path(path) else f"{path}/{run.name}": read_rows(run)
-        for path in paths
+        name if len(runs_in(path)) == 1 else f"{name}/{run.name}": read_rows(run)
+        for name, path in named(paths, names)
         for run in runs_in(path)
     }
+
+
+def _score(solved: Solved) -> Record:
+    accuracy, count = solved.mean().item(), solved.shape[1]
+    low, high = wilson_interval(accuracy, count)
+    spread = _spread(solved.mean(1).tolist())
+    return {"count": count, "accuracy": accuracy, "std": spread, "low": low, "high": high}
+
+
+def _against(first: Solved, own: Solved) -> Record:
+    gaps = own.mean(0) - first.mean(0)
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    p = float(scipy.stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+    low, high = paired_interval(gaps)
+    difference = {"difference": float(gaps.mean()), "difference_low": low, "difference_high": high}
+    return difference | {"wins": wins, "losses": losses, "p": p}
 
 
 def _spread(scores: Sequence[float]) -> float | None:
@@ -66,74 +111,62 @@ def _areas(group: Sequence[Predictions]) -> dict[str, float | None]:
     return {"roc_auc": statistics.mean(areas) if areas else None, "roc_auc_std": _spread(areas)}
 
 
-def _table(records: list[dict[str, Any]], remarks: list[str]) -> Table:
-    rows = [
-        [r["name"], str(r["seeds"]), percent(r["accuracy"], r["std"]), percent(r["difference"])]
-        + (["-", "-"] if r["p"] is None else [f"{r['wins']} / {r['losses']}", f"{r['p']:.2g}"])
-        for r in records
-    ]
-    header = ["run", "seeds", "accuracy", "against the first", "problems won / lost", "p"]
-    notes = ["Accuracy in %, with the standard deviation over seeds. p is of an exact sign test."]
-    if "roc_auc" in records[0]:
+def _main_table(records: list[Record], remarks: list[str]) -> Table:
+    header = ["run", "seeds", "accuracy", "95% interval"]
+    header += ["against the first", "its 95% interval", "problems won / lost", "p"]
+    rows = []
+    for x in records:
+        row = [x["name"], str(x["seeds"]), percent(x["accuracy"], x["std"])]
+        row.append(f"{percent(x['low'])} to {percent(x['high'])}")
+        if x["p"] is not None:
+            row.append(percent(x["difference"]))
+            row.append(f"{percent(x['difference_low'])} to {percent(x['difference_high'])}")
+            row += [f"{x['wins']} / {x['losses']}", f"{x['p']:.2g}"]
+        rows.append(row + ["-"] * (len(header) - len(row)))
+    notes = [f"{_ACCURACY} p is of an exact sign test.", _INTERVALS]
+    if has_areas := "roc_auc" in records[0]:
         header.insert(2, "ROC-AUC")
         for row, record in zip(rows, records, strict=True):
             row.insert(2, percent(record["roc_auc"], record["roc_auc_std"]))
         notes.append("A molecule counts as solved if all of its known labels are right.")
+    bold = frozenset((row, 2 + has_areas) for row in _best(records))
     title = f"Comparison on {records[0]['count']:,} problems"
-    return Table(title, header, rows, records, notes + remarks)
+    return Table(title, header, rows, records, notes + remarks, bold)
 
 
-def _of_run(folder: Path) -> Predictions:
-    """Reads a run's predictions, which must be whole, and those of its newest weights."""
-    found = read_predictions(folder / run_files.PREDICTIONS)
-    results, cure = run_files.sound_results(folder), "Run its training command again."
-    if results and results["test"].get("count", len(found.ids)) != len(found.ids):
-        count = results["test"]["count"]
-        raise UserError(f"{found.path} has {len(found.ids):,} of {count:,} problems. {cure}")
-    record = run_files.read_record(folder) if (folder / run_files.RECORD).exists() else None
-    if results and record and record["steps"] != results.get("steps"):
-        raise UserError(f"{found.path} is from before the run was trained further. {cure}")
-    return found
+def _breakdown(table: str, details: Sequence[Record]) -> Table:
+    kind = table.removeprefix("by_").replace("_", " ")
+    rows, records, bold = [], [], set()
+    for row, group in enumerate(details[0][table]):
+        scores = [detail[table][group] for detail in details]
+        cells = [percent(score["accuracy"], score["std"]) for score in scores]
+        rows.append([group, f"{scores[0]['count']:,}", *cells])
+        records += [{"group": group, "name": x["name"], **x[table][group]} for x in details]
+        bold |= {(row, 2 + column) for column in _best(scores)}
+    header = [kind, "problems", *(detail["name"] for detail in details)]
+    return Table(f"Accuracy by {kind}", header, rows, records, [_ACCURACY], frozenset(bold))
 
 
-def _solved(first: Predictions, other: Predictions) -> Bool[np.ndarray, " problem"]:
-    """Returns which problems the other file has right, in the order of the first."""
-
-    def refuse(cause: str) -> UserError:
-        return UserError(f"{first.path} and {other.path} are on different test sets: {cause}.")
-
-    ours, theirs = _paired_ids(first.ids, other.ids)
-    for name in sorted(set(ours) ^ set(theirs))[:1]:
-        raise refuse(f"only one has {name}")
-    places = {name: place for place, name in enumerate(theirs)}
-    order = [places[name] for name in ours]
-    pairs = [(a, other.targets[place]) for a, place in zip(first.targets, order, strict=True)]
-    gaps = {b - a if isinstance(a, int) and isinstance(b, int) else None for a, b in pairs}
-    if gaps in ({1}, {-1}):
-        higher = other if gaps == {1} else first
-        raise UserError(
-            f"The targets in {higher.path} seem to count from 1.\n"
-            "Subtract 1 from each of its targets and answers."
-        )
-    for name, key, place, (a, b) in zip(ours, first.keys, order, pairs, strict=True):
-        if str(a) != str(b) or (key and other.keys[place] and key != other.keys[place]):
-            raise refuse(f"{name} is another problem in each")
-    if not (scored := [other.correct[k] for k in order if other.correct[k] is not None]):
-        raise UserError(f"{other.path} has no molecule with a known label.")
-    return np.array(scored)
+def _settings_table(details: Sequence[Record]) -> Table:
+    names = dict.fromkeys(name for detail in details for name in detail["settings"])
+    header = ["setting", *(detail["name"] for detail in details)]
+    rows = [
+        [
+            name,
+            *(setting_text(x["settings"][name]) if name in x["settings"] else "-" for x in details),
+        ]
+        for name in names
+    ]
+    records = [
+        {"setting": row[0], "name": name, "value": cell}
+        for row in rows
+        for name, cell in zip(header[1:], row[1:], strict=True)
+    ]
+    return Table("The settings in which the runs differ", header, rows, records, [])
 
 
-def _paired_ids(ours: list[str], theirs: list[str]) -> tuple[list[str], list[str]]:
-    """Drops the folders that pack the problems. Other programs and older runs keep them."""
-    if set(ours) == set(theirs):
-        return ours, theirs
-    for depth in (2, 1):
-        a, b = ([_end_of(name, depth) for name in names] for names in (ours, theirs))
-        if set(a) == set(b) and len(set(a)) == len(ours) == len(theirs):
-            return a, b
-    return ours, theirs
-
-
-def _end_of(name: str, depth: int) -> str:
-    parts = name.replace("\\", "/").replace(".gz:", ":").split("/")
-    return "/".join(parts[-depth:])
+def _best(scores: Sequence[Record]) -> list[int]:
+    """Returns the places of the highest accuracy, unless all have it."""
+    highest = max(score["accuracy"] for score in scores)
+    places = [place for place, score in enumerate(scores) if score["accuracy"] == highest]
+    return places if len(places) < len(scores) else []

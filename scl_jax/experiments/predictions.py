@@ -1,26 +1,33 @@
 """Reads a table of predictions: of puzzles, of texts or of molecules."""
 
 import dataclasses
+import itertools
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool
 
-from data_builders.common import limits
 from data_builders.common.errors import UserError
-from data_builders.common.tables import number_in, read_table
+from data_builders.common.tables import number_in
+from scl_jax.experiments.answer_keys import AnswerKey, Known
 from scl_jax.experiments.choices import Rows, choice_in, read_choices
-from scl_jax.storage.escaping import from_csv
+from scl_jax.experiments.records import Record, groups_in, read_records
 from scl_jax.tasks.measures import roc_auc
 
+_IDS = ("id", "file_name", "file")  # The first of these columns that a table has is used.
+_ANSWERS = ("answer", "prediction", "response", "reply")
 _MISSING = "?"
 _LABELS = re.compile(r"[01?]+")  # A molecule's, one character for each.
 _PROBABILITY = re.compile("p[_ -]")  # Before the name of each label.
 
 logger = logging.getLogger(__name__)
+
+
+class NoTargets(UserError):
+    """A table has only a model's answers, and needs a key."""
 
 
 @dataclasses.dataclass
@@ -30,6 +37,7 @@ class Predictions:
     Attributes:
       keys: A digest of the problem's labels, where the file has one.
       correct: None for a molecule without a single known label.
+      groups: By table, those that the problem is in.
       roc_auc: For molecules, as `evaluate` gives it.
       notes: What was left out or interpreted.
     """
@@ -39,6 +47,7 @@ class Predictions:
     keys: list[str] = dataclasses.field(default_factory=list)
     targets: list[int] | list[str] = dataclasses.field(default_factory=list)
     correct: list[bool | None] = dataclasses.field(default_factory=list)
+    groups: list[Mapping[str, list[str]]] = dataclasses.field(default_factory=list)
     roc_auc: float | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
 
@@ -47,21 +56,40 @@ class Predictions:
         self.notes.append(f"{self.path}: {what}.")
         logger.warning(self.notes[-1])
 
+    def keep(self, chosen: Sequence[bool]) -> None:
+        """Drops the other problems, and with them any ROC-AUC."""
+        for name in ("ids", "keys", "targets", "correct", "groups"):
+            setattr(self, name, list(itertools.compress(getattr(self, name), chosen)))
+        self.roc_auc = None
 
-def read_predictions(path: Path) -> Predictions:
-    """Returns which problems a file has, and which of them it has right."""
+    def known(self) -> Iterator[Known]:
+        """Yields its puzzles, for a key."""
+        for name, target, groups in zip(self.ids, self.targets, self.groups, strict=True):
+            if isinstance(target, int):
+                yield Known(name, target, groups, self.path)
+
+
+def read_predictions(
+    path: Path, lenient: bool = False, key: AnswerKey | None = None
+) -> Predictions:
+    """Returns which problems a file has, and which of them it has right.
+
+    Args:
+      path: A table.
+      lenient: As for `read_choices`.
+      key: The targets, for a table that has none.
+    """
     if not path.is_file():
         hint = " A run writes it when it finishes." if path.name == "predictions.csv" else ""
         raise UserError(f"{path} does not exist.{hint}")
-    limits.check_bytes(path, path.stat().st_size, limits.TABLE_BYTES)
     found = Predictions(path)
-    rows, odds = _read_rows(found)
+    rows, odds = _read_rows(found, key)
     targets = [target for _, target, _ in rows]
     is_choice = {target: choice_in(target) is not None for target in set(targets)}
-    if _is_of_labels(rows, len(odds)):
+    if key is None and _is_of_labels(rows, len(odds)):
         _score_labels(found, rows, odds)
     elif 2 * sum(is_choice[target] for target in targets) >= len(rows):
-        chosen, answers = read_choices(str(path), rows, found.say)
+        chosen, answers = read_choices(str(path), rows, found.say, lenient)
         found.targets, found.correct = chosen.tolist(), (chosen == answers).tolist()
     else:
         found.targets = targets
@@ -69,30 +97,79 @@ def read_predictions(path: Path) -> Predictions:
     return found
 
 
-def _read_rows(found: Predictions) -> tuple[Rows, dict[str, list[str]]]:
-    """Fills in the ids and keys. Returns the other cells, with any probabilities by column."""
-
-    def leave_out(line: int, what: str) -> None:
-        found.say(f"left out line {line}, since {what}")
-
+def _read_rows(found: Predictions, key: AnswerKey | None) -> tuple[Rows, dict[str, list[str]]]:
+    """Fills in ids, keys and groups. Returns the other cells, with any probabilities by column."""
     rows, seen = [], set()
     odds: dict[str, list[str]] = {}
-    with found.path.open("rb") as file:
-        for line, row in read_table(file, str(found.path), ("id", "target", "answer"), leave_out):
-            name, target, answer = (from_csv(row[key]) for key in ("id", "target", "answer"))
-            if name in seen:
-                raise UserError(f"{found.path}, line {line}: {name} occurs twice.")
-            if not name or not target:
-                raise UserError(f"{found.path}, line {line}: the id or the target is empty.")
-            seen.add(name)
-            found.ids.append(name)
-            found.keys.append(row.get("key", ""))
-            rows.append((line, target, answer))
-            for column in (column for column in row if _PROBABILITY.match(column)):
-                odds.setdefault(column, []).append(row[column])
-    if not rows:
-        raise UserError(f"{found.path} has no predictions.")
+    for line, row in _records(found, key):
+        name, target = row["id"], row.get("target", "")
+        if name in seen:
+            raise UserError(f"{found.path}, line {line}: {name} occurs twice.")
+        if not name or not target:
+            raise UserError(f"{found.path}, line {line}: the id or the target is empty.")
+        seen.add(name)
+        found.ids.append(name)
+        found.keys.append(row.get("key", ""))
+        found.groups.append(groups_in(row) or (key.problems[name].groups if key else {}))
+        rows.append((line, target, row["answer"]))
+        for column in (column for column in row if _PROBABILITY.match(column)):
+            odds.setdefault(column, []).append(row[column])
     return rows, odds
+
+
+def _records(found: Predictions, key: AnswerKey | None) -> Iterator[Record]:
+    """Yields the rows, each with an `id`, a `target` and an `answer` under those names."""
+
+    def leave_out(line: int, what: str) -> None:
+        left_out.append(f"left out line {line}, since {what}")
+
+    left_out: list[str] = []
+    records = read_records(found.path, ("|".join(_IDS), "|".join(_ANSWERS)), leave_out)
+    if (first := next(records, None)) is None:
+        raise UserError(f"{found.path} has no predictions.")
+    names = next(column for column in _IDS if column in first[1])
+    answers = [column for column in _ANSWERS if column in first[1]]
+    records = (
+        (line, row | {"id": row.get(names, "")}) for line, row in itertools.chain([first], records)
+    )
+    if "target" in first[1]:
+        yield from ((line, row | {"answer": row.get(answers[0], "")}) for line, row in records)
+    else:
+        yield from _with_targets(found, list(records), answers, key)
+    for remark in left_out:
+        found.say(remark)
+
+
+def _with_targets(
+    found: Predictions, records: list[Record], answers: list[str], key: AnswerKey | None
+) -> Iterator[Record]:
+    """A table may have begun as a copy of the pictures' metadata, whose `answer` is the target."""
+    if key is None or not key.problems:
+        raise NoTargets(
+            f"{found.path} has no column 'target'.\n"
+            "Add one, or give the folder of its pictures, or a run on its problems, as well."
+        )
+    problems = []
+    for line, row in records:
+        if (known := key.find(row["id"])) is None:
+            raise UserError(f"{found.path}, line {line}: no other argument has {row['id']!r:.80}.")
+        problems.append(known)
+    pairs = list(zip(records, problems, strict=True))
+    is_key = all(choice_in(row.get("answer", "")) == known.target for (_, row), known in pairs)
+    if is_key and len(answers) > 1:
+        found.say(f"its column answer has the right answers, so {answers[1]} was scored")
+        answers = answers[1:]
+    elif is_key and {"rules", "source"} <= records[0][1].keys():
+        raise UserError(
+            f"The column answer of {found.path} is the pictures' own.\n"
+            "Put the model's answers into a column called prediction."
+        )
+    listed = key.count_in({known.origin for known in problems})
+    if (unasked := listed - len(problems)) > 0:
+        found.say(f"it has no row for {unasked:,} of {listed:,} problems, which are not scored")
+    for (line, row), known in pairs:
+        cells = {"id": known.id, "target": str(known.target), "answer": row.get(answers[0], "")}
+        yield line, row | cells
 
 
 def _is_of_labels(rows: Rows, probabilities: int) -> bool:

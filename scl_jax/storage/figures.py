@@ -3,12 +3,15 @@
 import io
 from pathlib import Path
 
+import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from data_builders.common.errors import UserError, first_line, unknown
 from data_builders.common.files import write_file
 from scl_jax.storage.escaping import printable
+
+_TRUETYPE = 42  # Many publishers refuse a PDF with Type 3 fonts, which are the default.
 
 
 def save_figure(figure: Figure, path: Path) -> bytes:
@@ -18,7 +21,8 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     for text in figure.findobj(Text):  # Any of them may hold a user's name for something.
         text.set(text="\n".join(map(printable, text.get_text().split("\n"))), parse_math=False)
     try:
-        figure.savefig(data := io.BytesIO(), format=kind, dpi=110)
+        with matplotlib.rc_context({"pdf.fonttype": _TRUETYPE}):
+            figure.savefig(data := io.BytesIO(), format=kind, dpi=110)
     except (RuntimeError, ValueError) as error:  # Some formats need LaTeX, or limit the size.
         raise UserError(f"Cannot draw {path} ({first_line(error)}). Try a .png file.") from error
     write_file(path, data.getvalue())

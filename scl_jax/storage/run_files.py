@@ -10,6 +10,7 @@ from data_builders.common.errors import UserError, check_format_version
 FORMAT_VERSION = 1
 RECORD, RESULTS, PREDICTIONS = "config.json", "results.json", "predictions.csv"
 OTHER_TESTS = "other_tests.json"  # An experiment adds it.
+SWEEP = "sweep.json"  # Beside the runs of a sweep.
 
 # The forms of what a run folder and a file of weights both record.
 CODE = {"python": str, "digests": {"*": str}}
@@ -35,8 +36,9 @@ def read_record(folder: Path) -> dict[str, Any]:
     try:
         return _checked(read_json(folder / RECORD), folder / RECORD)
     except FileNotFoundError:
-        seeds = seed_folders(folder)
+        seeds, chosen = seed_folders(folder), chosen_runs(folder)
         hint = f" Name one of its seeds, such as {seeds[0]}." if seeds else ""
+        hint = f" The run that its sweep chose is {chosen[0]}." if chosen else hint
         raise UserError(f"{folder} is not a run folder: it has no config.json.{hint}") from None
 
 
@@ -67,6 +69,17 @@ def sound_results(folder: Path) -> dict[str, Any] | None:
 def seed_folders(folder: Path) -> list[Path]:
     """Returns the runs in a folder of several seeds."""
     return sorted(path for path in folder.glob("seed-*") if path.is_dir())
+
+
+def chosen_runs(folder: Path) -> list[Path]:
+    """Returns the runs that a sweep chose, one for each seed. Any other folder has none."""
+    if not (folder / SWEEP).is_file():
+        return []
+    best = read_json(folder / SWEEP, {"best": (dict, type(None))})["best"]
+    if best is None:
+        raise UserError(f"The sweep in {folder} has chosen no run yet. Run its command again.")
+    check_form(best, {"folders": list}, folder / SWEEP)
+    return [folder / str(name) for name in best["folders"]]
 
 
 def _checked(record: dict[str, Any], where: Path) -> dict[str, Any]:

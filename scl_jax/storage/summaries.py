@@ -13,19 +13,20 @@ from data_builders.common.files import write_file
 _CHECKSUMS = ".summaries"
 
 
-def check_replaceable(path: Path, beginning: str) -> None:
+def check_replaceable(path: Path, beginning: str | None = None) -> None:
     """Refuses a file that is not as `write_summary` left it.
 
     Args:
       path: It need not exist.
       beginning: The first release kept no checksums, so its files are known by how they begin.
+        None is for a kind of file that it did not write.
     """
     if not path.exists():
         return
     if (checksums := _checksums_of(path)).exists():
         is_ours = _checksum(path.read_bytes()) in checksums.read_text().split()
     else:
-        is_ours = path.read_bytes().startswith(beginning.encode())
+        is_ours = beginning is not None and path.read_bytes().startswith(beginning.encode())
     if not is_ours:
         raise UserError(
             f"{path} is not as scl-jax wrote it, and is never overwritten.\n"
@@ -33,7 +34,7 @@ def check_replaceable(path: Path, beginning: str) -> None:
         )
 
 
-def write_summary(path: Path, text: str, beginning: str) -> None:
+def write_summary(path: Path, text: str, beginning: str | None = None) -> None:
     """Writes or replaces a summary. Until that is done, the checksum of the old one holds too."""
     check_replaceable(path, beginning)
     data = text.encode(errors="backslashreplace")

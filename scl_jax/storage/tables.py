@@ -13,26 +13,35 @@ from scl_jax.storage.escaping import for_csv, for_latex, for_markdown, printable
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Cells as text for people, and the same figures as flat records for programs."""
+    """Cells as text for people, and the same figures as flat records for programs.
+
+    Attributes:
+      bold: The row and the column of each cell that LaTeX sets in bold.
+    """
 
     title: str
     header: list[str]
     rows: list[list[str]]
     records: list[dict[str, Any]]
     notes: list[str]
+    bold: frozenset[tuple[int, int]] = frozenset()
 
     def markdown(self) -> str:
         """Returns the title, the table and the notes."""
         header, *rows = (list(map(for_markdown, row)) for row in (self.header, *self.rows))
         notes = "\n".join(map(for_markdown, self.notes))
         body = format_table(rows, header, "github")
-        return "\n\n".join([for_markdown(self.title), body, notes]) + "\n"
+        return "\n\n".join([for_markdown(self.title), body, notes]).rstrip() + "\n"
 
     def latex(self) -> str:
         """Returns a booktabs table, with the title and the notes as comments."""
-        header, *rows = (" & ".join(map(for_latex, row)) for row in (self.header, *self.rows))
+        cells = [list(map(for_latex, row)) for row in self.rows]
+        for row, column in self.bold:
+            cells[row][column] = rf"\textbf{{{cells[row][column]}}}"
+        header, *rows = map(" & ".join, (map(for_latex, self.header), *cells))
+        alignment = "l" + "r" * (len(self.header) - 1)
         lines = [f"% {printable(text)}" for text in (self.title, *self.notes)]
-        lines += [rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\toprule"]
+        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
         lines += [rf"{header} \\", r"\midrule", *(rf"{row} \\" for row in rows)]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]) + "\n"
 
@@ -63,6 +72,12 @@ def percent(value: float | None, spread: float | None = None) -> str:
     if value is None:
         return "-"
     return f"{100 * value:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+
+
+def setting_text(value: Any) -> str:
+    """Returns a setting's value much as it is typed on the command line."""
+    text = ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+    return "none" if value is None or not text else text
 
 
 def _as_csv(records: Iterable[Mapping[str, Any]]) -> str:

@@ -1,0 +1,161 @@
+"""`inspect`: one web page about a dataset of puzzles."""
+
+import base64
+import collections
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from data_builders.common.errors import UserError
+from data_builders.common.examples import Example
+from data_builders.common.files import check_unused, local_path, write_file
+from data_builders.common.panels import resize
+from scl_jax.analysis import shortcuts
+from scl_jax.analysis.leaks import LIKENESSES, Repeats
+from scl_jax.analysis.pages import render
+from scl_jax.data.breakdowns import Group
+from scl_jax.data.dataset import Dataset
+from scl_jax.data.registry import find_dataset
+from scl_jax.data.sheets import LETTERS, draw_sheet
+from scl_jax.data.split import Batch, geometry_of, one_by_one
+
+_MOST_GUESSED = 10_000  # Problems, evenly spaced through the dataset.
+_SAMPLES = 6  # At least. Every layout gets one.
+_LEAST_SAMPLE_SIDE = 80
+_SUFFIXES = (".html", ".htm")
+
+
+def new_page(out: str | os.PathLike[str]) -> Path:
+    """Returns the file to write. Refuses to replace anything."""
+    path = local_path(out)
+    if path.suffix.lower() not in _SUFFIXES:
+        check_unused(path)
+        return path / "index.html"
+    if os.path.lexists(os.path.expanduser(out)):
+        raise UserError(f"{path} exists, and is never overwritten. Remove it, or name another.")
+    return path
+
+
+def inspect(dataset: Dataset, page: Path) -> dict[str, Any]:
+    """Reads every problem, writes the page, and returns the numbers on it."""
+    survey = _Survey(dataset)
+    with tqdm(desc="Inspecting", total=survey.total, unit=" problems", disable=None) as bar:
+        for name in dataset.counts:
+            for batch in dataset.split(name).batches():
+                survey.see(name, batch)
+                bar.update(len(batch["id"]))
+    about = dataset.metadata
+    numbers = {
+        "data": dataset.describe(),
+        "geometry": str(survey.geometry),
+        "side": survey.side,
+        "chance": 1 / survey.geometry.candidates,
+        "frequencies": survey.occurring(),
+        "repeats": survey.repeats.found,
+        "guesses": survey.guesses(),
+        "unused": about["skipped"] | about.get("left_out", {}).get("names", {}),
+        "notes": about.get("notes", []),
+    }
+    numbers["leaks"] = sum(found["between"] for found in numbers["repeats"].values())
+    numbers["duplicates"] = sum(found["within"] for found in numbers["repeats"].values())
+    numbers["shortcuts"] = [name for name, x in numbers["guesses"].items() if x["is_shortcut"]]
+    numbers["verdict"] = shortcuts.verdict(numbers["guesses"].values(), survey.geometry)
+    words = {"likenesses": LIKENESSES, "margin": shortcuts.MARGIN, "sure": shortcuts.CONFIDENCE}
+    html = render("inspection.html", numbers | words | {"samples": list(survey.samples())})
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_file(page, html)
+    return numbers | {"path": str(page)}
+
+
+class _Survey:
+    """What is gathered in one pass.
+
+    Attributes:
+      frequencies: By table, group and split: a number of problems.
+    """
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.kind, self.geometry = find_dataset(dataset.name), geometry_of(dataset.assets)
+        self.total, self.side = sum(dataset.counts.values()), 0
+        self.repeats = Repeats(self.geometry)
+        self.frequencies: dict[str, Any] = collections.defaultdict(
+            lambda: collections.defaultdict(lambda: dict.fromkeys(dataset.counts, 0))
+        )
+        self._seen, self._every = 0, -(-self.total // _MOST_GUESSED)
+        self._credits: dict[str, dict[str, list[float]]] = collections.defaultdict(
+            lambda: collections.defaultdict(list)
+        )
+        self._firsts: dict[str, list[Example]] = collections.defaultdict(list)  # By layout.
+
+    def see(self, split: str, batch: Batch) -> None:
+        layouts, self.side = np.full(len(batch["id"]), "", object), batch["panels"].shape[-1]
+        for table, name, chosen in self._groups(batch):
+            self.frequencies[table][name][split] += int(chosen.sum())
+            if table == "by_layout":
+                layouts[chosen] = name
+        for layout, example in zip(layouts, one_by_one(batch), strict=True):
+            self.repeats.see(split, example)
+            if len(self._firsts[layout]) < _SAMPLES:
+                self._firsts[layout].append(example)
+            if self._seen % self._every == 0:
+                for name, credit in shortcuts.credits(example, self.geometry).items():
+                    self._credits[name][layout].append(credit)
+            self._seen += 1
+
+    def occurring(self) -> dict[str, dict[str, dict[str, int]]]:
+        """Returns the frequencies, less the groups that no problem is in."""
+        tables = {
+            table: {name: counts for name, counts in rows.items() if any(counts.values())}
+            for table, rows in self.frequencies.items()
+        }
+        return {table: rows for table, rows in tables.items() if rows}
+
+    def guesses(self) -> dict[str, dict[str, Any]]:
+        """Returns each guesser's score, overall and by layout."""
+
+        def scored(credits: Any) -> dict[str, Any]:
+            return shortcuts.judged(float(np.mean(credits)), len(credits), self.geometry)
+
+        guesses = {}
+        for name, guesser in shortcuts.GUESSERS.items():
+            if own := self._credits.get(name):
+                by_layout = {layout: scored(x) for layout, x in own.items() if layout}
+                guesses[name] = scored(np.concatenate(list(own.values())))
+                guesses[name]["is_shortcut"] |= any(x["is_shortcut"] for x in by_layout.values())
+                guesses[name] |= {"words": guesser.words, "by_layout": by_layout}
+        places = {name: sum(x.values()) for name, x in self.frequencies["by_answer"].items()}
+        commonest = max(places, key=places.__getitem__)
+        guesses["commonest_place"] = {
+            **shortcuts.judged(places[commonest] / self.total, self.total, self.geometry),
+            "words": f"the letter that is most often right ({commonest})",
+            "by_layout": {},
+        }
+        return guesses
+
+    def samples(self) -> Iterator[dict[str, str]]:
+        """Yields the first problems of each layout, as the page shows them."""
+        each = -(-_SAMPLES // len(self._firsts))
+        for layout, examples in self._firsts.items():
+            for example in examples[:each] if self.geometry.candidates <= len(LETTERS) else ():
+                panels = resize(example["panels"], max(self.side, _LEAST_SAMPLE_SIDE))
+                yield {
+                    "id": example["id"].decode(),
+                    "layout": layout,
+                    "answer": LETTERS[example["target"]],
+                    "rules": self.kind.rule_text(example) if self.kind.rule_text else "",
+                    "picture": base64.b64encode(draw_sheet(panels, self.geometry)).decode(),
+                }
+
+    def _groups(self, batch: Batch) -> Iterator[Group]:
+        yield from self.kind.breakdown(batch) if self.kind.breakdown else ()
+        has_letters = self.geometry.candidates <= len(LETTERS)
+        for place in range(self.geometry.candidates):
+            yield (
+                "by_answer",
+                LETTERS[place] if has_letters else str(place),
+                batch["target"] == place,
+            )

@@ -1,0 +1,108 @@
+"""What the candidates alone give away: ways to guess that never see the context, and learn nothing.
+
+RAVEN makes each wrong answer by changing the right one a little. The right one is then the most
+typical of the eight (Hu et al. 2021).
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from data_builders.common.examples import ABSENT, Example, Geometry
+from data_builders.common.panels import resize
+from scl_jax.analysis.intervals import wilson_interval
+
+# A guess is a shortcut if it beats chance by this margin, with this confidence. So many
+# problems would otherwise make a fraction of a point count.
+MARGIN, CONFIDENCE = 0.02, 0.999
+_SIDE = 40  # At which pixels are compared.
+_LOOKS = 3  # Type, size and colour.
+
+Scores = Float[np.ndarray, " candidate"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Guesser:
+    """`score` takes the candidates' part of each array. It gives None if it lacks a label."""
+
+    words: str
+    score: Callable[[Example], Scores | None]
+
+
+def _shared_attributes(candidates: Example) -> Scores | None:
+    """Counts how often another candidate has the same value of an attribute."""
+    if "objects" not in candidates or (candidates["objects"] == ABSENT).all():
+        return None
+    values = [list(_attributes(scene)) for scene in candidates["objects"].tolist()]
+    for own, lines in zip(values, candidates.get("mesh_lines", ()), strict=False):
+        own += [lines.sum(), lines.tobytes()]
+    columns = list(zip(*values, strict=True))
+    return np.array([sum(map(tuple.count, columns, own)) for own in values], float)
+
+
+def _attributes(scene: list[list[list[int]]]) -> Iterable[object]:
+    for component in scene:
+        objects = {slot: levels for slot, levels in enumerate(component) if levels[0] != ABSENT}
+        yield len(objects)
+        yield tuple(objects)
+        yield from ({levels[look] for levels in objects.values()} for look in range(_LOOKS))
+
+
+def _shared_pixels(candidates: Example) -> Scores:
+    """Minus the summed difference in grey from all the others."""
+    panels = candidates["panels"]
+    pixels = resize(panels, min(_SIDE, panels.shape[-1])).reshape(len(panels), -1).astype(np.int16)
+    return -np.abs(pixels[:, None] - pixels[None]).sum(axis=(1, 2)).astype(float)
+
+
+def _ink(candidates: Example) -> Scores:
+    return (255 - candidates["panels"]).sum(axis=(1, 2)).astype(float)
+
+
+def _opposite(score: Callable[[Example], Scores | None]) -> Callable[[Example], Scores | None]:
+    return lambda candidates: None if (own := score(candidates)) is None else -own
+
+
+GUESSERS = {
+    "typical_attributes": Guesser("the most typical labels", _shared_attributes),
+    "typical_pixels": Guesser("the most typical pixels", _shared_pixels),
+    "odd_attributes": Guesser("the least typical labels", _opposite(_shared_attributes)),
+    "odd_pixels": Guesser("the least typical pixels", _opposite(_shared_pixels)),
+    "most_ink": Guesser("the most ink", _ink),
+    "least_ink": Guesser("the least ink", _opposite(_ink)),
+}
+
+
+def credits(example: Example, geometry: Geometry) -> dict[str, float]:
+    """Returns each guesser's chance of being right, if it chooses evenly among its best."""
+    keys = example.keys() & {"panels", "objects", "mesh_lines"}
+    if "meta_matrix" not in example:  # Labels of those names are then a user's own.
+        keys = {"panels"}
+    candidates = {key: example[key][geometry.context :] for key in keys}
+    found = {}
+    for name, guesser in GUESSERS.items():
+        if (scores := guesser.score(candidates)) is not None:
+            is_best = scores == scores.max()
+            found[name] = float(is_best[example["target"]] / is_best.sum())
+    return found
+
+
+def judged(accuracy: float, count: int, geometry: Geometry) -> dict[str, Any]:
+    """Returns a guesser's score with its 95% interval, and whether it is a shortcut."""
+    least, _ = wilson_interval(accuracy, count, CONFIDENCE)
+    is_shortcut = bool(least > 1 / geometry.candidates + MARGIN)
+    score = {"accuracy": accuracy, "count": count, "interval": wilson_interval(accuracy, count)}
+    return score | {"is_shortcut": is_shortcut}
+
+
+def verdict(guesses: Collection[Mapping[str, Any]], geometry: Geometry) -> str:
+    """Sums the `judged` guesses up in a sentence."""
+    if any(guess["is_shortcut"] for guess in guesses):
+        return "It has a shortcut."
+    chance = 1 / geometry.candidates
+    if any(x["accuracy"] > chance + MARGIN and x["interval"][0] > chance for x in guesses):
+        return "It may have a shortcut, but has too few problems to tell."
+    return "No shortcut was found."
