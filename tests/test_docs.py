@@ -16,13 +16,13 @@ import socket
 import string
 import subprocess
 import tarfile
-import textwrap
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
+from pages import FENCE, NOT_CODE, STUDY, blocks, file_name
 from reference_data import ROOT
 
 import run as run_script
@@ -48,8 +48,6 @@ PAGES = [
     for pattern in ("README.md", "docs/*.md", "scl_jax/pretrained/*.md")
     for path in sorted(ROOT.glob(pattern))
 ]
-FENCE = re.compile(r"^ *(?P<fence>```+|~~~+)(.*)\n((?s:.*?))^ *(?P=fence) *$", re.M)
-NOT_CODE = ("text", "mermaid")
 OURS = re.compile(r"(?:scl-jax|python3? -m scl_jax\.main) ([^|;&<>$`*]+)")
 
 PROBLEMS, SIDE = 20, 32  # The probes need four test problems of a layout.
@@ -57,12 +55,6 @@ PROBLEMS, SIDE = 20, 32  # The probes need four test problems of a layout.
 TINY_TRAINING = {"steps": 2, "epochs": None, "batch_size": 4, "eval_every": 2}
 TINY_TRAINING |= {"optimizer": "adamw", "learning_rate": 1e-3, "warmup_steps": 0, "cooldown": 0.0}
 TINY_MODELS = {"scl": {"relations": 1}, "can": {"levels": 1}}  # These take long to compile.
-
-
-def blocks(page):
-    """Returns the language and the code of each block that is meant to be run."""
-    found = FENCE.findall((ROOT / page).read_text())
-    return [(kind, textwrap.dedent(code)) for _, kind, code in found if kind not in NOT_CODE]
 
 
 def commands(script):
@@ -166,8 +158,8 @@ def run_block(language, code, names):
             print("$", command)  # A failure's output then ends with the command that failed.
             run_command(command)
     elif language == "python":
-        if file := re.match(r"# (\w+\.py)\n", code):
-            Path(file[1]).write_text(code)
+        if name := file_name(code):
+            Path(name).write_text(code)
         exec(code, names)
     else:
         pytest.fail(f"Mark the block as sh, python, {' or '.join(NOT_CODE)}, not {language!r}.")
@@ -249,7 +241,7 @@ def supply_the_readers_files(code, clean):
             stand_ins[name](name)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != STUDY])
 def test_a_pages_commands_and_snippets_run(page, tiny, sandbox, clean):
     supply_the_readers_files("\n".join(code for _, code in blocks(page)), clean)
     names = {"__name__": "__main__"}

@@ -41,8 +41,11 @@ def plot_accuracy(report: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def plot_curves(runs: Mapping[str, Curve], against: str = "step") -> Figure:
+def plot_curves(
+    runs: Mapping[str, Curve], against: str = "step", colors: Mapping[str, str] | None = None
+) -> Figure:
     """Overlays runs against `step` or `seconds`. Dotted lines are on the training batches."""
+    colors = colors or {name: f"C{index}" for index, name in enumerate(runs)}
     logged = {key for rows in runs.values() for row in rows for key in row}
     kinds = [("val/accuracy", "train/accuracy"), ("val/loss", "train/loss"), ("composition/loss",)]
     kinds = [keys for keys in kinds if logged.intersection(keys)] or kinds[:1]
@@ -50,12 +53,12 @@ def plot_curves(runs: Mapping[str, Curve], against: str = "step") -> Figure:
     unit, label = (60, "minutes") if against == "seconds" else (1, "steps")
     grid = figure.subplots(1, len(kinds), squeeze=False)[0]
     for axes, keys in zip(grid, kinds, strict=True):
-        for index, (name, rows) in enumerate(runs.items()):
+        for name, rows in runs.items():
             for key, style in zip(keys, (".-", ":"), strict=False):
                 points = [(row[against] / unit, row[key]) for row in rows if key in row]
                 shown = f"{name} ({key.partition('/')[0]})" if len(runs) == 1 else name
                 x, y = np.reshape(points, (-1, 2)).T
-                axes.plot(x, y, style, color=f"C{index}", label=shown)
+                axes.plot(x, y, style, color=colors[name], label=shown)
         axes.set(xlabel=label, ylabel=keys[0].removeprefix("val/").replace("/", " "), xlim=0)
         axes.grid(alpha=0.3)
     named = [line for line in grid[0].lines if line.get_linestyle() != ":" or len(runs) == 1]

@@ -134,7 +134,7 @@ def compare(flags: argparse.Namespace) -> Result:
     found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient)
     curves = comparison.curves(flags.runs, flags.names)
     if flags.plot and not curves:
-        raise UserError("--plot needs run folders: a prediction file has no curves.")
+        raise UserError("--plot needs run folders that were trained: nothing else has curves.")
     plot = _new_file(flags.plot) if flags.plot else None
     if flags.out:
         write_comparison(found, curves, flags.against, local_path(flags.out))
@@ -176,7 +176,8 @@ def sweep(flags: argparse.Namespace) -> Result:
         text = printing.run_list(listing, f"The grid has {len(points)} settings.")
         return {"count": len(listing), "runs": listing}, text
     summary, table = sweeps.run(points, workdir, flags.index)
-    return summary | {"runs": sweeps.describe(points, workdir)}, table.markdown()
+    text = f"{table.markdown()}\nThe sweep is in {workdir}"
+    return summary | {"runs": sweeps.describe(points, workdir)}, text
 
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {

@@ -20,6 +20,7 @@ Solved = Bool[np.ndarray, "seed problem"]
 Record = dict[str, Any]
 
 _ACCURACY = "Accuracy in %, with the standard deviation over seeds."
+_PAIRED = "The difference, the problems won and lost, and the sign test's p are against the first."
 _INTERVALS = "The 95% intervals allow for the choice of test problems, and not of seeds."
 
 
@@ -79,11 +80,12 @@ def compare(
 
 def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, float]]]:
     """Returns the metrics of every run among the paths, as `plot_curves` takes them."""
-    return {
+    found = {
         name if len(runs_in(path)) == 1 else f"{name}/{run.name}": read_rows(run)
         for name, path in named(paths, names)
         for run in runs_in(path)
     }
+    return {name: rows for name, rows in found.items() if rows}
 
 
 def _score(solved: Solved) -> Record:
@@ -113,7 +115,7 @@ def _areas(group: Sequence[Predictions]) -> dict[str, float | None]:
 
 def _main_table(records: list[Record], remarks: list[str]) -> Table:
     header = ["run", "seeds", "accuracy", "95% interval"]
-    header += ["against the first", "its 95% interval", "problems won / lost", "p"]
+    header += ["difference", "95% interval", "won / lost", "p"]
     rows = []
     for x in records:
         row = [x["name"], str(x["seeds"]), percent(x["accuracy"], x["std"])]
@@ -123,7 +125,7 @@ def _main_table(records: list[Record], remarks: list[str]) -> Table:
             row.append(f"{percent(x['difference_low'])} to {percent(x['difference_high'])}")
             row += [f"{x['wins']} / {x['losses']}", f"{x['p']:.2g}"]
         rows.append(row + ["-"] * (len(header) - len(row)))
-    notes = [f"{_ACCURACY} p is of an exact sign test.", _INTERVALS]
+    notes = [_ACCURACY, _PAIRED, _INTERVALS]
     if has_areas := "roc_auc" in records[0]:
         header.insert(2, "ROC-AUC")
         for row, record in zip(rows, records, strict=True):

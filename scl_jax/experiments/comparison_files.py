@@ -25,7 +25,9 @@ def write_comparison(
 ) -> None:
     """Fills a new or empty folder."""
     details = comparison.details
-    figures = {"curves": plot_curves(curves, against)} if curves else {}
+    colors = {detail["name"]: f"C{index}" for index, detail in enumerate(details)}
+    colors |= {name: colors[name.rpartition("/")[0]] for name in curves.keys() - colors.keys()}
+    figures = {"curves": plot_curves(curves, against, colors)} if curves else {}
     figures["accuracy"] = plot_scores({x["name"]: {"All": x} for x in details})
     with new_folder(out) as draft:
         comparison.write(draft / "comparison")

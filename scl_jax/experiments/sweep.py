@@ -93,7 +93,7 @@ def _summarise(points: Sequence[Point], workdir: Path) -> tuple[Record, Table]:
         for path in paths.values():
             summaries.check_replaceable(path)
         summary = _summary(points, workdir)
-        table = _table(summary, workdir)
+        table = _table(summary)
         texts = table.files() | {".json": json.dumps(summary, indent=2) + "\n"}
         for suffix, path in paths.items():
             summaries.write_summary(path, texts[suffix])
@@ -132,7 +132,7 @@ def _summary(points: Sequence[Point], workdir: Path) -> Record:
     return {"criterion": criterion, "best": best, "points": rows, "data": data, "same_val": is_same}
 
 
-def _table(summary: Record, workdir: Path) -> Table:
+def _table(summary: Record) -> Table:
     points, best = summary["points"], summary["best"]
     names = list(dict.fromkeys(name for point in points for name in point["settings"]))
     rows, records, bold = [], [], set()
@@ -150,8 +150,8 @@ def _table(summary: Record, workdir: Path) -> Table:
         bold |= {(place, len(names) + 1)} if is_chosen else set()
     notes = [f"The {summary['criterion']} in %: the mean over seeds, and its standard deviation."]
     if best:
-        folders = ", ".join(str(workdir / folder) for folder in best["folders"])
-        notes.append(f"Only the best-validated row shows its test score. It is in {folders}")
+        folders = ", ".join(best["folders"])
+        notes.append(f"Only the best-validated row shows its test score. Its runs: {folders}.")
     else:
         notes.append("No row is chosen until every run has ended, and some row has all its seeds.")
     notes.append(f"Data: {'; '.join(summary['data']) or 'none yet'}.")

@@ -3,12 +3,15 @@
 import csv
 import dataclasses
 import io
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from data_builders.common.files import write_file
 from scl_jax.storage.escaping import for_csv, for_latex, for_markdown, printable
+
+_MINUS = re.compile(r"(?<!\S)-(?=\d+\.\d)")  # LaTeX would set it as a hyphen.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Table:
 
     def latex(self) -> str:
         """Returns a booktabs table, with the title and the notes as comments."""
-        cells = [list(map(for_latex, row)) for row in self.rows]
+        cells = [[_MINUS.sub("$-$", for_latex(cell)) for cell in row] for row in self.rows]
         for row, column in self.bold:
             cells[row][column] = rf"\textbf{{{cells[row][column]}}}"
         header, *rows = map(" & ".join, (map(for_latex, self.header), *cells))

@@ -1,6 +1,6 @@
 """The pieces of a training loop: states, batches, the step, evaluation, and run folders.
 
-Our own loop is made of them, in `session.py` and `loop.py`. docs/research.md has a user's.
+Our own loop is made of them, in `session.py` and `loop.py`. docs/own-code.md is for a user's.
 """
 
 import contextlib
@@ -54,7 +54,6 @@ class Trainer:
     Attributes:
       steps: The length of the run, as the settings give it.
       task: The model, with its loss and its measures.
-      optimizer: The Optax optimiser that `step` uses.
     """
 
     def __init__(self, config: Settings) -> None:
@@ -75,7 +74,7 @@ class Trainer:
         self.schedule = _schedule(train, epoch)
         self.steps = self.schedule.steps
         self.stepper = make_stepper(config, self.devices, self.steps, epoch, self._assets)
-        self.task, self.optimizer = self.stepper.task, self.stepper.optimizer
+        self.task = self.stepper.task
         if config.data.endless:
             splits["train"], self._layouts = endless_split(dataset, config.data)
             self._data["source"] += ", with endless training problems"
