@@ -1,0 +1,182 @@
+"""`compare`: breakdowns, intervals, names, files for a paper, and a language model's letters."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny_runs import CONFIG, TINY, train
+
+import scl_jax
+from scl_jax import api
+from scl_jax.analysis.intervals import paired_interval, wilson_interval
+from scl_jax.experiments.replies import letter_in_reply
+
+pytestmark = pytest.mark.usefixtures("brief")
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Two runs, and the pictures of their problems."""
+    folder = tmp_path_factory.mktemp("study")
+    train(folder / "a")
+    train(folder / "b", seeds=(0, 1), model__width=4, train__log_every=3)
+    api.generate(scl_jax.load_config(TINY), str(folder / "pictures"), "pictures")
+    return folder
+
+
+@pytest.fixture
+def key(study):
+    lines = (study / "pictures/test/metadata.jsonl").read_text().splitlines()
+    return list(map(json.loads, lines))
+
+
+def write(path, rows):
+    if path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    else:
+        with path.open("w", newline="", encoding="utf-8-sig") as file:
+            table = csv.DictWriter(file, list(rows[0]), delimiter=";")
+            table.writeheader()
+            table.writerows(rows)
+    return path
+
+
+def wrong(row):
+    return "B" if row["answer"] == "A" else "A"
+
+
+def test_breakdowns_are_those_of_eval_and_settings_are_only_those_that_differ(study, run):
+    a, b = run("compare", study / "a", study / "b", "--names=First,Second")
+    report = json.loads((study / "a/results.json").read_text())["test"]
+    for table in ("by_layout", "by_rule"):
+        found = {name: {k: x[k] for k in ("accuracy", "count")} for name, x in a[table].items()}
+        assert found == report[table]
+    assert (a["name"], a["settings"]) == ("First", {"model.width": 8, "seeds": [0]})
+    assert (b["name"], b["settings"]) == ("Second", {"model.width": 4, "seeds": [0, 1]})
+
+
+def test_the_files_are_fit_for_a_paper(study, key, tmp_path, run, refused):
+    perfect = write(tmp_path / "p.csv", [{"id": x["id"], "answer": x["answer"]} for x in key])
+    run("compare", study / "a", study / "b", perfect, "--names=a_1,$b$,R&D", f"--out={tmp_path}/t")
+    tables = ("comparison", "by_layout", "by_rule", "settings")
+    plots = ("accuracy", "by_layout", "by_rule", "curves")
+    assert {path.name for path in (tmp_path / "t").iterdir()} == {
+        *(f"{name}.{kind}" for name in tables for kind in ("md", "csv", "tex")),
+        *(f"{name}.{kind}" for name in plots for kind in ("pdf", "png")),
+    }
+    latex = (tmp_path / "t/comparison.tex").read_text()
+    assert r"R\&D & 1 & \textbf{100.0}" in latex
+    assert latex.count(r"\textbf") == latex.count(r"\toprule") == 1
+    assert b"/Type3" not in (tmp_path / "t/by_rule.pdf").read_bytes()
+    assert "2 names, for 1" in refused("compare", study / "a", "--names=x,y")
+    assert "name twice" in refused("compare", study / "a", study / "b", "--names=x,x")
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 5), (7, 10), (990, 1000), (40, 40)])
+def test_the_interval_is_wilsons(right, count):
+    wanted = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert wilson_interval(right / count, count) == pytest.approx(list(wanted), abs=1e-12)
+
+
+def test_the_paired_interval_covers_the_true_difference_95_times_in_100():
+    rng = np.random.default_rng(0)
+    samples = rng.choice([1.0, -1.0, 0.0], (2000, 200), p=[0.1, 0.05, 0.85])
+    covered = [low <= 0.05 <= high for low, high in map(paired_interval, samples)]
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
+    assert paired_interval(np.zeros(10))[1] > 0.1  # Ten ties do not prove two models equal.
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+@pytest.mark.parametrize("column", ["id", "file_name"])
+def test_letters_are_scored_against_the_pictures(study, key, column, suffix, tmp_path, run):
+    letters = [row["answer"] if row["layout"] == "Center" else wrong(row) for row in key]
+    rows = [
+        {column: f"C:\\some\\folder\\{row[column]}", "Response": f"Well;\nthe answer is **{x}**."}
+        for row, x in zip(key, letters, strict=True)
+    ]
+    (found,) = run("compare", study / "pictures", write(tmp_path / f"x{suffix}", rows[::-1]))
+    assert {name: x["accuracy"] for name, x in found["by_layout"].items()} == {
+        "Center": 1,
+        "2x2": 0,
+    }
+    assert found["by_rule"]
+
+
+def test_a_part_of_the_pictures_is_said_to_be_a_part(study, key, tmp_path, run, refused):
+    table = write(tmp_path / "x.csv", [{"id": x["id"], "answer": x["answer"]} for x in key[:3]])
+    assert run("compare", study / "pictures", table)[0]["count"] == 3
+    assert "no row for 5 of 8 problems" in run.messages
+    assert "--shared" in refused("compare", study / "a", table)
+    assert [x["count"] for x in run("compare", study / "a", table, "--shared")] == [3, 3]
+    assert "no column 'target'" in refused("compare", table)
+    assert "Add a table" in refused("compare", study / "pictures")
+    other = write(tmp_path / "y.csv", [{"file_name": "99999.png", "answer": "A"}])
+    assert "no other argument has '99999.png'" in refused("compare", study / "pictures", other)
+
+
+def test_the_keys_own_answers_are_never_taken_for_a_models(study, key, tmp_path, run, refused):
+    def scored(rows):
+        return "compare", study / "pictures", write(tmp_path / "x.jsonl", rows)
+
+    assert run(*scored([row | {"prediction": wrong(row)} for row in key]))[0]["accuracy"] == 0
+    assert "called prediction" in refused(*scored([row | {"mine": wrong(row)} for row in key]))
+    parsed = [{"id": row["id"], "answer": wrong(row), "response": "Hmm."} for row in key]
+    assert run(*scored(parsed))[0]["accuracy"] == 0
+
+
+@pytest.mark.parametrize("reply", ["I cannot see a picture.", "", None])
+def test_a_reply_without_a_letter_counts_only_if_asked(reply, study, key, tmp_path, run, refused):
+    rows = [{"id": row["id"], "answer": row["answer"]} for row in key]
+    rows[2]["answer"] = reply
+    arguments = "compare", study / "pictures", write(tmp_path / "x.jsonl", rows)
+    assert "line 3" in refused(*arguments)
+    assert run(*arguments, "--lenient")[0]["accuracy"] == 7 / 8
+    assert "1 answers name no one candidate" in run.messages
+
+
+def test_a_run_of_the_first_release_is_broken_down_by_layout(study, tmp_path, run):
+    run("eval", CONFIG, f"--model={study}/a", f"--predictions={tmp_path}/new.csv")
+    with (tmp_path / "new.csv").open() as file:
+        rows = [{k: x for k, x in row.items() if "by_" not in k} for row in csv.DictReader(file)]
+    old = write(tmp_path / "old.csv", rows)
+    assert {"by_layout", "by_rule"} & run("compare", old)[0].keys() == {"by_layout"}
+    first, second = run("compare", old, tmp_path / "new.csv")
+    assert first["by_rule"] == second["by_rule"]
+
+
+STATEMENTS = [
+    *("Answer: {}", "**Answer:** ({})", "The answer is {}.", "the final answer is option {}!"),
+    *("The correct choice is {} because it fits.", r"$\boxed{{\text{{{}}}}}$"),
+    *("<answer> {} </answer>", "Answer:\n{}", "ANSWER： {}", "So the answer is '{}', a square."),
+]
+MUSINGS = ["A triangle fits.", "Option B is too dark.", "I think.", "The answer is hard to see."]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.sampled_from(STATEMENTS),
+    st.lists(st.sampled_from(MUSINGS), max_size=3),
+    st.permutations("ABCDEFGH"),
+)
+def test_a_reply_gives_the_letter_that_it_states_unless_it_states_two(form, musings, letters):
+    first, second = (form.format(letter) for letter in letters[:2])
+    assert letter_in_reply("\n".join([*musings, first])) == letters[0]
+    assert letter_in_reply("\n".join([first, *musings, first])) == letters[0]
+    assert letter_in_reply("\n".join([first, *musings, second])) is None
+    assert letter_in_reply("\n".join(musings)) is None
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("The answer is C or D.", "Answer: C, D", "Answer: C/D", "The answer is not C."),
+        *("Answer: A triangle", "The answer is a square.", "One wrong answer is C.", "Answer: CD"),
+        *("The answer is C. Or rather, the answer is D I think", "Answer: (C) or (D)"),
+    ],
+)
+def test_a_doubtful_reply_gives_no_letter(reply):
+    assert letter_in_reply(reply) is None
