@@ -66,7 +66,10 @@ def make_trainer(config: ConfigDict) -> "Trainer":
     """
     from scl_jax.training.trainer import Trainer
 
-    return Trainer(_ready_to_train(config))
+    settings = _ready_to_train(config)
+    if settings.train.track_composition:
+        raise UserError("train.track_composition is for our loop, and not for one of your own.")
+    return Trainer(settings)
 
 
 def prepare(config: ConfigDict) -> Dataset:

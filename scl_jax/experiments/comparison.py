@@ -14,6 +14,7 @@ from scl_jax.experiments import pairing
 from scl_jax.experiments.entrants import Paths, differing_settings, named, read_entrants, runs_in
 from scl_jax.experiments.predictions import Predictions
 from scl_jax.storage.metrics import read_rows
+from scl_jax.storage.run_files import seed_folders
 from scl_jax.storage.tables import Table, percent, setting_text
 
 Solved = Bool[np.ndarray, "seed problem"]
@@ -80,12 +81,14 @@ def compare(
 
 def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, float]]]:
     """Returns the metrics of every run among the paths, as `plot_curves` takes them."""
-    found = {
-        name if len(runs_in(path)) == 1 else f"{name}/{run.name}": read_rows(run)
-        for name, path in named(paths, names)
-        for run in runs_in(path)
-    }
-    return {name: rows for name, rows in found.items() if rows}
+    found = {}
+    for name, path in named(paths, names):
+        runs = runs_in(path)
+        is_of_seeds = len(runs) > 1 or bool(seed_folders(path))
+        for run in runs:
+            if rows := read_rows(run):
+                found[f"{name}/{run.name}" if is_of_seeds else name] = rows
+    return found
 
 
 def _score(solved: Solved) -> Record:

@@ -17,6 +17,7 @@ _STATEMENTS = [
         r"\\boxed\{+\(?([A-Z])\)?\}",
     )
 ]
+_HINT = re.compile(rf"\b(?i:answer(?: is:?|:)\s*(?:{_WORD} )?)\(?([A-Z])\b")  # Enough for a doubt.
 _SPACES = re.compile(r"[^\S\n]+")
 
 
@@ -24,4 +25,5 @@ def letter_in_reply(reply: str) -> str | None:
     """Returns C for `**C**` or for `So the answer is (C).` A reply that states two gives None."""
     text = _SPACES.sub(" ", _MARKUP.sub("", unicodedata.normalize("NFKC", reply))).strip()
     letters = {letter for pattern in _STATEMENTS for letter in pattern.findall(text)}
-    return letters.pop() if len(letters) == 1 else None
+    is_clear = len(letters) == 1 and letters.issuperset(_HINT.findall(text))
+    return letters.pop() if is_clear else None

@@ -84,6 +84,8 @@ class Trainer:
         at_once = train.batch_size // train.micro_batches
         self._predict = Predictor(self.task.predict, self.devices, at_once)
         self._transfer_report: dict[str, Any] = {}
+        if train.freeze or self._start:
+            self.init()  # What does not fit the model is refused before any folder records it.
 
     def init(self, seed: int | None = None) -> State:
         """Returns the state at step 0, with any weights of `train.init_from`."""

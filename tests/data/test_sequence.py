@@ -67,7 +67,7 @@ import scl_jax
 
 if __name__ == "__main__":
     stored = scl_jax.dataset(sys.argv[1], "train")
-    endless = scl_jax.dataset("configs/raven.py", endless=True, layouts="2x2", problems_per_layout=20)
+    endless = scl_jax.dataset("configs/raven.py", endless=True, problems_per_layout=10)[:12]
     for problems in (stored, endless):
         wanted = list(problems)  # Its files are open before the fork.
         for method in ("fork", "spawn"):

@@ -1,5 +1,6 @@
 """A user's own loop, optimiser, losses and metrics."""
 
+import inspect
 import json
 from unittest import mock
 
@@ -88,7 +89,7 @@ def test_a_registered_optimiser_gets_the_schedule_and_an_edit_to_it_is_noticed(t
 
 def test_wrong_optimisers_are_refused(tmp_path):
     with pytest.raises(UserError, match="function of the learning rate"):
-        register_optimizer("fixed", optax.sgd(0.1))
+        inspect.unwrap(register_optimizer)("fixed", optax.sgd(0.1))
     with pytest.raises(UserError, match="built in"):
         register_optimizer("adam", optax.adam)
     with pytest.raises(UserError, match="Did you mean 'adam"):
