@@ -173,7 +173,7 @@ def sweep(flags: argparse.Namespace) -> Result:
     workdir = local_path(flags.workdir or f"runs/{_config_name(flags)}-sweep")
     if flags.dry_run:
         listing = sweeps.describe(points, workdir)
-        text = printing.run_list(listing, f"The grid has {len(points)} settings.")
+        text = printing.run_list(listing, f"The grid has {len(points)} combinations.")
         return {"count": len(listing), "runs": listing}, text
     summary, table = sweeps.run(points, workdir, flags.index)
     text = f"{table.markdown()}\nThe sweep is in {workdir}"

@@ -39,7 +39,7 @@ EXAMPLES = {
         "Train them, at a size that suits a CPU.": "experiment table9 --budget=small",
     },
     "sweep": {
-        "Try four settings, and choose on validation.": (
+        "Try four combinations, and choose on validation.": (
             f"sweep {_QUICK} --grid train.learning_rate=0.002,0.006 --grid model.width=32,96"
         ),
     },

@@ -110,7 +110,7 @@ def _read_rows(found: Predictions, key: AnswerKey | None) -> tuple[Rows, dict[st
         seen.add(name)
         found.ids.append(name)
         found.keys.append(row.get("key", ""))
-        found.groups.append(groups_in(row) or (key.problems[name].groups if key else {}))
+        found.groups.append({**(key.problems[name].groups if key else {}), **groups_in(row)})
         rows.append((line, target, row["answer"]))
         for column in (column for column in row if _PROBABILITY.match(column)):
             odds.setdefault(column, []).append(row[column])

@@ -128,8 +128,15 @@ def _summary(points: Sequence[Point], workdir: Path) -> Record:
         place = max(ranks, key=ranks.__getitem__)
         best = rows[place] | mean(found[place], "test")
     data = list(dict.fromkeys(results["data"]["source"] for results in finished))
-    is_same = len({(x["data"]["source"], x["val"].get("count")) for x in finished}) <= 1
+    is_same = _share_validation(finished)
     return {"criterion": criterion, "best": best, "points": rows, "data": data, "same_val": is_same}
+
+
+def _share_validation(finished: Sequence[Record]) -> bool:
+    """Another side changes only the fingerprint, and endless training only the source's words."""
+    counts = {results["val"].get("count") for results in finished}
+    kinds = ({x["data"].get(key) for x in finished} for key in ("fingerprint", "source"))
+    return len(counts) <= 1 and min(map(len, kinds)) <= 1
 
 
 def _table(summary: Record) -> Table:
@@ -158,4 +165,5 @@ def _table(summary: Record) -> Table:
     if not summary["same_val"]:
         notes.append("The rows were validated on different problems, so they may not compare.")
     header = [*names, "seeds done", "validation", "test"]
-    return Table(f"Sweep of {len(points)} settings", header, rows, records, notes, frozenset(bold))
+    title = f"Sweep of {len(points)} combinations"
+    return Table(title, header, rows, records, notes, frozenset(bold))

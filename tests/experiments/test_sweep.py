@@ -57,6 +57,12 @@ def test_tasks_share_a_sweep_and_the_last_one_chooses(tmp_path, run, refused):
     assert "never overwritten" in refused(*flags)
 
 
+@pytest.mark.parametrize(("values", "is_same"), [("endless=True,False", True), ("seed=0,1", False)])
+def test_it_says_when_rows_were_validated_on_other_problems(values, is_same, tmp_path, run):
+    run("sweep", CONFIG, f"--grid=data.{values}", f"--workdir={tmp_path}")
+    assert ("on different problems" not in (tmp_path / "sweep.md").read_text()) == is_same
+
+
 def test_a_run_that_diverges_does_not_end_the_sweep_and_is_not_tried_again(tmp_path, run):
     flags = "sweep", CONFIG, "--grid=train.learning_rate=1e30,0.01", f"--workdir={tmp_path}"
     found = run(*flags)
