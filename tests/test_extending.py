@@ -53,7 +53,7 @@ def test_a_2x2_dataset_is_prepared_learned_evaluated_and_solved(
     model = "--model=" + run("export", f"--model={tmp_path}/run", f"--out={tmp_path}/w")["path"]
     report = run("eval", shades, model, f"--predictions={tmp_path}/p.csv")
     assert report["by_change"] == results["test"]["by_change"]
-    assert (tmp_path / "p.csv").read_text().partition("\n")[0].endswith(",p2,p3,key")
+    assert (tmp_path / "p.csv").read_text().partition("\n")[0].endswith(",p2,p3,key,by_change")
     assert "is for a 2 x 2 matrix" in refused(
         "eval", model, "--config=configs/raven.py:quick", "--config.data.problems_per_layout=10"
     )

@@ -14,6 +14,7 @@ from scl_jax.analysis.clusters import Clusters
 from scl_jax.analysis.composition import fit_probe, subjects
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.analysis.puzzle_plot import plot_panel, plot_puzzles
+from scl_jax.storage.escaping import printable
 
 __all__ = ["plot_accuracy", "plot_clusters", "plot_curves", "plot_neurons", "plot_puzzles"]
 
@@ -33,7 +34,7 @@ def plot_accuracy(report: Mapping[str, Any]) -> Figure:
         for place, row in enumerate(table.values()):
             axes.plot(100 * np.array(row["interval"]), [place] * 2, color="C0")
             axes.plot(100 * row["accuracy"], place, "o", color="C0", markersize=4)
-        axes.set_yticks(range(len(table)), list(table), fontsize=8)
+        axes.set_yticks(range(len(table)), list(map(printable, table)), fontsize=8)
         axes.set_title(key.replace("_", " "), fontsize=10)
         axes.set_ylim(len(table) - 0.5, -0.5)
         axes.grid(alpha=0.3)

@@ -134,7 +134,7 @@ def compare(flags: argparse.Namespace) -> Result:
     found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient)
     curves = comparison.curves(flags.runs, flags.names)
     if flags.plot and not curves:
-        raise UserError("--plot needs run folders that were trained: nothing else has curves.")
+        raise UserError("--plot needs run folders: a prediction file has no curves.")
     plot = _new_file(flags.plot) if flags.plot else None
     if flags.out:
         write_comparison(found, curves, flags.against, local_path(flags.out))

@@ -85,9 +85,7 @@ def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, 
     for name, path in named(paths, names):
         runs = runs_in(path)
         is_of_seeds = len(runs) > 1 or bool(seed_folders(path))
-        for run in runs:
-            if rows := read_rows(run):
-                found[f"{name}/{run.name}" if is_of_seeds else name] = rows
+        found |= {f"{name}/{run.name}" if is_of_seeds else name: read_rows(run) for run in runs}
     return found
 
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from data_builders.common.files import new_folder
 from scl_jax.analysis.plots import Curve, plot_curves
 from scl_jax.experiments.comparison import Comparison
+from scl_jax.storage.escaping import printable
 from scl_jax.storage.figures import save_figure
 
 _MARKERS = "osD^vP"  # So that a plot can be read in black and white.
@@ -27,6 +28,7 @@ def write_comparison(
     details = comparison.details
     colors = {detail["name"]: f"C{index}" for index, detail in enumerate(details)}
     colors |= {name: colors[name.rpartition("/")[0]] for name in curves.keys() - colors.keys()}
+    curves = {name: rows for name, rows in curves.items() if rows}  # A run of no steps has none.
     figures = {"curves": plot_curves(curves, against, colors)} if curves else {}
     figures["accuracy"] = plot_scores({x["name"]: {"All": x} for x in details})
     with new_folder(out) as draft:
@@ -61,7 +63,7 @@ def plot_scores(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
         axes.hlines(places, low, high, color=f"C{index}", linewidth=1)
         marker = _MARKERS[index % len(_MARKERS)]
         handles += axes.plot(value, places, marker, color=f"C{index}", markersize=3.5)
-    axes.set_yticks(range(len(rows)), rows)
+    axes.set_yticks(range(len(rows)), list(map(printable, rows)))
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="accuracy (%), with its 95% interval")
     axes.tick_params(labelsize=9)
     axes.grid(axis="x", alpha=0.3)

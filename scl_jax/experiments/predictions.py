@@ -17,7 +17,8 @@ from scl_jax.experiments.choices import Rows, choice_in, read_choices
 from scl_jax.experiments.records import Record, groups_in, read_records
 from scl_jax.tasks.measures import roc_auc
 
-_IDS = ("id", "file_name", "file")  # The first of these columns that a table has is used.
+# Of each kind of column, the first that a table has is used.
+_IDS = ("id", "file_name", "file name", "filename", "file")
 _ANSWERS = ("answer", "prediction", "response", "reply")
 _MISSING = "?"
 _LABELS = re.compile(r"[01?]+")  # A molecule's, one character for each.

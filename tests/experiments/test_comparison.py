@@ -61,7 +61,9 @@ def test_breakdowns_are_those_of_eval_and_settings_are_only_those_that_differ(st
 
 def test_the_files_are_fit_for_a_paper(study, key, tmp_path, run, refused):
     perfect = write(tmp_path / "p.csv", [{"id": x["id"], "answer": x["answer"]} for x in key])
-    run("compare", study / "a", study / "b", perfect, "--names=a_1,$b$,R&D", f"--out={tmp_path}/t")
+    run(
+        "compare", study / "a", study / "b", perfect, r"--names=a_1,$\b$,R&D", f"--out={tmp_path}/t"
+    )
     tables = ("comparison", "by_layout", "by_rule", "settings")
     plots = ("accuracy", "by_layout", "by_rule", "curves")
     assert {path.name for path in (tmp_path / "t").iterdir()} == {
@@ -91,11 +93,14 @@ def test_the_paired_interval_covers_the_true_difference_95_times_in_100():
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
-@pytest.mark.parametrize("column", ["id", "file_name"])
+@pytest.mark.parametrize("column", ["id", "file_name", "File Name"])
 def test_letters_are_scored_against_the_pictures(study, key, column, suffix, tmp_path, run):
     letters = [row["answer"] if row["layout"] == "Center" else wrong(row) for row in key]
     rows = [
-        {column: f"C:\\some\\folder\\{row[column]}", "Response": f"Well;\nthe answer is **{x}**."}
+        {
+            column: f"C:\\some\\folder\\{row.get(column, row['file_name'])}",
+            "Response": f"Well;\nthe answer is **{x}**.",
+        }
         for row, x in zip(key, letters, strict=True)
     ]
     (found,) = run("compare", study / "pictures", write(tmp_path / f"x{suffix}", rows[::-1]))

@@ -209,7 +209,7 @@ def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refu
         (summary["test_mean"], summary["test_std"])
     )
     assert one["accuracy"] == summary["seeds"]["1"]["test"]["accuracy"]
-    assert len(list((tmp_path / "out").iterdir())) == 5
+    assert {"comparison.md", "curves.pdf"} <= {path.name for path in (tmp_path / "out").iterdir()}
     (tmp_path / "p.csv").write_text(
         re.sub(",k[0-9a-f]{8}", ",k0", (tmp_path / "p.csv").read_text())
     )

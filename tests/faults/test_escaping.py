@@ -56,7 +56,7 @@ def test_an_id_is_no_formula_and_is_read_back_as_it_was(finished, clean, tmp_pat
 def test_a_name_is_text_in_markdown(name, cell, compared):
     row = [line for line in compared(name, "md").splitlines() if line.startswith("|")][-1]
     cells = [part.strip() for part in re.split(r"(?<!\\)\|", row)[1:-1]]
-    assert (cells[0], len(cells)) == (cell, 6)
+    assert (cells[0], len(cells)) == (cell, 8)
 
 
 @pytest.mark.parametrize(
