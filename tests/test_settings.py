@@ -1,6 +1,7 @@
 """Recipes, schedules, optimisers and the choices that depend on the machine."""
 
 import platform
+import re
 from types import SimpleNamespace
 
 import jax
@@ -60,6 +61,14 @@ def test_soap_turns_a_steady_gradient_into_its_orthogonal_factor(shape):
     u, _, vt = np.linalg.svd(gradient)
     np.testing.assert_allclose(updates[0], np.sign(gradient), atol=0.03)
     np.testing.assert_allclose(updates[-1], u @ vt, atol=0.02)
+
+
+def test_on_a_cpu_soap_never_hands_lapack_a_stack_of_matrices():
+    """Several such calls at once can take all of XLA's threads, and then wait for them."""
+    soap, gradients = scale_by_soap(), np.ones((2, 3, 4, 5), np.float32)  # Two seeds, of a stack.
+    program = jax.jit(jax.vmap(lambda g: soap.update(g, soap.init(g)))).lower(gradients).as_text()
+    shapes = re.findall(r"custom_call @lapack_ssyevd.*: \(tensor<(\w+)>\)", program)
+    assert set(shapes) == {"4x4xf32", "5x5xf32"}
 
 
 def test_augmentation_moves_labels_with_their_panels_and_leaves_the_candidates():

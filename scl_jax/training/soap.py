@@ -141,10 +141,27 @@ def _rotate(x: Float[Array, "*shape"], bases: Any) -> Float[Array, "*shape"]:
     return jnp.linalg.multi_dot([bases[0].T, x, bases[1]], precision=_HIGHEST)
 
 
+def _eigenvectors(factor: Float[Array, "*stack side side"]) -> Float[Array, "*stack side side"]:
+    return jnp.linalg.eigh(factor)[1]
+
+
+def _eigenvectors_in_turn(
+    factor: Float[Array, "*stack side side"],
+) -> Float[Array, "*stack side side"]:
+    """Takes one matrix at a time, even under `vmap`.
+
+    On a CPU, jaxlib shares a stack of large ones among XLA's threads, and waits for them. If every
+    thread is in such a call, they all wait for ever.
+    """
+    one = jax.custom_batching.sequential_vmap(_eigenvectors)
+    return jnp.vectorize(one, signature="(n,n)->(n,n)")(factor)
+
+
 def _refreshed(moments: Sequence[_Moments], apply: Callable[..., Any]) -> list[_Moments]:
     """Takes new eigenvectors, and carries the second moments over as variances."""
     factors = [factor for leaf in moments for factor in leaf.factors]
-    eigenvectors = iter(apply(lambda factor: jnp.linalg.eigh(factor)[1], factors))
+    in_turn = apply is map and jax.default_backend() == "cpu"
+    eigenvectors = iter(apply(_eigenvectors_in_turn if in_turn else _eigenvectors, factors))
     refreshed = []
     for leaf in moments:
         bases = tuple(next(eigenvectors) for _ in leaf.factors)
