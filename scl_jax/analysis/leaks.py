@@ -9,6 +9,7 @@ from zlib_ng import zlib_ng
 
 from data_builders.common.duplicates import question_of
 from data_builders.common.examples import ABSENT, Example, Geometry
+from data_builders.raven.scenes import LOOKS
 
 # From the closest likeness down. A problem counts only under the first that holds.
 LIKENESSES = {
@@ -17,7 +18,6 @@ LIKENESSES = {
     "same_context": "the same context, with other candidates or its full rows in another order",
 }
 _MOST_PAIRS = 20  # That are named, of each likeness between splits, and within them.
-_LOOKS = 3  # Of an object's four labels, the last is its angle.
 
 
 class Repeats:
@@ -55,7 +55,7 @@ class Repeats:
         if "meta_matrix" in example and (example["objects"] != ABSENT).any():
             lines = example.get("mesh_lines", np.zeros(self._geometry.panels))
             scenes = [
-                objects[..., :_LOOKS].tobytes() + own.tobytes()
+                objects[..., : len(LOOKS)].tobytes() + own.tobytes()  # The last label is the angle.
                 for objects, own in zip(example["objects"], lines, strict=True)
             ]
             yield (

@@ -13,13 +13,13 @@ from jaxtyping import Float
 
 from data_builders.common.examples import ABSENT, Example, Geometry
 from data_builders.common.panels import resize
+from data_builders.raven.scenes import LOOKS
 from scl_jax.analysis.intervals import wilson_interval
 
 # A guess is a shortcut if it beats chance by this margin, with this confidence. So many
 # problems would otherwise make a fraction of a point count.
 MARGIN, CONFIDENCE = 0.02, 0.999
 _SIDE = 40  # At which pixels are compared.
-_LOOKS = 3  # Type, size and colour.
 
 Scores = Float[np.ndarray, " candidate"]
 
@@ -48,7 +48,7 @@ def _attributes(scene: list[list[list[int]]]) -> Iterable[object]:
         objects = {slot: levels for slot, levels in enumerate(component) if levels[0] != ABSENT}
         yield len(objects)
         yield tuple(objects)
-        yield from ({levels[look] for levels in objects.values()} for look in range(_LOOKS))
+        yield from ({levels[look] for levels in objects.values()} for look in range(len(LOOKS)))
 
 
 def _shared_pixels(candidates: Example) -> Scores:

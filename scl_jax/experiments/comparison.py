@@ -81,7 +81,7 @@ def compare(
 
 def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, float]]]:
     """Returns the metrics of every run among the paths, as `plot_curves` takes them."""
-    found = {}
+    found: dict[str, list[dict[str, float]]] = {}
     for name, path in named(paths, names):
         runs = runs_in(path)
         is_of_seeds = len(runs) > 1 or bool(seed_folders(path))

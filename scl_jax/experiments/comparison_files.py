@@ -17,6 +17,7 @@ from scl_jax.storage.figures import save_figure
 _MARKERS = "osD^vP"  # So that a plot can be read in black and white.
 _WIDTH = 5.5  # In inches: that of the text, in many proceedings.
 _ROW, _DOT, _AXIS, _LEGEND_ROW = 0.1, 0.075, 0.6, 0.2  # Their heights.
+_LETTER = 0.09  # The width of one, in a name.
 _LEGEND_COLUMNS = 3
 _MOST_GROUPS = 100  # Of one plot.
 
@@ -51,7 +52,10 @@ def plot_scores(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
     dots = 2 if is_overall else len(scores)
     legend = 0 if is_overall else _LEGEND_ROW * -(-len(scores) // _LEGEND_COLUMNS)
     height = len(rows) * (_ROW + _DOT * dots) + _AXIS + legend
-    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    in_a_line = 1 if is_overall else min(len(scores), _LEGEND_COLUMNS)
+    names = in_a_line * max(map(len, scores))
+    width = max(_WIDTH, _LETTER * names + _WIDTH / 2 * is_overall)  # A name may be a long path.
+    figure = Figure(figsize=(width, height), layout="constrained")
     axes, handles = figure.subplots(), []
     for index, own in enumerate(scores.values()):
         low, value, high = (

@@ -21,7 +21,7 @@ _REMARKS = {
     "missing": "These are not there, and start afresh",
     "unused": "These have no place here",
     "pretrained_otherwise": "These were pretrained otherwise, and stay as the settings have them",
-    "other_settings": "These settings differ, so the same weights may score differently",
+    "other_settings": "These settings differ from theirs, so the weights may no longer work",
 }
 
 logger = logging.getLogger(__name__)
