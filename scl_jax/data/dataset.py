@@ -1,16 +1,13 @@
 """A prepared dataset, read as NumPy arrays."""
 
 import copy
-import functools
 import os
-import resource
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordReader
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
@@ -20,12 +17,11 @@ from data_builders.common.examples import SPLITS
 from data_builders.common.panels import resize
 from data_builders.common.plain_paths import plain_path
 from data_builders.common.shards import FORMAT_VERSION, opening
+from scl_jax.data.shard_reading import Shards
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 
 _METADATA = {"origin": str, "source": str, "fingerprints": {"*": str}, "skipped": dict}
 _METADATA |= {"withheld?": list}
-_MOST_OPEN_SHARDS = 160  # Of one reader. A split of PGM has 142.
-_READERS = 6  # A run has up to five, and the rest of the process needs a share of the files too.
 
 
 class Dataset:
@@ -107,19 +103,11 @@ class _Reader:
         self.paths, self.side, self.blank = paths, side, blank
         self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
-        self.open, self.process = _opener(), os.getpid()
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves the open files behind: a worker process opens its own."""
-        return {key: x for key, x in vars(self).items() if key != "open"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, open=_opener(), process=os.getpid())
+        self.shards = Shards()
 
     def read(self, rows: Rows) -> Batch:
-        if self.process != os.getpid():  # A forked worker must not share them either.
-            self.open, self.process = _opener(), os.getpid()
-        examples = [self._example(row) for row in rows.tolist()]
+        folder = plain_path(self.paths[0].parent)
+        examples = [self._example(folder, row) for row in rows.tolist()]
         batch = {key: np.array([example[key] for example in examples]) for key in examples[0]}
         if self.side and "panels" in batch:
             batch["panels"] = resize(batch["panels"], self.side)
@@ -127,12 +115,12 @@ class _Reader:
             batch["panels"][:, : self.blank] = 255
         return batch
 
-    def _example(self, row: int) -> dict[str, Any]:
+    def _example(self, folder: Path, row: int) -> dict[str, Any]:
         shard = int(np.searchsorted(self.starts, row, side="right")) - 1
         path = self.paths[shard]
         try:
-            (record,) = self.open(path).read([row - int(self.starts[shard])])
-            return self._parse(record)
+            name = os.path.join(folder, path.name)
+            return self._parse(self.shards.record(name, row - int(self.starts[shard])))
         except (RuntimeError, IndexError, ValueError, DecodeError) as error:
             if path.exists():
                 path.open("rb").close()  # If the system is what refuses, this says why.
@@ -152,17 +140,3 @@ class _Reader:
             else:
                 example[key] = np.frombuffer(stored[key].bytes_list.value[0], dtype).reshape(shape)
         return example
-
-
-def _opener() -> Callable[[Path], Any]:
-    """Returns `_open_shard`, with as many shards kept open as the system has room for."""
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    share = _MOST_OPEN_SHARDS if allowed == resource.RLIM_INFINITY else allowed // _READERS
-    return functools.lru_cache(min(share, _MOST_OPEN_SHARDS))(_open_shard)
-
-
-def _open_shard(path: Path) -> Any:
-    """Opens a shard for single records: without read-ahead, and with a small buffer."""
-    options = "readahead_buffer_size:0,max_parallelism:0"
-    name = str(plain_path(path.parent) / path.name)
-    return ArrayRecordReader(name, options, file_reader_buffer_size=1 << 15)

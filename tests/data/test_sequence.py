@@ -59,6 +59,32 @@ def test_grain_reads_every_example_once_and_can_resume(clean):
     assert next(second)["id"] == next(first)["id"]
 
 
+IN_A_FORK = """
+import os, sys
+import scl_jax
+from scl_jax.data import shard_reading
+
+problems = scl_jax.dataset(sys.argv[1], "all", dir="data")
+wanted = problems[0]["panels"]
+if not os.fork():
+    shard_reading.ArrayRecordReader = None  # In a fork, it would crash once in some hundred times.
+    assert (problems[0]["panels"] == wanted).all()
+    os.system("rm data/raven/*/*/raven-test.*")
+    try:
+        problems[-1]
+    except scl_jax.UserError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_forked_process_has_a_fresh_one_read_for_it_and_names_a_lost_shard(clean, tmp_path):
+    command = [sys.executable, "-c", IN_A_FORK, clean]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert "is damaged or missing" in done.stdout, done.stderr
+
+
 IN_TORCH = """
 import sys
 import torch
