@@ -24,6 +24,14 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
+def check_absent(name: str | os.PathLike[str]) -> Path:
+    """Returns the path of an output file. Refuses one that exists, even as a broken link."""
+    path = Path(os.path.expanduser(name))
+    if os.path.lexists(path):
+        raise UserError(f"{path} exists, and is never overwritten. Remove it, or name another.")
+    return path
+
+
 def check_unused(folder: Path) -> None:
     """Refuses an output folder that holds anything but the draft of a killed command."""
     if folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {DRAFT}):

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from data_builders.common.errors import UserError
 from data_builders.common.examples import Example
-from data_builders.common.files import check_unused, local_path, write_file
+from data_builders.common.files import check_absent, check_unused, local_path, write_file
 from data_builders.common.panels import resize
 from scl_jax.analysis import shortcuts
 from scl_jax.analysis.leaks import LIKENESSES, Repeats
@@ -35,8 +34,7 @@ def new_page(out: str | os.PathLike[str]) -> Path:
     if path.suffix.lower() not in _SUFFIXES:
         check_unused(path)
         return path / "index.html"
-    if os.path.lexists(os.path.expanduser(out)):
-        raise UserError(f"{path} exists, and is never overwritten. Remove it, or name another.")
+    check_absent(out)
     return path
 
 

@@ -4,7 +4,6 @@ Each imports what it needs, so that `solve` and `--help` start quickly.
 """
 
 import argparse
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import scl_jax
 from data_builders.common import limits
 from data_builders.common.errors import UserError
-from data_builders.common.files import local_path
+from data_builders.common.files import check_absent, local_path
 from scl_jax.cli import printing
 
 if TYPE_CHECKING:
@@ -124,10 +123,7 @@ def analyze(flags: argparse.Namespace) -> Result:
 
 def compare(flags: argparse.Namespace) -> Result:
     """Compare runs or prediction files on one test set."""
-    from scl_jax.analysis.plots import plot_curves
     from scl_jax.experiments import comparison
-    from scl_jax.experiments.comparison_files import write_comparison
-    from scl_jax.storage.figures import save_figure
 
     for name in flags.overrides:
         raise UserError(f"--config.{name} has no effect on compare.")
@@ -137,8 +133,13 @@ def compare(flags: argparse.Namespace) -> Result:
         raise UserError("--plot needs run folders: a prediction file has no curves.")
     plot = _new_file(flags.plot) if flags.plot else None
     if flags.out:
+        from scl_jax.experiments.comparison_files import write_comparison
+
         write_comparison(found, curves, flags.against, local_path(flags.out))
     if plot:
+        from scl_jax.analysis.plots import plot_curves
+        from scl_jax.storage.figures import save_figure
+
         save_figure(plot_curves(curves, flags.against), plot)
     return found.details, "\n".join(x.markdown() for x in (found, *found.others.values()))
 
@@ -232,8 +233,6 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
 
 
 def _new_file(name: str) -> Path:
-    path = Path(os.path.expanduser(name))
-    if os.path.lexists(path):
-        raise UserError(f"{path} exists, and is never overwritten. Remove it, or name another.")
+    path = check_absent(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

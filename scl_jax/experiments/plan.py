@@ -142,6 +142,12 @@ def plan(
     return Plan(name, experiment, jobs, conditions + f" Changed: {changes}." * bool(changes))
 
 
+def check_index(index: int | None, jobs: Sequence[Job]) -> None:
+    """Refuses an `--index` that names none of the runs."""
+    if index is not None and index not in range(len(jobs)):
+        raise UserError(f"--index must be from 0 to {len(jobs) - 1}, not {index}.")
+
+
 def _start(experiment: Experiment, model: str, variant: str, config: ConfigDict) -> Job | None:
     if variant not in experiment.starts:
         return None

@@ -12,7 +12,7 @@ from data_builders.common.errors import UserError
 from scl_jax.api import train
 from scl_jax.config import override
 from scl_jax.data.registry import find_dataset
-from scl_jax.experiments.plan import Job, Plan
+from scl_jax.experiments.plan import Job, Plan, check_index
 from scl_jax.experiments.scoring import other_reports, score
 from scl_jax.storage import run_files, summaries
 from scl_jax.storage.tables import Table, percent
@@ -64,8 +64,7 @@ def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
 
     Without an `index`, the table is also written into the work folder.
     """
-    if index is not None and index not in range(len(plan.jobs)):
-        raise UserError(f"--index must be from 0 to {len(plan.jobs) - 1}, not {index}.")
+    check_index(index, plan.jobs)
     beginnings = {".md": f"{plan.name}: ", ".tex": f"% {plan.name}: ", ".csv": "model,variant,"}
     for suffix, beginning in beginnings.items() if index is None else ():
         summaries.check_replaceable(workdir / f"{plan.name}{suffix}", beginning)

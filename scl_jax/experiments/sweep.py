@@ -13,7 +13,7 @@ from data_builders.common.errors import Busy, UserError
 from data_builders.common.files import write_file
 from scl_jax.api import train
 from scl_jax.experiments.grid import Point
-from scl_jax.experiments.plan import Job
+from scl_jax.experiments.plan import Job, check_index
 from scl_jax.storage import run_files, summaries
 from scl_jax.storage.tables import Table, percent, setting_text
 from scl_jax.training.runs import Diverged
@@ -51,8 +51,7 @@ def run(points: Sequence[Point], workdir: Path, index: int | None = None) -> tup
       What `sweep.json` holds, and the table. Both are also written into the work folder.
     """
     jobs = _jobs(points)
-    if index is not None and index not in range(len(jobs)):
-        raise UserError(f"--index must be from 0 to {len(jobs) - 1}, not {index}.")
+    check_index(index, jobs)
     if (workdir / run_files.RECORD).exists() or run_files.seed_folders(workdir):
         raise UserError(f"{workdir} holds a run, and not a sweep. Use another --workdir.")
     _summarise(points, workdir)  # An earlier grid's choice must not outlast an interruption.
