@@ -18,20 +18,26 @@ import jax
 import numpy as np
 from absent_gpus import CARDS, absent, shapes_on
 from hlo_costs import Program
-from ml_collections import ConfigDict
 from tabulate import tabulate
 
-from scl_jax.config import load_config, resolve
+from scl_jax.config import load_config, settings_of
+from scl_jax.data.augment import symmetries_in
+from scl_jax.data.building import build_dataset
+from scl_jax.data.feeds import Feed
+from scl_jax.data.patches import as_pixels, take
+from scl_jax.data.split import Batch
+from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
+from scl_jax.settings import Settings
+from scl_jax.tasks.registry import task_for
 from scl_jax.training.assembly import make_stepper
 from scl_jax.training.steps import MAX_STEPS_PER_CALL
 
 MODELS = ("scl", "scl_plus", "scl_objects")
-ENCODERS = {"H100": "fused", "T4": "banded"}
 # The most that each may be.
 TARGETS = {
-    ("scl", "H100"): {"MB a problem": 35, "kernels": 250, "waits for the host": 0},
-    ("scl", "T4"): {"MB a problem": 60, "waits for the host": 0},
+    ("scl", "H100"): {"MB a problem": 20, "waits for the host": 0},
+    ("scl", "T4"): {"MB a problem": 20, "waits for the host": 0},
     ("scl_plus", "H100"): {"waits for the host": 0},
     ("scl_plus", "T4"): {"waits for the host": 0},
     ("scl_objects", "H100"): {"waits for the host": 0},
@@ -42,27 +48,39 @@ _PROBLEMS = 8_000  # On the card. At side 160, a T4 has no room for all 42,000.
 _LAYERS = {
     "optimizer": r"/optimizer/",
     "batch": r"/batch/",
+    "finding the patches": r"select/|select\)",
     "layer 4": r"blocks_3",
     "layer 3": r"blocks_2",
     "layer 2": r"blocks_1",
     "layer 1 (in the kernel, 1 and 2)": r"/encoder",
     "objects": r"\._objects",
     "attributes": r"\._attributes|/attribute/|\._inputs",
-    "relations": r"\._relations|/relation|/motion|/steps",
+    "relations": r"_relations|/relation|/motion|/steps",
     "scores and loss": r"jvp\(",
 }
 
 
-def compile_step(config: ConfigDict, devices: Devices, seeds: int) -> Any:
-    """Returns the compiled step of so many seeds together, on data that is on the card."""
+def resident(config: Settings) -> Batch:
+    """Returns the training split as `train` holds it on a card, or only its shapes."""
+    task = task_for(dict(config.model), augmentations=config.train.augment)
+    if config.model["name"] == "scl" and config.machine.encoder == "patches":
+        # The cost depends on what the problems show, so this takes the real ones.
+        split = build_dataset(config.data).split("train", config.data.image_size)
+        views = symmetries_in(config.train.augment)
+        feed = Feed(split, machine.jit(task.preprocess), Devices(1), "device", views=views)
+        return feed.for_training(config.train.batch_size)
     side = config.data.image_size
-    stepper = make_stepper(config, devices, steps=10**6)
     stored = {
         "panels": jax.ShapeDtypeStruct((_PROBLEMS, 16, side, side), np.uint8),
         "target": jax.ShapeDtypeStruct((_PROBLEMS,), np.int32),
     }
-    data = jax.eval_shape(stepper.task.preprocess, stored)
-    example = {key: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for key, x in data.items()}
+    return jax.eval_shape(task.preprocess, stored)
+
+
+def compile_step(config: Settings, devices: Devices, data: Batch, seeds: int) -> Any:
+    """Returns the compiled step of so many seeds together, on data that is on the card."""
+    stepper = make_stepper(config, devices, steps=10**6, has_patches=True)
+    example = jax.eval_shape(take, as_pixels(data), np.zeros(1, np.int32))
     states = [jax.eval_shape(stepper._new_state, np.int32(0), example)] * seeds
     rows = np.zeros((seeds, MAX_STEPS_PER_CALL, config.train.batch_size), np.int32)
     queue = stepper.queue(states, data, rows)
@@ -77,10 +95,11 @@ def layer(source: str) -> str:
 
 def report(model: str, card: str, flags: argparse.Namespace) -> bool:
     """Prints one step's costs, and returns whether its targets are met."""
-    settings = {"model.name": model, "machine.encoder": flags.encoder or ENCODERS[card]}
-    config = resolve(load_config("configs/raven.py", settings))
+    settings = {"model.name": model, "machine.encoder": flags.encoder or "patches"}
+    config = settings_of(load_config(flags.config, settings))
+    data = resident(config)
     with absent(card) as devices:
-        compiled = compile_step(config, devices, flags.seeds)
+        compiled = compile_step(config, devices, data, flags.seeds)
     program = Program(compiled.as_text())
     kernels, waits = program.kernels(), collections.Counter(map(layer, program.waits()))
     by_layer = collections.defaultdict(list)
@@ -115,7 +134,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--cards", nargs="+", choices=CARDS, default=list(CARDS))
-    parser.add_argument("--encoder", help="in place of the card's best")
+    parser.add_argument("--config", default="configs/raven.py", help="for another recipe")
+    parser.add_argument("--encoder", help="a form for pixels, in place of patches")
     parser.add_argument("--seeds", type=int, default=1, help="train so many together")
     parser.add_argument("--kernels", action="store_true", help="list every kernel")
     flags = parser.parse_args()

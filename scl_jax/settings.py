@@ -93,7 +93,7 @@ class MachineSettings:
     """How the work is run. None of these changes what is computed."""
 
     encoder: str = _setting(
-        "auto", choices=("auto", "plain", "folded", "banded", "fused", "native")
+        "auto", choices=("auto", "patches", "plain", "banded", "fused", "native")
     )
     parallel: str = _setting("jit", choices=("jit", "pmap"))
     devices: int = 0

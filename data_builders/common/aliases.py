@@ -42,7 +42,7 @@ _TABLE = {
         ("can.{}", "tasks.objective tasks.texts tasks.registry", "solver tasks"),
         ("data.devices", "runtime.devices", ""),
         ("experiments.table", "storage.tables", ""),
-        ("models.{}", "models.scl.{}", "encoder folded_encoder native_encoder"),
+        ("models.{}", "models.scl.{}", "encoder native_encoder"),
         ("models.{}", "models.scl_plus.{}", "relations windows"),
         ("models.scl_plus_pgm", "models.scl_plus.pgm", ""),
         ("models.candidates_only", "models.baselines.candidates_only", ""),

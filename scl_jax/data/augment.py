@@ -1,6 +1,7 @@
 """Changes to a problem that keep its answer."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,15 @@ from jaxtyping import Array, Bool, Integer, Key, Real
 
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.data.patches import NUMBERS
 from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
 from scl_jax.data.split import Batch
 
 _REORDERINGS = ("swap_rows", "transpose")
 _AUGMENTATIONS = (*_REORDERINGS, "shuffle_candidates", *PIXEL_AUGMENTATIONS)
 _SHIFT = 1  # The most, in pixels along each axis.
-_PER_PANEL = ("panels", "descriptors", "objects", "mesh_lines")
+_SYMMETRIES = ("mirror", "half_turn", "diagonal")
+_PER_PANEL = ("panels", "descriptors", "objects", "mesh_lines", NUMBERS)
 
 
 def check_augmentations(names: Sequence[str], dataset: str) -> None:
@@ -50,7 +53,28 @@ def augment(
         problem["target"] = jnp.argmax(order == problem["target"])
     if chosen.keys() & PIXEL_AUGMENTATIONS:
         problem["panels"] = _move_pixels(problem["panels"], chosen, jax.random.fold_in(key, 1))
+    if NUMBERS in problem:
+        view = 0
+        for name in symmetries_in(names):
+            view = 2 * view + chosen[name].astype(jnp.int32)
+        problem[NUMBERS] = problem[NUMBERS][:, view, None]
     return problem
+
+
+def symmetries_in(names: Sequence[str]) -> tuple[str, ...]:
+    """Returns those augmentations that mirror or turn the panels."""
+    return tuple(name for name in _SYMMETRIES if name in names)
+
+
+def views_of(
+    panels: Real[np.ndarray, "*batch side side"], symmetries: Sequence[str]
+) -> Iterator[Real[np.ndarray, "*batch side side"]]:
+    """Yields all that `augment` can make of panels with these, in the order that it counts on."""
+    for choices in itertools.product((False, True), repeat=len(symmetries)):
+        chosen = set(itertools.compress(symmetries, choices))
+        view = panels.swapaxes(-1, -2) if "diagonal" in chosen else panels
+        view = view[..., ::-1, ::-1] if "half_turn" in chosen else view
+        yield view[..., ::-1] if "mirror" in chosen else view
 
 
 def _order(name: str, geometry: Geometry) -> Integer[np.ndarray, " panel"]:

@@ -91,7 +91,9 @@ class Dataset:
         blank = geometry_of(self.assets).context if self._is_masked else 0
         read = _Reader(paths, lengths, self._info.features, image_size, blank).read
         withheld = tuple(map(str, self.metadata.get("withheld", ())))
-        return Split(name, sum(lengths), read, True, self.name, withheld)
+        written = (self.path / "metadata.json").stat().st_mtime_ns
+        identity = repr((self.metadata["fingerprints"], written, name, image_size, blank))
+        return Split(name, sum(lengths), read, True, self.name, withheld, identity=identity)
 
 
 class _Reader:

@@ -49,7 +49,7 @@ def endless_split(dataset: Dataset, data: DataSettings) -> tuple[Split, Layouts]
         blank=geometry.context * data.mask_context,
     )
     layouts = np.array([series.example(0).get("layout", ABSENT) for series in builder.series])
-    return dataclasses.replace(stored, read=generator.read, effort=_EFFORT), layouts
+    return dataclasses.replace(stored, read=generator.read, effort=_EFFORT, identity=""), layouts
 
 
 @dataclasses.dataclass(frozen=True)

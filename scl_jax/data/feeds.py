@@ -5,6 +5,7 @@ fits stays on the devices, and the rest streams from disk, but both give the sam
 """
 
 import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,10 +17,13 @@ from tqdm.auto import tqdm
 
 from data_builders.common.errors import UserError
 from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.data.compaction import Compaction
 from scl_jax.data.decoders import Decoders
+from scl_jax.data.patches import PatchTables, take
 from scl_jax.data.split import Batch, Rows, Split
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
+from scl_jax.runtime.memory import host_memory
 
 _LOAD_ROWS = 32
 _BYTES_PER_WORKER = 1 << 30  # It takes about as long to decode these as to start a process.
@@ -29,6 +33,12 @@ _MOST_FRONT_ENDS = 8  # At once. Each holds its own batch and its own maps.
 _BATCHES_PER_THREAD = 2  # As in `parallel_map`.
 _BYTES_AHEAD = 1 << 29
 _SHUFFLE_STREAM = 1
+_LARGE = 1 << 30  # Bytes. A smaller split is quick to read, and not worth tiles or a cache.
+_HOST_SHARE = 0.35  # Tiles and patches are made on the host, which briefly holds them twice.
+_COUNTED = 32  # The batches whose patches are counted, to choose a capacity.
+_LATE = 1 << 16  # A step that is past any first stage of a curriculum.
+
+logger = logging.getLogger(__name__)
 
 
 @functools.lru_cache(maxsize=32)
@@ -70,9 +80,11 @@ class Feed:
         of the memory.
       workers: The processes that decode a portable split. 0 is as many as the reading is
         worth, and with 1 this process does it.
+      views: For a model that is to take patches, the augmentations that mirror or turn a problem.
 
     Attributes:
-      resident: The whole split on each device, or None if it streams.
+      resident: The whole split on each device, or None if it streams. Its `panels` may be
+        `Tiles` or `PatchTables`.
       order: Gives the rows of the training batches.
     """
 
@@ -84,25 +96,46 @@ class Feed:
         placement: str = "stream",
         share: float = 0.0,
         workers: int = 0,
+        views: tuple[str, ...] | None = None,
     ) -> None:
         self.split, self.count, self.devices = split, split.count, devices
         self._preprocess, self._workers = preprocess, workers
         self._decoders: Decoders | None = None
+        self._sized: dict[tuple[Any, ...], Batch] = {}
         self.order: Order = batch_rows
         self._first = _arrays(split.read(np.arange(1)))
         self.example = jax.eval_shape(preprocess, self._first)
-        size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
-        if placement == "auto":
-            placement = "stream" if devices.any(size > share * devices.memory()) else "device"
-        elif placement == "device" and size > devices.memory():
+        self._size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
+        self.resident: Batch | None = None
+        if placement != "stream":
+            room = devices.memory() * (share if placement == "auto" else 1)
+            self.resident = self._held(room, views)
+        if self.resident is not None:
+            self._decoders = None
+        elif placement == "device":
             raise UserError(
-                f"The {split.name} split takes {size / 1e9:.1f} GB, and a device has "
+                f"The {split.name} split takes {self._size / 1e9:.1f} GB, and a device has "
                 f"{devices.memory() / 1e9:.1f}. Set data.placement=stream, or leave it at auto."
             )
-        self.resident: Batch | None = None
-        if placement == "device":
-            self.resident = self._load()
-            self._decoders = None
+
+    def for_training(self, batch_size: int, parts: int = 1) -> Batch:
+        """Returns `resident`, ready for batches that each device takes in so many parts."""
+        # The capacity decides how sums round, so it must not depend on where a run resumes.
+        return self._sized_for(
+            ("training", batch_size, parts),
+            lambda: np.concatenate(
+                [self.order(0, step, _COUNTED // 2, batch_size, self.count) for step in (0, _LATE)]
+            ).reshape(-1, batch_size // self.devices.count // parts),
+        )
+
+    def for_evaluation(self, batch_size: int) -> Batch:
+        """Returns `resident`, ready for batches in order."""
+        return self._sized_for(
+            ("evaluation", batch_size),
+            lambda: padded_rows(self.count, batch_size).reshape(
+                -1, batch_size // self.devices.count
+            ),
+        )
 
     def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
         """Yields the batches from `step` up to `steps`. Any reading goes ahead on other cores."""
@@ -159,6 +192,53 @@ class Feed:
         reader = self._decoders or self.split
         return _arrays(reader.read(self.devices.own_rows(rows)))
 
+    def _sized_for(self, purpose: tuple[Any, ...], groups: Callable[[], np.ndarray]) -> Batch:
+        data = self.resident or {}
+        if isinstance(tables := data.get("panels"), PatchTables) and purpose not in self._sized:
+            rows = groups()
+            counted = np.unique(np.linspace(0, len(rows) - 1, _COUNTED).astype(int))
+            self._sized[purpose] = data | {"panels": tables.sized_for(rows[counted])}
+        return self._sized.get(purpose, data)
+
+    def _held(self, room: float, views: tuple[str, ...] | None) -> Batch | None:
+        """Returns the split in the first of its forms that fits in so many bytes."""
+        panels, forms = self.example.get("panels"), []
+        fits = not self.devices.any(self._size > room)
+        if panels is not None and panels.ndim == 4 and panels.dtype == np.uint8:
+            if views is not None:
+                forms.append(Compaction(panels.shape[-1], views))
+            if self._size > _LARGE or not fits:
+                forms.append(Compaction(panels.shape[-1]))
+        for form in forms:
+            if data := self._compacted(form, min(room, _HOST_SHARE * host_memory())):
+                size = sum(x.nbytes for x in jax.tree.leaves(data)) / 1e6
+                logger.info(f"The {self.split.name} split takes {size:,.0f} MB as distinct {form}.")
+                return self.devices.replicate(data)
+        return self._load() if fits else None
+
+    def _compacted(self, form: Compaction, room: float) -> Batch | None:
+        room = self.devices.least(room)
+        identity = self.split.identity if self._size > _LARGE else ""
+        kept = form.recall(identity) if identity else None
+        is_usable = kept is not None and sum(x.nbytes for x in kept.values()) <= room
+        if not self.devices.any(not is_usable) and kept:
+            return form.joined(kept)
+        batches = (
+            {key: x[: len(np.unique(rows))] for key, x in self.devices.gather(batch).items()}
+            for batch, rows in self._loading()
+        )
+        arrays = form.apply(batches, self.count, room)
+        if arrays and identity:
+            form.keep(identity, arrays)
+        return arrays and form.joined(arrays)
+
+    def _loading(self) -> Iterator[tuple[Batch, Rows]]:
+        label = f"Loading {self.split.name}"
+        with tqdm(desc=label, total=self.count, unit=" problems", disable=None, leave=False) as bar:
+            for batch, rows in self.in_order(_LOAD_ROWS * self.devices.count):
+                yield batch, rows
+                bar.update(len(np.unique(rows)))
+
     def _load(self) -> Batch:
         """Fills the arrays in place, so that the split is never held twice."""
         data = jax.jit(
@@ -167,12 +247,8 @@ class Feed:
             },
             out_shardings=self.devices.replicated,
         )()
-        size = _LOAD_ROWS * self.devices.count
-        label = f"Loading {self.split.name}"
-        with tqdm(desc=label, total=self.count, unit=" problems", disable=None, leave=False) as bar:
-            for batch, rows in self.in_order(size):
-                data = jax.block_until_ready(_put(data, rows, batch, self.devices.replicated))
-                bar.update(len(np.unique(rows)))
+        for batch, rows in self._loading():
+            data = jax.block_until_ready(_put(data, rows, batch, self.devices.replicated))
         return data
 
 
@@ -182,7 +258,7 @@ def _arrays(batch: Batch) -> Batch:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _take(data: Batch, rows: Array, sharding: Any) -> Batch:
-    return jax.lax.with_sharding_constraint({key: x[rows] for key, x in data.items()}, sharding)
+    return jax.lax.with_sharding_constraint(take(data, rows), sharding)
 
 
 @functools.partial(jax.jit, static_argnums=3, donate_argnums=0)

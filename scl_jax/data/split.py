@@ -23,6 +23,7 @@ class Split:
       dataset: The name under which its dataset is registered, if it is.
       withheld: The attributes whose rules differ between its dataset's training and test splits.
       effort: How many times as long as a stored row one of its rows takes to read.
+      identity: Changes whenever its examples may have. If it is empty, nothing is cached for it.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Split:
     dataset: str = ""
     withheld: tuple[str, ...] = ()
     effort: int = 1
+    identity: str = ""
 
     def batches(self, size: int = 64) -> Iterator[Batch]:
         """Yields every example once, in order."""
@@ -41,7 +43,10 @@ class Split:
         """Returns at most so many of the examples, evenly spaced."""
         chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
         return dataclasses.replace(
-            self, count=len(chosen), read=lambda rows: self.read(chosen[rows])
+            self,
+            count=len(chosen),
+            read=lambda rows: self.read(chosen[rows]),
+            identity=self.identity and f"{len(chosen)} of {self.identity}",
         )
 
 

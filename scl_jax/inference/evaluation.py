@@ -17,7 +17,10 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Variables
+from scl_jax.training import patch_choice
 from scl_jax.training.prediction import Predictor, write_predictions
+
+_SHARE = 0.2  # Of the memory, for a split's patches.
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +85,10 @@ def run_on_split(
     batch_size: int = 64,
 ) -> dict[str, np.ndarray]:
     """Returns `function(variables, batch)` for every example of a split, on one device."""
-    devices = Devices(1)
-    feed = Feed(split, machine.jit(solver.task.preprocess), devices)
-    return Predictor(function, devices, min(batch_size, split.count))(solver.variables, feed)
+    devices, batch_size = Devices(1), min(batch_size, split.count)
+    preprocess = machine.jit(solver.task.preprocess)
+    if patch_choice.for_one_pass(solver.weights.model["name"], split, batch_size, devices):
+        feed = Feed(split, preprocess, devices, "auto", _SHARE, views=())
+    else:
+        feed = Feed(split, preprocess, devices)
+    return Predictor(function, devices, batch_size)(solver.variables, feed)

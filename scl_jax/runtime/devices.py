@@ -87,6 +87,12 @@ class Devices:
         """Makes one batch over all devices out of each process's own rows."""
         return self._from_local(self.by_row, batch)
 
+    def gather(self, batch: Any) -> Any:
+        """Returns all the rows of a batch that is spread over the devices, on every host."""
+        if jax.process_count() > 1:
+            batch = jax.jit(_unchanged, out_shardings=self.replicated)(batch)
+        return jax.device_get(batch)
+
     def memory(self) -> int:
         """Returns the bytes that one device can use."""
         if stats := jax.local_devices()[0].memory_stats():
@@ -95,14 +101,22 @@ class Devices:
 
     def any(self, flag: bool) -> bool:
         """Returns whether a flag is set on any process. All must call it together."""
+        return self.least(not flag) == 0
+
+    def least(self, value: float) -> float:
+        """Returns the least of all processes' values. All must call it together."""
         if jax.process_count() == 1:
-            return flag
+            return value
         from jax.experimental import multihost_utils
 
-        return bool(multihost_utils.process_allgather(np.asarray(flag)).any())
+        return float(multihost_utils.process_allgather(np.float32(value)).min())
 
     @staticmethod
     def _from_local(sharding: NamedSharding, tree: Any) -> Any:
         return jax.tree.map(
             lambda x: jax.make_array_from_process_local_data(sharding, np.asarray(x)), tree
         )
+
+
+def _unchanged(tree: Any) -> Any:
+    return tree

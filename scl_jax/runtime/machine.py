@@ -53,7 +53,7 @@ def choose_precision(setting: str, device: Any) -> str:
 
 
 def choose_encoder(setting: str, device: Any, is_sharded: bool = False) -> str:
-    """Resolves `auto` to a form that needs no trial, and refuses one that cannot run.
+    """Returns a form for pixels that needs no trial, and refuses one that cannot run.
 
     The native and fused forms run outside XLA, so `jit` cannot shard them.
     """
@@ -62,11 +62,11 @@ def choose_encoder(setting: str, device: Any, is_sharded: bool = False) -> str:
             "machine.encoder=fused needs jax 0.11 or later and one Hopper GPU, such as an H100 "
             "(or several under machine.parallel=pmap). Leave it at auto."
         )
-    if setting != "auto":
+    if setting == "native" and device.platform != "cpu":
+        raise UserError("machine.encoder=native runs only on a CPU. Leave it at auto.")
+    if setting not in ("auto", "patches"):
         return setting
-    if device.platform == "gpu":
-        return "banded"
-    return "native" if device.platform == "cpu" and not is_sharded else "folded"
+    return "native" if device.platform == "cpu" and not is_sharded else "banded"
 
 
 def can_run_kernel(device: Any) -> bool:

@@ -18,6 +18,7 @@ from data_builders.common.panels import resize
 from data_builders.raven.layouts import nameable
 from scl_jax.data import augment
 from scl_jax.data.breakdowns import Group
+from scl_jax.data.patches import NUMBERS
 from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
 from scl_jax.data.split import Batch, Split
 from scl_jax.models.outputs import Outputs, as_outputs
@@ -26,7 +27,7 @@ from scl_jax.models.registry import Loss, Measures
 from scl_jax.runtime import machine
 from scl_jax.tasks.task import Metrics, Variables
 
-_INPUTS = ("panels", "descriptors", "objects", "meta_matrix", "mesh_lines")
+_INPUTS = ("panels", "descriptors", "objects", "meta_matrix", "mesh_lines", "patches", NUMBERS)
 _KEYED = ("rules", "objects", "triples")  # They tell problems of one name apart, at any side.
 _MEASURED = "measured/"  # Among the predictions, before the name of one of the user's metrics.
 _TAKEN = ("loss", "accuracy", "count", "skipped", "criterion", "split", "data", "warnings")
@@ -230,7 +231,9 @@ def _for_user(result: Any) -> Any:
     return result if isinstance(result, Mapping) else as_outputs(result)
 
 
-def _entry(batch: Batch) -> tuple[Array, str | None]:
+def _entry(batch: Batch) -> tuple[Any, str | None]:
+    if "patches" in batch:
+        return batch["patches"], None
     return (batch["panels"], None) if "panels" in batch else (batch["descriptors"], "reason")
 
 

@@ -29,8 +29,12 @@ def make_stepper(
     steps: int,
     steps_per_epoch: float = 1.0,
     assets: Mapping[str, Any] | None = None,
+    has_patches: bool = False,
 ) -> Stepper:
-    """Returns the compiled steps of a run, tuned for the devices."""
+    """Returns the compiled steps of a run, tuned for the devices.
+
+    With `has_patches`, the model will hardly ever be given pixels.
+    """
     train, use_pmap = config.train, config.machine.parallel == "pmap"
     if train.batch_size % devices.count:
         raise UserError(f"train.batch_size must be a multiple of the {devices.count} devices.")
@@ -48,17 +52,16 @@ def make_stepper(
         assets,
         train.augment,
         dtype=jnp.dtype(precision),
-        encoder=_choose_encoder(config, devices, precision),
+        encoder=_choose_encoder(config, devices, precision, has_patches),
         axis_name=AXIS if use_pmap else None,
         pretrained=_pretrained_stage(config),
     )
-    is_queued = machine.is_accelerator(device) and not use_pmap
     refresh_every = None
 
     def make(share: float) -> optax.GradientTransformation:
         nonlocal refresh_every
         # The host knows when a refresh is due only for a SOAP that acts at every step.
-        if by_host := is_queued and share == 1 and train.optimizer == "soap":
+        if by_host := machine.is_accelerator(device) and share == 1 and train.optimizer == "soap":
             refresh_every = train.refresh_every
         return make_optimizer(train, math.ceil(share * steps), share * steps_per_epoch, by_host)
 
@@ -94,13 +97,16 @@ def _pretrained_stage(config: Settings) -> Variables | None:
     return weights.variables
 
 
-def _choose_encoder(config: Settings, devices: Devices, precision: str) -> str:
+def _choose_encoder(
+    config: Settings, devices: Devices, precision: str, has_patches: bool = False
+) -> str:
+    """Returns the form for pixels."""
     setting, device = config.machine.encoder, devices.all[0]
     is_sharded = devices.count > 1 and config.machine.parallel == "jit"
-    if setting != "auto":
+    if setting not in ("auto", "patches"):
         return machine.choose_encoder(setting, device, is_sharded)
     module = find_model(config.model["name"]).module
-    has_kernel = issubclass(module, HasEncoders) and precision != "float32"
+    has_kernel = issubclass(module, HasEncoders) and precision != "float32" and not has_patches
     if has_kernel and machine.can_run_kernel(device) and not is_sharded:
         at_once = config.train.batch_size // devices.count // config.train.micro_batches
         return encoder_race.winner(device, precision, at_once, config.data.image_size)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from einops import rearrange
 from flax.training.dynamic_scale import DynamicScale
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Key
 
 from scl_jax.data.split import Batch
@@ -45,7 +46,8 @@ def differentiate(
 
         gradients, (metrics, changed) = jax.grad(scaled, has_aux=True)(params)
         if scale is not None:
-            gradients = jax.tree.map(lambda x: x / scale, gradients)
+            flat, unravel = ravel_pytree(gradients)  # One kernel, and not one for each array.
+            gradients = unravel(jax.lax.optimization_barrier(flat / scale))
         return gradients, metrics, changed
 
     if parts == 1:

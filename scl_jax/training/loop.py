@@ -111,7 +111,8 @@ class Loop:
         states, parts = [run.state for run in runs], []
         if feed.resident is not None:
             rows = np.stack([feed.order(run.seed, step, count, size, feed.count) for run in runs])
-            states, metrics = self.stepper.on_resident(states, feed.resident, rows)
+            data = feed.for_training(size, self.stepper.micro_batches)
+            states, metrics = self.stepper.on_resident(states, data, rows)
             parts.append(metrics)
         else:
             for run in runs:

@@ -10,7 +10,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from scl_jax.data.breakdowns import as_cells
-from scl_jax.data.feeds import Feed
+from scl_jax.data.feeds import Feed, padded_rows
+from scl_jax.data.patches import NUMBERS, as_pixels, sized_tables, take
 from scl_jax.data.split import Batch, Split, one_by_one
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
@@ -24,28 +25,39 @@ class Predictor:
     def __init__(
         self, function: Callable[[Variables, Batch], Batch], devices: Devices, batch_size: int
     ) -> None:
-        self._devices = devices
-        self._function = machine.jit(function, out_shardings=devices.replicated)
+        self._devices, self._function = devices, function
+        self._on_batch = machine.jit(function, out_shardings=devices.replicated)
+        self._on_rows = machine.jit(self._function_of_rows, out_shardings=devices.replicated)
         self._batch_size = batch_size + -batch_size % devices.count
 
     def __call__(self, variables: Variables, feed: Feed) -> dict[str, np.ndarray]:
-        variables = self._devices.replicate(variables)
-        parts = []
-        batches = tqdm(
-            feed.in_order(self._batch_size),
-            desc=f"Evaluating {feed.split.name}",
-            total=-(-feed.count // self._batch_size),
-            disable=None,
-            leave=False,
-            delay=2,
-        )
-        for batch, _ in batches:
-            parts.append(self._function(variables, batch))
+        variables, size = self._devices.replicate(variables), self._batch_size
+        rows = padded_rows(feed.count, size)
+        if feed.resident is None:
+            results = ((self._on_batch(variables, x), False) for x, _ in feed.in_order(size))
+        else:
+            data = feed.for_evaluation(size)
+            results = (self._on_rows(variables, data, own) for own in rows)
+        label, fetched = f"Evaluating {feed.split.name}", []
+        for result in tqdm(results, label, len(rows), disable=None, leave=False, delay=2):
+            fetched.append(result)
             # Fetching one batch behind keeps the device busy, and bounds its memory.
-            parts[-2:-1] = jax.device_get(parts[-2:-1])
+            fetched[-2:-1] = jax.device_get(fetched[-2:-1])
+        parts = [
+            self._on_rows(variables, as_pixels(data), own)[0] if is_over else part
+            for (part, is_over), own in zip(fetched, rows, strict=True)
+        ]
         return {
             key: np.concatenate([part[key] for part in parts])[: feed.count] for key in parts[0]
         }
+
+    def _function_of_rows(self, variables: Variables, data: Batch, rows: Any) -> tuple[Batch, Any]:
+        """Also returns whether the batch has too many patches, which spoils the result."""
+        batch = jax.lax.with_sharding_constraint(take(data, rows), self._devices.by_row)
+        is_over: Any = False
+        if tables := sized_tables(data):
+            batch["patches"], is_over = tables.select(batch[NUMBERS], self._devices.count)
+        return self._function(variables, batch), is_over
 
 
 def write_predictions(

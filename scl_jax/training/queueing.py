@@ -1,8 +1,9 @@
-"""Many steps on an accelerator, without one wait for the host.
+"""Many steps, without one wait for the host.
 
 A compiled loop would not do: at each turn, a GPU sends the loop's condition to the host and
 waits for the verdict. So the host queues one call for each step, and runs ahead. The state,
-the metrics so far and the step's index go from call to call in packed form.
+the metrics so far and the step's index go from call to call in packed form. A CPU gains nothing
+from a loop either, and inside one its convolutions run twenty times slower.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,10 +32,16 @@ class Queue:
       states: They give only the shapes.
       history: Likewise for the metrics.
       devices: Where to run.
+      compile_step: `jit` or `pmap`, with results that are the same on every device.
     """
 
     def __init__(
-        self, step: Callable[..., Any], states: Any, history: Metrics, devices: Devices
+        self,
+        step: Callable[..., Any],
+        states: Any,
+        history: Metrics,
+        devices: Devices,
+        compile_step: Callable[..., Any],
     ) -> None:
         self._devices = devices
         self._history = {key: np.zeros(x.shape, x.dtype) for key, x in history.items()}
@@ -47,7 +54,7 @@ class Queue:
         def refresh(packed: Packed) -> Packed:
             return packing.pack(soap.refresh(packing.unpack(packed)))
 
-        self.step = machine.jit(packed_step, out_shardings=devices.replicated, donate_argnums=0)
+        self.step = compile_step(packed_step, donate_argnums=0)
         self.refresh = machine.jit(refresh, out_shardings=devices.replicated, donate_argnums=0)
 
     def contents(self, states: Any) -> Any:
@@ -55,16 +62,16 @@ class Queue:
         return np.int32(0), (states, self._history)
 
     def run(
-        self, states: Any, data: Batch, rows: np.ndarray, refreshes: Sequence[bool]
+        self, states: Any, data: Sequence[Batch], rows: np.ndarray, refreshes: Sequence[bool]
     ) -> tuple[Any, Metrics]:
-        """Takes a step for each entry of `refreshes`, and refreshes SOAP after the true ones.
+        """Takes a step on each entry of `data`, and refreshes SOAP where `refreshes` is true.
 
         The host does the first packing and the last unpacking, so it returns NumPy arrays.
         """
         packed = self.packing.pack(jax.tree.map(np.asarray, self.contents(states)), np)
         packed, on_device = self._devices.replicate((packed, rows))
-        for is_due in refreshes:
-            packed = self.step(packed, data, on_device)
+        for own, is_due in zip(data, refreshes, strict=True):
+            packed = self.step(packed, own, on_device)
             if is_due:
                 packed = self.refresh(packed)
         return self.packing.unpack(jax.device_get(packed))[1]

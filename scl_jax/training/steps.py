@@ -12,17 +12,19 @@ import optax
 from flax.training.dynamic_scale import DynamicScale
 from jaxtyping import Array, Integer
 
+from scl_jax.data.patches import NUMBERS, PatchTables, as_pixels, sized_tables, take
 from scl_jax.data.split import Batch
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import AXIS, Devices
 from scl_jax.tasks.task import Metrics, Task, Variables
 from scl_jax.training import soap
 from scl_jax.training.freezing import Frozen
-from scl_jax.training.gradients import all_finite, differentiate, next_scale
+from scl_jax.training.gradients import Loss, all_finite, differentiate, next_scale
 from scl_jax.training.queueing import Queue
 
 MAX_STEPS_PER_CALL = 128
 SKIPPED = "skipped"  # A metric in float16: 1 for a step that overflowed.
+_OVER = "over capacity"  # Above 0 for a step whose batch had too many patches.
 _INIT_STREAM, _STEP_STREAM = 0, 2  # Stream 1 shuffles.
 
 
@@ -70,11 +72,9 @@ class Stepper:
         self.micro_batches, self.refresh_every = micro_batches, refresh_every
         self.frozen = frozen or Frozen()
         self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
-        self._many, self._one = self._compile(self._many_steps), self._compile(self._one_step)
+        self._one = self._compile(self._one_step)
         self._on_rows = jax.jit(self._step_on_rows)  # Traced once, for all its uses.
-        self._single = self._compile(self._on_rows)
         self._refresh = machine.jit(soap.refresh, out_shardings=devices.replicated)
-        self._can_loop: bool | None = None
         self._queues: dict[int, Queue] = {}
 
     def init(self, seed: int, example: Batch) -> State:
@@ -86,26 +86,20 @@ class Stepper:
     def on_resident(
         self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]
     ) -> tuple[list[State], Metrics]:
-        """Runs many steps, as suits the devices. Each metric is (steps or more, seed)."""
-        steps = rows.shape[1]
-        if machine.is_accelerator(self.devices.all[0]) and not self.axis:
-            first = int(states[0].step) + 1
-            refreshes = [self._is_refresh_due(step) for step in range(first, first + steps)]
-            padded = _padded(rows)
-            return self.queue(states, data, padded).run(states, data, padded, refreshes)
-        if self._can_loop is None:
-            # Inside a loop, XLA's convolutions for the CPU run twenty times slower.
-            is_cpu = self.devices.all[0].platform == "cpu" and not self.axis
-            self._can_loop = not (
-                is_cpu and _convolves(self._on_rows.trace(states, data, rows[:, 0]).jaxpr)
-            )
-        if not self._can_loop:
-            parts = []
-            for index in range(steps):
-                states, metrics = self._single(states, data, rows[:, index])
-                parts.append(jax.device_get(metrics))
-            return states, {key: np.concatenate([part[key] for part in parts]) for key in metrics}
-        return self._many(states, data, _padded(rows), np.int32(steps))
+        """Runs up to `MAX_STEPS_PER_CALL` steps. Each metric is (steps or more, seed).
+
+        A batch with too many patches spoils its step, but the host does not wait to find out.
+        If there was one, it runs the steps again, and gives that batch to the model as pixels.
+        """
+        first, steps, padded = int(states[0].step) + 1, rows.shape[1], _padded(rows)
+        refreshes = [self._is_refresh_due(step) for step in range(first, first + steps)]
+        queue = self.queue(states, data, padded)
+        later, metrics = queue.run(states, [data] * steps, padded, refreshes)
+        if (is_over := metrics.pop(_OVER)[:steps].any(axis=1)).any():
+            each = [as_pixels(data) if is_too_full else data for is_too_full in is_over]
+            later, metrics = queue.run(states, each, padded, refreshes)
+            del metrics[_OVER]
+        return later, metrics
 
     def on_batches(
         self, states: list[State], batches: list[Batch], step: int | None = None
@@ -122,10 +116,11 @@ class Stepper:
         return states, metrics
 
     def queue(self, states: list[State], data: Batch, rows: np.ndarray) -> Queue:
-        """Returns the programs with which `on_resident` runs on an accelerator."""
+        """Returns the programs with which `on_resident` runs."""
         if len(states) not in self._queues:
             history = jax.eval_shape(self._new_history, states, data, rows)
-            self._queues[len(states)] = Queue(self._recorded_step, states, history, self.devices)
+            queue = Queue(self._recorded_step, states, history, self.devices, self._compile)
+            self._queues[len(states)] = queue
         return self._queues[len(states)]
 
     def convolves(self, state: State, batch: Batch) -> bool:
@@ -133,8 +128,10 @@ class Stepper:
         arguments = state.variables, batch, jax.random.key(0), jnp.float32(0)
         return _convolves(jax.jit(self.task.loss).trace(*arguments).jaxpr)
 
-    def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        """Augments a batch, and takes one step of the optimiser on it."""
+    def step(
+        self, state: State, batch: Batch, tables: PatchTables | None = None
+    ) -> tuple[State, Metrics]:
+        """Augments a batch, and takes one step of the optimiser on it, or on its patches."""
         key = jax.random.fold_in(jax.random.key(state.seed), _STEP_STREAM)
         augment_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
         keys = jax.random.split(augment_key, len(jax.tree.leaves(batch)[0]))
@@ -145,6 +142,8 @@ class Stepper:
 
         progress = state.step / self.steps
         loss = self.frozen.within(functools.partial(self.task.loss, progress=progress))
+        if tables:
+            loss = self._on_patches(loss, tables)
         scale = state.loss_scale.scale if self.scale_loss else None
         gradients, metrics, changed = self._average(
             differentiate(loss, state.variables, batch, model_key, self.micro_batches, scale)
@@ -173,11 +172,14 @@ class Stepper:
         optimizer = self.optimizer.init(variables["params"])
         return State(seed, jnp.int32(0), variables, optimizer, loss_scale)
 
-    def _one_step(self, states: list[State], batches: list[Batch]) -> tuple[list[State], Metrics]:
+    def _one_step(
+        self, states: list[State], batches: list[Batch], tables: PatchTables | None = None
+    ) -> tuple[list[State], Metrics]:
+        step = functools.partial(self.step, tables=tables)
         if len(states) == 1:
-            state, metrics = self.step(states[0], batches[0])
+            state, metrics = step(states[0], batches[0])
             return [state], jax.tree.map(lambda x: x[None, None], metrics)
-        stacked, metrics = jax.vmap(self.step)(_stack(states), _stack(batches))
+        stacked, metrics = jax.vmap(step)(_stack(states), _stack(batches))
         states = [jax.tree.map(lambda x, k=k: x[k], stacked) for k in range(len(states))]
         return states, jax.tree.map(lambda x: x[None], metrics)
 
@@ -185,11 +187,15 @@ class Stepper:
         self, states: list[State], data: Batch, rows: Integer[Array, "seed batch"]
     ) -> tuple[list[State], Metrics]:
         with jax.named_scope("batch"):
-            batches = [{key: x[own] for key, x in data.items()} for own in rows]
-        return self._one_step(states, batches)
+            batches = [take(data, own) for own in rows]
+        states, metrics = self._one_step(states, batches, sized_tables(data))
+        return states, {_OVER: jnp.zeros((1, len(states)))} | metrics
 
     def _new_history(self, states: list[State], data: Batch, rows: Array) -> Metrics:
-        shapes = jax.eval_shape(self._on_rows, states, data, rows[:, 0])[1]
+        """A step under `pmap` can be traced only where the axis has a name."""
+        axes = [(self.axis, self.devices.count)] if self.axis else []
+        trace = jax.make_jaxpr(self._on_rows, axis_env=axes, return_shape=True)
+        _, (_, shapes) = trace(states, data, rows[:, 0])
         return {key: jnp.zeros((rows.shape[1], len(states))) for key in shapes}
 
     def _recorded_step(
@@ -198,16 +204,10 @@ class Stepper:
         states, metrics = self._on_rows(carry[0], data, rows[:, index])
         return states, {key: x.at[index].set(metrics[key][0]) for key, x in carry[1].items()}
 
-    def _many_steps(
-        self, states: list[State], data: Batch, rows: Array, steps: Array
-    ) -> tuple[list[State], Metrics]:
-        body = functools.partial(self._recorded_step, data=data, rows=rows)
-        # The count is not a constant, so one compiled program serves every interval.
-        return jax.lax.fori_loop(0, steps, body, (states, self._new_history(states, data, rows)))
-
-    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        """The `options` are those of `jit`, and change no result."""
         if not self.axis:
-            return machine.jit(function, out_shardings=self.devices.replicated)
+            return machine.jit(function, out_shardings=self.devices.replicated, **options)
         mapped = jax.pmap(
             lambda _, arguments: function(*arguments),
             self.axis,
@@ -218,6 +218,16 @@ class Stepper:
         return lambda *arguments: self.devices.replicate(
             mapped(np.arange(self.devices.count), self.devices.replicate(arguments))
         )
+
+    def _on_patches(self, loss: Loss, tables: PatchTables) -> Loss:
+        """Returns a loss that first finds the patches of each device's problems."""
+
+        def with_patches(variables: Variables, batch: Batch, key: Array) -> Any:
+            patches, is_over = tables.select(batch[NUMBERS], 1 if self.axis else self.devices.count)
+            value, (metrics, changed) = loss(variables, batch | {"patches": patches}, key)
+            return value, (metrics | {_OVER: is_over.astype(jnp.float32)}, changed)
+
+        return with_patches
 
     def _own_share(self, tree: Any) -> Any:
         if not self.axis:

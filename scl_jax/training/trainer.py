@@ -35,15 +35,15 @@ from scl_jax.storage.metrics import MetricsLog
 from scl_jax.storage.sources import find_weights
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Metrics, Variables
-from scl_jax.training import transfer
+from scl_jax.training import patch_choice, transfer
 from scl_jax.training.assembly import make_stepper, precision_of
 from scl_jax.training.loop import Schedule
 from scl_jax.training.prediction import Predictor, write_predictions
 from scl_jax.training.runs import Run
 from scl_jax.training.steps import State
 
-# The shares of a device's memory that the splits may take. The test split always streams.
-_SHARES = {"train": 0.4, "val": 0.14}
+# The shares of a device's memory that the splits may take.
+_SHARES = {"train": 0.4, "val": 0.14, "test": 0.05}
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,11 @@ class Trainer:
         epoch = splits["train"].count / train.batch_size
         self.schedule = _schedule(train, epoch)
         self.steps = self.schedule.steps
-        self.stepper = make_stepper(config, self.devices, self.steps, epoch, self._assets)
+        at_once = train.batch_size // train.micro_batches
+        self._views = patch_choice.for_training(config, splits["train"], self.devices)
+        self.stepper = make_stepper(
+            config, self.devices, self.steps, epoch, self._assets, self._views is not None
+        )
         self.task = self.stepper.task
         if config.data.endless:
             splits["train"], self._layouts = endless_split(dataset, config.data)
@@ -81,7 +85,7 @@ class Trainer:
         self._splits = {name: self.task.examples(split) for name, split in splits.items()}
         self._feeds: dict[str, Feed] = {}
         self._preprocess = machine.jit(self.task.preprocess)
-        at_once = train.batch_size // train.micro_batches
+        self._example = Feed(self._splits["test"], self._preprocess, self.devices).example
         self._predict = Predictor(self.task.predict, self.devices, at_once)
         self._transfer_report: dict[str, Any] = {}
         if train.freeze or self._start:
@@ -90,7 +94,7 @@ class Trainer:
     def init(self, seed: int | None = None) -> State:
         """Returns the state at step 0, with any weights of `train.init_from`."""
         seed = self.config.seed if seed is None else seed
-        state = self.stepper.init(seed, self.feed("test").example)
+        state = self.stepper.init(seed, self._example)
         if self._start:
             source = self.config.train.init_from
             start = transfer.Transfer(self._start, source, self.config, self._assets)
@@ -149,8 +153,11 @@ class Trainer:
         if split not in self._feeds:
             data, train = self.config.data, self.config.train
             is_endless = data.endless and split == "train"
-            placement = "stream" if is_endless or split not in _SHARES else data.placement
-            options = placement, _SHARES.get(split, 0.0), data.workers
+            views = self._views if split == "train" or self._views is None else ()
+            placement = data.placement
+            if split == "test":  # It is read once, so only patches are worth making of it.
+                placement = "stream" if views is None else "auto"
+            options = "stream" if is_endless else placement, _SHARES[split], data.workers, views
             feed = Feed(self._splits[split], self._preprocess, self.devices, *options)
             if is_endless:
                 feed.order = EndlessOrder.of(train, self._layouts)

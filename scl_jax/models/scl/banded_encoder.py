@@ -1,4 +1,4 @@
-"""The authors' encoder with its first layer reshaped for tensor cores. It suits any GPU.
+"""The authors' encoder with its first layer reshaped for tensor cores. It takes any pixels.
 
 One input channel is too few for tensor cores. So eight neighbouring pixels count as eight
 channels, and four neighbouring outputs as 64. Neither moves any data. The layer is then one
@@ -12,9 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
-from scl_jax.models.scl.folded_encoder import TAPS, UNIT, WHITE, FoldedEncoder, fold_first_block
+from scl_jax.models.scl.encoder import Encoder
+from scl_jax.models.scl.folding import TAPS, UNIT, WHITE, fold_first_block
 
 _OUTPUTS, _PIXELS = 4, 8  # In a group of neighbours.
 _ENTRIES = range(len(TAPS) + 1)  # Of a patch.
@@ -22,7 +24,7 @@ _PAIRS = tuple(itertools.combinations_with_replacement(_ENTRIES, 2))
 _PAIR_OF = np.array([[_PAIRS.index((min(i, j), max(i, j))) for j in _ENTRIES] for i in _ENTRIES])
 
 
-class BandedEncoder(FoldedEncoder):
+class BandedEncoder(Encoder):
     """The folded first layer, without patches in memory."""
 
     def __call__(
@@ -30,10 +32,8 @@ class BandedEncoder(FoldedEncoder):
     ) -> Float[Array, "batch panel channel location"]:
         flat = rearrange(panels, "batch panel row column -> (batch panel) row column")
         side, half = flat.shape[-1], (flat.shape[-1] + 1) // 2
-        right = _PIXELS - 1 + -side % _PIXELS  # Fills the last group, and one more.
-        ink = (WHITE - jnp.pad(flat, ((0, 0), (1, 1), (1, right)))).astype(self.dtype) / UNIT
-        ink = jax.lax.optimization_barrier(ink)  # Or XLA would make it again for each tap.
-        moments = _moments(ink, side) if train else None
+        ink = padded_ink(flat, self.dtype)
+        moments = patch_moments(ink, side) if train else None
         weights = fold_first_block(self.blocks[0], moments, len(flat) * half**2)
         y = jax.lax.conv_general_dilated(
             rearrange(ink, "panel row (group pixel) -> panel row group pixel", pixel=_PIXELS),
@@ -49,6 +49,23 @@ class BandedEncoder(FoldedEncoder):
         )
         return self.remaining_blocks(x[:, :, :half], 1, train, len(panels))
 
+    def remaining_blocks(
+        self, x: Float[Array, "panels rows columns inputs"], start: int, train: bool, batch: int
+    ) -> Float[Array, "batch panel channel location"]:
+        """Applies the blocks from `start` on, to the panels of all problems in a row."""
+        for block in self.blocks[start:]:
+            x = block(x, train)
+        return rearrange(x, "(batch panel) r c channel -> batch panel channel (r c)", batch=batch)
+
+
+def padded_ink(
+    panels: Real[Array, "panel side side"], dtype: DTypeLike
+) -> Float[Array, "panel rows columns"]:
+    """Returns the first layer's input, with its padding."""
+    right = _PIXELS - 1 + -panels.shape[-1] % _PIXELS  # Fills the last group, and one more.
+    ink = (WHITE - jnp.pad(panels, ((0, 0), (1, 1), (1, right)))).astype(dtype) / UNIT
+    return jax.lax.optimization_barrier(ink)  # Or XLA would make it again for each tap.
+
 
 def _banded(taps: Float[Array, "9 channel"]) -> Float[Array, "3 2 pixel outputs"]:
     """Returns the kernel from two groups of pixels to a group of outputs."""
@@ -59,8 +76,8 @@ def _banded(taps: Float[Array, "9 channel"]) -> Float[Array, "3 2 pixel outputs"
     return jnp.concatenate(shifted, axis=-1).reshape(3, 2, _PIXELS, -1)
 
 
-def _moments(ink: Float[Array, "panel rows columns"], side: int) -> Float[Array, "10 10"]:
-    """Returns what `patch_moments` does. As one reduction, it takes one pass over the ink."""
+def patch_moments(ink: Float[Array, "panel rows columns"], side: int) -> Float[Array, "10 10"]:
+    """Returns the sum of p pᵀ over the first layer's patches p, in one pass over the ink."""
     taps = [ink[:, i : i + side : 2, j : j + side : 2].astype(jnp.float32) for i, j in TAPS]
     taps.append(jnp.full_like(taps[0], 1 / UNIT))
     products = [taps[i] * taps[j] for i, j in _PAIRS]

@@ -21,14 +21,8 @@ from einops import rearrange
 from jaxtyping import Array, Float, Real
 
 from scl_jax.models.scl import fused_kernels as kernels
-from scl_jax.models.scl.folded_encoder import (
-    TAPS,
-    UNIT,
-    WHITE,
-    FoldedEncoder,
-    fold_first_block,
-    patch_moments,
-)
+from scl_jax.models.scl.banded_encoder import BandedEncoder, padded_ink, patch_moments
+from scl_jax.models.scl.folding import TAPS, UNIT, WHITE, fold_first_block
 from scl_jax.models.scl.fused_kernels import CHANNELS, PANELS, STRIDE, WINDOW, Ink
 
 _MARGIN = 3  # How far a window reaches up and left of its four own rows and columns.
@@ -59,8 +53,8 @@ _SECOND_TAPS = np.array(
 )
 
 
-class FusedEncoder(FoldedEncoder):
-    """Takes either 16-bit precision. float32 goes through the folded form."""
+class FusedEncoder(BandedEncoder):
+    """Takes either 16-bit precision. float32 goes through the banded form."""
 
     def __call__(
         self, panels: Real[Array, "batch panel side side"], train: bool
@@ -72,8 +66,10 @@ class FusedEncoder(FoldedEncoder):
         count = len(flat) * first_side**2
         ink = _strips(flat, self.dtype)
         moments = None
-        if train:  # At an odd side, the last windows own spots that do not exist.
-            moments = patch_moments(flat, self.dtype) if first_side % 2 else _moments(ink, count)
+        if train and first_side % 2:  # The last windows then own spots that do not exist.
+            moments = patch_moments(padded_ink(flat, self.dtype), flat.shape[-1])
+        elif train:
+            moments = _moments(ink, count)
         weights = fold_first_block(self.blocks[0], moments, count)
         y = _two_layers(first_side, len(flat), ink, weights, self.blocks[1].kernel)
         return self.remaining_blocks(self.blocks[1].activate(y, train), 2, train, len(panels))

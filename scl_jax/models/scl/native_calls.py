@@ -41,7 +41,7 @@ def library() -> ctypes.CDLL | None:
                 return ctypes.CDLL(path)
             except (OSError, subprocess.CalledProcessError):
                 continue
-    logger.warning("No working C compiler (%s), so scl is slower.", compiler[0])
+    logger.info("No working C compiler (%s), so scl runs in plain XLA.", compiler[0])
     return None
 
 

@@ -19,7 +19,8 @@ from einops import rearrange
 from jaxtyping import Array, Float, Integer, Real
 
 from data_builders.common.examples import STANDARD
-from scl_jax.models.scl.folded_encoder import FoldedEncoder, fold_first_block
+from scl_jax.models.scl.banded_encoder import BandedEncoder
+from scl_jax.models.scl.folding import fold_first_block
 from scl_jax.models.scl.native_calls import (
     check_shape,
     floats,
@@ -46,8 +47,8 @@ class Patches(NamedTuple):
     uses: Integer[Array, "batch row"]
 
 
-class NativeEncoder(FoldedEncoder):
-    """Takes 16 uint8 panels a problem, in float32. Anything else goes through the folded form."""
+class NativeEncoder(BandedEncoder):
+    """Takes 16 uint8 panels a problem, in float32. Anything else goes through the banded form."""
 
     def __call__(
         self, panels: Real[Array, "batch panel side side"], train: bool

@@ -1,6 +1,5 @@
 """The Scattering Compositional Learner, as its authors built it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +19,9 @@ from scl_jax.models.scattering import Scattering
 from scl_jax.models.scl import native_encoder
 from scl_jax.models.scl.banded_encoder import BandedEncoder
 from scl_jax.models.scl.encoder import PlainEncoder
-from scl_jax.models.scl.folded_encoder import FoldedEncoder
 from scl_jax.models.scl.native_heads import native_attributes, native_relations
+from scl_jax.models.scl.patch_encoder import PatchEncoder, Patches
+from scl_jax.models.scl.split_relations import split_relations
 from scl_jax.models.scl.start import tiled_start, with_joint_step
 from scl_jax.models.settings import check_choices, check_positive
 
@@ -35,7 +35,6 @@ def _fused_encoder(*arguments: Any, **options: Any) -> nn.Module:
 
 ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "plain": PlainEncoder,
-    "folded": FoldedEncoder,
     "banded": BandedEncoder,
     "native": native_encoder.NativeEncoder,
     "fused": _fused_encoder,
@@ -57,7 +56,7 @@ class SCL(nn.Module):
       attribute_heads: The heads that share the relation networks.
       relations: The number of relation outputs of each head.
       shared: False gives every head its own attribute and relation networks.
-      encoder: The form of the convolutions: `plain`, `folded`, `banded`, `fused` or `native`.
+      encoder: The form of the convolutions on pixels: `plain`, `banded`, `fused` or `native`.
         docs/models.md says which suits which machine.
       dtype: The type of the large products. Weights, statistics and scores are float32.
       axis_name: The axis of `pmap`, if any.
@@ -90,15 +89,23 @@ class SCL(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, panels: Panels, train: bool = False) -> Outputs:
-        """Takes grey values as stored, with white as 255: the context, then the candidates."""
-        encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
-        maps = encoder(jnp.asarray(panels), train)
+    def __call__(self, panels: Panels | Patches, train: bool = False) -> Outputs:
+        """Takes grey values as stored, with white as 255: the context, then the candidates.
+
+        Training gives it the panels' distinct patches in their place, where that is faster.
+        """
+        if isinstance(panels, Patches):
+            maps = PatchEncoder(self.dtype, self.axis_name, name="encoder")(panels, train)
+        else:
+            encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
+            maps = encoder(jnp.asarray(panels), train)
         if self._has_native_heads(maps.shape[1]):
             features = self._native_attributes(maps)
-            relations = self._native_relations(features)
         else:
             features = self._attributes(self._objects(maps))
+        if self._has_fast_relations():
+            relations = self._fast_relations(features)
+        else:
             relations = self._relations(features)
         scores = MLP((128, 1), name="scorer")(self._merged(relations))[..., 0]
         if self.is_initializing() and self.start == "tiled":
@@ -177,8 +184,7 @@ class SCL(nn.Module):
         if self.variant == "appendix":
             network = _Head((64, 32, self.relations), False, self.dtype, parent=None)
         else:
-            together = self.encoder in ("folded", "banded", "fused")
-            network = _Experts(self.relations, self.dtype, together, parent=None)
+            network = _Experts(self.relations, self.dtype, parent=None)
         outputs = Scattering(network, self.attribute_heads, self.shared, name="relations")(
             rearrange(matrices, "batch candidate f panel -> batch candidate (f panel)")
         )
@@ -208,15 +214,25 @@ class SCL(nn.Module):
             rearrange(attributes, "... head d -> ... (head d)")
         )
 
-    def _native_relations(
+    def _has_fast_relations(self) -> bool:
+        """They take the authors' shared networks, with one feature for each head."""
+        is_theirs = self.variant == "code" and self.shared and self.attribute_heads == self.features
+        return is_theirs and self.encoder != "plain" and not self.is_initializing()
+
+    def _fast_relations(
         self, features: Float[Array, "batch panel feature"]
     ) -> Float[Array, "batch candidate head relation"]:
         network: Any = self.get_variable("params", "relations")["network"]
         experts = [network[f"expert_{k}"] for k in range(self.relations)]
         # On a lone value, a residual block only adds a constant.
-        shifts = [_residual(expert, jnp.zeros((1, 1, 1, 1))) for expert in experts]
-        outputs = native_relations([expert["mlp"] for expert in experts], features)
-        return outputs + jnp.concatenate(shifts, axis=-1)
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *experts)
+        shifts = jax.vmap(lambda expert: _residual(expert, jnp.zeros(1)))(stacked)
+        mlps = [expert["mlp"] for expert in experts]
+        if self._has_native_heads(features.shape[1]):
+            outputs = native_relations(mlps, features)
+        else:
+            outputs = split_relations(mlps, features, self.geometry.context + 1, self.dtype)
+        return outputs + shifts[None, None, None, :, 0]
 
 
 def _residual(head: Any, x: Float[Array, "*batch outputs"]) -> Any:
@@ -238,25 +254,14 @@ class _Head(nn.Module):
 
 
 class _Experts(nn.Module):
-    """Separate relation networks, each with one output.
-
-    Attributes:
-      together: Run them under `vmap`, which on a GPU takes a fifth of the kernels.
-    """
+    """Separate relation networks, each with one output."""
 
     count: int
     dtype: DTypeLike
-    together: bool
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch relation"]:
-        expert = functools.partial(_Head, (64, 32, 1), True, self.dtype)
-        names = [f"expert_{k}" for k in range(self.count)]
-        if self.is_initializing() or not self.together:
-            return jnp.concatenate([expert(name=name)(x) for name in names], axis=-1)
-        params: list[Any] = [self.get_variable("params", name) for name in names]
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *params)
-        # With an input for each, all products have one layout, and none needs a transpose.
-        inputs = repeat(x, "... -> relation ...", relation=self.count)
-        outputs: Any = jax.vmap(expert(parent=None).apply)({"params": stacked}, inputs)
-        return rearrange(outputs, "relation ... 1 -> ... relation")
+        experts = [
+            _Head((64, 32, 1), True, self.dtype, name=f"expert_{k}") for k in range(self.count)
+        ]
+        return jnp.concatenate([expert(x) for expert in experts], axis=-1)

@@ -1,0 +1,135 @@
+"""Numbers the distinct patches of `scl`'s four layers, on the host, once for a split.
+
+A patch of the first layer is nine pixels, and one of a later layer is nine patches of the layer
+below. To look each up would take 136,000 look-ups for a problem at side 160. But all that a patch
+of layer k sees lies in a *square* of 2 x 2 tiles with sides of 2^k pixels, and the squares of its
+nine taps are those within it, of tiles half as wide. So only the last layer's tiles and squares
+are looked up for each problem. The rest is worked out from the distinct ones.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from einops import rearrange
+from jaxtyping import Integer, UInt8
+from numpy.lib.stride_tricks import sliding_window_view
+
+from scl_jax.data.augment import views_of
+from scl_jax.data.numbering import Numbering
+from scl_jax.data.tiles import TILE, cut
+from scl_jax.models.scl.patch_encoder import PADDING
+
+Numbers = Integer[np.ndarray, "problem panel view row column"]
+Table = Integer[np.ndarray, "patch 9"]
+
+_OUTSIDE = 0  # Here, a pixel is its grey value plus one, and numbers of patches begin at 1.
+_CENTRE = 4  # Of the nine taps. A patch exists where its centre does.
+_SQUARES_AT_ONCE = 1 << 16
+# A GPU adds gradients to one row in turn. So a patch gets one more copy for each time that it is
+# a tap so often, in a batch of so many problems.
+_TAPS_PER_COPY, _BATCH = 256, 128
+
+
+class PatchNumbering:
+    """Is called with the panels of a split, in parts, and then makes the tables.
+
+    The stride does not treat a panel's two ends alike, so each view that the `augmentations` can
+    give has patches of its own.
+    """
+
+    def __init__(self, side: int, augmentations: Sequence[str] = ()) -> None:
+        self._augmentations, self.views = augmentations, 2 ** len(augmentations)
+        self._tiles = Numbering((TILE, TILE), np.uint8)
+        self._squares = Numbering((2, 2), np.int32)
+        # A square also notes which part of each tile lies within the panel.
+        outlines = Numbering((TILE, TILE), np.uint8)
+        self._outline_at = outlines(cut(np.ones((side, side), np.uint8)))
+        self._outlines = outlines.table()
+
+    def __call__(self, panels: UInt8[np.ndarray, "problem panel side side"]) -> Numbers:
+        """Returns the number of the square at each position of the last layer."""
+        views = [self._tiles(cut(view)) for view in views_of(panels, self._augmentations)]
+        tiles = 1 + np.stack(views, axis=2) * len(self._outlines) + self._outline_at
+        margins = [(0, 0)] * 3 + [(1, 0)] * 2
+        return self._squares(_squares_in(np.pad(tiles, margins, constant_values=_OUTSIDE)))
+
+    @property
+    def nbytes(self) -> int:
+        """The size of what it has seen so far. The tables will take about as much."""
+        return self._tiles.table().nbytes + self._squares.table().nbytes
+
+    def tables(self, numbers: Numbers) -> list[Table]:
+        """Returns each layer's table. Turns all the squares' `numbers` into patches', in place.
+
+        The first table holds grey values, and the others rows of the table before, or `PADDING`.
+        """
+        in_use, squares = np.unique(self._squares.table(), return_inverse=True)
+        tile, outline = np.divmod(in_use - 1, len(self._outlines))
+        tiles = (self._tiles.table()[tile] + np.uint16(1)) * self._outlines[outline]
+        tiles[in_use == _OUTSIDE] = _OUTSIDE
+        tables, patch_of = _merged(_taps_of_squares(tiles, squares.reshape(-1, 2, 2)))
+        for problem in numbers:
+            problem[:] = patch_of[problem]
+        _spread(numbers, tables)
+        return tables
+
+
+def _squares_in(grid: Integer[np.ndarray, "..."]) -> Integer[np.ndarray, "... 2 2"]:
+    return sliding_window_view(grid, (2, 2), axis=(-2, -1))
+
+
+def _taps_of_squares(
+    tiles: Integer[np.ndarray, "tile side side"], squares: Integer[np.ndarray, "square 2 2"]
+) -> list[Table]:
+    """Returns, for each layer up to that of these squares, the nine taps of each of its own."""
+    pattern = "square row column y x -> square (row y) (column x)"
+    half = tiles.shape[-1] // 2
+    if half == 1:
+        return [rearrange(tiles[squares], pattern)[:, 1:, 1:].reshape(-1, 9)]
+    small_tiles, small_squares = Numbering((half, half), tiles.dtype), Numbering((2, 2), np.int32)
+    quarters = small_tiles(cut(tiles, half))
+    parts = np.split(squares, range(_SQUARES_AT_ONCE, len(squares), _SQUARES_AT_ONCE))
+    taps = [small_squares(_squares_in(rearrange(quarters[part], pattern))) for part in parts]
+    below = _taps_of_squares(small_tiles.table(), small_squares.table())
+    return [*below, np.concatenate(taps).reshape(-1, 9)]
+
+
+def _merged(layers: list[Table]) -> tuple[list[Table], Integer[np.ndarray, " square"]]:
+    """Joins squares that differ only in their first row and column of pixels, which no tap sees.
+
+    Returns the tables, and the patch of each square of the last layer.
+    """
+    tables: list[Table] = []
+    patch_of = np.arange(257)
+    for of_squares in layers:
+        taps = patch_of[of_squares].astype(np.int32)
+        taps[taps[:, _CENTRE] == _OUTSIDE] = _OUTSIDE
+        patches = Numbering((9,), np.int32)
+        patches(np.full(9, _OUTSIDE))
+        patch_of = patches(taps)
+        table = patches.table()[1:]
+        if tables:
+            tables.append(np.where(table == _OUTSIDE, PADDING, table - 1))
+        else:  # The first convolution pads with pixels of 0.
+            tables.append((table.clip(1) - 1).astype(np.uint8))
+    return tables, patch_of - 1
+
+
+def _spread(numbers: Numbers, tables: list[Table]) -> None:
+    """Gives common patches, such as the blank one, many numbers. Changes its arguments."""
+    pointers = numbers
+    sample = np.linspace(0, len(numbers) - 1, min(_BATCH, len(numbers))).astype(int)
+    chosen: Any = sample, slice(None), 0
+    rng = np.random.default_rng(0)
+    for layer in reversed(range(len(tables))):
+        taps = pointers[chosen]
+        times = np.bincount(taps[taps != PADDING], minlength=len(tables[layer]))
+        copies = 1 + times // _TAPS_PER_COPY
+        first_copy = np.cumsum(copies) - copies
+        tables[layer] = tables[layer].repeat(copies, axis=0)
+        for part in np.array_split(pointers, 1 + pointers.size // (1 << 22)):
+            old = part[part != PADDING]
+            part[part != PADDING] = first_copy[old] + rng.random(len(old)) * copies[old] // 1
+        taps = pointers[chosen]
+        pointers, chosen = tables[layer], np.unique(taps[taps != PADDING])

@@ -1,0 +1,130 @@
+"""A split as its distinct patches, and the search for those of one batch, on the device."""
+
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from einops import rearrange
+from jaxtyping import Array, Bool, Integer, UInt8
+
+from scl_jax.data.split import Batch
+from scl_jax.models.scl.patch_encoder import PADDING, Layer, Patches, add_at
+
+NUMBERS = "patch_numbers"  # In a batch: its rows of `PatchTables.numbers`.
+# With a stride of 2, each position is one of these taps of exactly one patch above it.
+_OWN_TAPS = np.array([4, 5, 7, 8])
+_HEADROOM = 1.125  # Over the fullest of the batches that were counted.
+
+
+class PatchTables(flax.struct.PyTreeNode):
+    """Stands for a split's array of panels. Indexed by rows, it gives their exact pixels.
+
+    Attributes:
+      numbers: The last layer's patch at each position. The views are the ways in which
+        training may mirror or turn a problem, and the first is the problem as it is.
+      tables: Each layer's patches, as nine grey values, or as nine rows of the table before.
+      capacity: How many patches of each layer a group of problems may have. XLA needs fixed
+        shapes.
+    """
+
+    numbers: Integer[Any, "problem panel view row column"]
+    tables: tuple[Integer[Any, "patch 9"], ...]
+    side: int = flax.struct.field(pytree_node=False)
+    capacity: tuple[int, ...] = flax.struct.field(pytree_node=False, default=())
+
+    def __getitem__(self, rows: Any) -> UInt8[Array, "batch panel side side"]:
+        grid = self.numbers[rows, :, 0]
+        for table in reversed(self.tables):
+            own = _look_up(jnp.asarray(table), grid)[..., _OWN_TAPS]
+            grid = rearrange(own, "... row column (y x) -> ... (row y) (column x)", y=2)
+        return grid[..., : self.side, : self.side]
+
+    def counts(self, groups: Integer[np.ndarray, "group problem"]) -> np.ndarray:
+        """Returns the distinct patches in groups of rows, as (group, layer). Views are random."""
+        numbers, tables = jax.device_get((self.numbers, self.tables))
+        views = np.random.default_rng(0).integers(numbers.shape[2], size=groups.shape)
+        counts = np.zeros((len(groups), len(tables)), int)
+        for group, rows in enumerate(groups):
+            taps = numbers[rows, :, views[group]]
+            for layer, table in reversed(list(enumerate(tables))):
+                is_used = np.zeros(len(table), bool)
+                is_used[taps[taps != PADDING]] = True
+                taps = table[np.flatnonzero(is_used)]
+                counts[group, layer] = len(taps)
+        return counts
+
+    def sized_for(self, groups: Integer[np.ndarray, "group problem"]) -> "PatchTables":
+        """Returns the same with a capacity that groups of rows like these will hardly exceed."""
+        most = _HEADROOM * self.counts(groups).max(axis=0)
+        return self.replace(capacity=tuple(_rounded_up(int(x)) for x in most))
+
+    def select(
+        self, numbers: Integer[Array, "batch panel view row column"], groups: int
+    ) -> tuple[Patches, Bool[Array, ""]]:
+        """Returns the patches of a batch's first view, and whether they exceed the capacity.
+
+        Patches that do are of no use.
+        """
+        pattern = "(group problem) panel r c -> group problem panel (r c)"
+        grouped = rearrange(numbers[:, :, 0], pattern, group=groups)
+        with jax.named_scope("select"):
+            layers, positions, is_over = jax.vmap(self._select)(grouped)
+        return Patches(layers, positions, self.side), is_over.any()
+
+    def _select(self, numbers: Array) -> tuple[tuple[Layer, ...], Array, Array]:
+        """Goes from the last layer down, and renumbers what is in use from 0."""
+        layers: list[Layer] = []
+        used, positions, is_over = _compact(numbers, len(self.tables[-1]), self.capacity[-1])
+        uses = add_at(jnp.zeros(self.capacity[-1]), positions, 1.0)
+        for layer in range(len(self.tables) - 1, 0, -1):
+            taps, capacity = _look_up(self.tables[layer], used, PADDING), self.capacity[layer - 1]
+            used, rows, is_too_full = _compact(taps, len(self.tables[layer - 1]), capacity)
+            layers.append(Layer(rows, uses))
+            uses = add_at(jnp.zeros(capacity), rows[:, _OWN_TAPS], uses[:, None])
+            is_over |= is_too_full
+        layers.append(Layer(_look_up(self.tables[0], used), uses))
+        return tuple(reversed(layers)), positions, is_over
+
+
+def take(data: Batch, rows: Integer[Array, " batch"]) -> Batch:
+    """Returns rows of a split on the device. Under `jit`, pixels that go unused cost nothing."""
+    batch = {key: x[rows] for key, x in data.items()}
+    if tables := sized_tables(data):
+        batch[NUMBERS] = tables.numbers[rows]
+    return batch
+
+
+def sized_tables(data: Batch) -> PatchTables | None:
+    """Returns a split's tables, if it has any and they have a capacity."""
+    panels = data.get("panels")
+    return panels if isinstance(panels, PatchTables) and panels.capacity else None
+
+
+def as_pixels(data: Batch) -> Batch:
+    """Returns the same split, whose batches then have only pixels. Those are never too many."""
+    tables = sized_tables(data)
+    return data | {"panels": tables.replace(capacity=())} if tables else data
+
+
+def _rounded_up(count: int) -> int:
+    """Returns a larger number with many factors of 2, so that a GPU splits products evenly."""
+    unit = max(1 << count.bit_length() >> 5, 128)
+    return (count // unit + 1) * unit
+
+
+def _compact(numbers: Array, size: int, capacity: int) -> tuple[Array, Array, Array]:
+    """Returns the distinct numbers below `size`, the place of each number among them, and
+    whether they are too many. `PADDING` stays as it is, and fills the spare capacity."""
+    options: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+    is_used = jnp.zeros(size, jnp.int32).at[numbers].set(1, **options)
+    ends = jnp.cumsum(is_used)
+    places = jnp.where(is_used, ends - 1, PADDING)
+    used = jnp.full(capacity, PADDING).at[places].set(jnp.arange(size), **options)
+    return used, _look_up(ends - 1, numbers, PADDING), ends[-1] >= capacity
+
+
+def _look_up(table: Array, rows: Integer[Array, "..."], missing: int = 0) -> Array:
+    """Returns rows of a table, and `missing` for `PADDING`."""
+    return table.at[rows].get(mode="fill", fill_value=missing, wrap_negative_indices=False)
