@@ -1,14 +1,16 @@
 """The training loops that `train_speed.py` times. Each goes through shuffled epochs of a split."""
 
-import functools
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from ml_collections import ConfigDict
 
+import scl_jax
 from scl_jax.data.split import Split
 
 Train = Callable[[int], float]  # Takes that many more steps, waits, and returns the last loss.
@@ -57,39 +59,30 @@ def torch_loop(config: ConfigDict, split: Split, device: str, precision: str, tu
     return train
 
 
-def our_loop(config: ConfigDict, split: Split, tuned: bool) -> Train:
+def our_loop(config: ConfigDict, tuned: bool = True) -> Train:
     """The loop of `train`, without validation and checkpoints. Untuned, it is a plain port."""
-    from scl_jax.data.feeds import Feed
     from scl_jax.runtime import machine
-    from scl_jax.runtime.devices import Devices
     from scl_jax.storage.checkpoints import Progress
-    from scl_jax.training.assembly import make_stepper
-    from scl_jax.training.loop import Loop, Run, Schedule
+    from scl_jax.training.loop import Loop, Run
 
+    never = 10**7
+    config.train.steps = config.train.eval_every = config.train.checkpoint_every = never
     if tuned:
-        machine.keep_freed_memory()
+        trainer = scl_jax.make_trainer(config)
     else:
         config.machine.encoder, config.train.precision = "plain", "float32"
-    machine.use_compilation_cache()
-    never, devices = 10**9, Devices(1)
-    stepper = make_stepper(config, devices, steps=never)
-    feed = Feed(split, machine.jit(stepper.task.preprocess), devices, "device")
-    state = stepper.init(0, feed.example)
+        with mock.patch.object(machine, "keep_freed_memory"):
+            trainer = scl_jax.make_trainer(config)
+    state = trainer.init()
     run = Run(0, Path("benchmark"), state, state.variables, Progress(), log=None)
-    schedule = functools.partial(
-        Schedule,
-        batch_size=config.train.batch_size,
-        log_every=config.train.log_every,
-        eval_every=never,
-        checkpoint_every=never,
-    )
 
     def no_validation(variables: Any) -> dict[str, float]:
         return {"accuracy": 0.0}
 
     def train(steps: int) -> float:
+        schedule = dataclasses.replace(trainer.schedule, steps=run.progress.step + steps)
         with machine.one_blas_thread():
-            Loop(stepper, feed, schedule(run.progress.step + steps), no_validation).train([run])
+            Loop(trainer.stepper, trainer.feed("train"), schedule, no_validation).train([run])
         return float(run.progress.loss)
 
     return train

@@ -39,13 +39,13 @@ ENVIRONMENTS = {
     "scl-jax": {},
 }
 CONTENDERS = tuple(ENVIRONMENTS)
-# The least that scl-jax must be, as a multiple of each.
+# The least that scl-jax must be, with or without a C compiler, as a multiple of each.
 TARGETS = {
-    "cpu": {"torch-eager": 7, "torch-tuned": 2},
-    "gpu": {"torch-eager": 5, "torch-tuned": 1.5},
+    "cpu": {"torch-eager": 8, "torch-tuned": 2},
+    "gpu": {"torch-eager": 5, "torch-tuned": 2},
 }
-H100_TARGET, GIGABYTES_TARGET = 40_000, 8
-_PROBLEMS_PER_LAYOUT = 250  # 1,050 to train on, which at side 160 no cache holds.
+HOPPER_TARGET, GIGABYTES_TARGET = 80_000, 6
+_TORCH_PROBLEMS = 1_050  # It holds them as pixels. At side 160, no cache has room for so many.
 _SECONDS_TO_EXIT = 10
 _WARM_UP = {"cpu": 1, "gpu": 30}  # Steps.
 
@@ -58,12 +58,10 @@ def problems(count: int, side: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def settings(flags: argparse.Namespace) -> Any:
-    """Returns the authors' recipe, on a small dataset."""
-    from scl_jax.config import resolve
-
+    """Returns the authors' recipe, on generated problems."""
     values = {"data.image_size": flags.side, "train.batch_size": flags.batch}
-    values["data.problems_per_layout"] = _PROBLEMS_PER_LAYOUT
-    return resolve(scl_jax.load_config("configs/raven.py:paper", values))
+    values["data.problems_per_layout"] = flags.problems_per_layout
+    return scl_jax.load_config("configs/raven.py:paper", values)
 
 
 def contend(parent: Connection, name: str, flags: argparse.Namespace, hardware: Any) -> None:
@@ -73,12 +71,12 @@ def contend(parent: Connection, name: str, flags: argparse.Namespace, hardware: 
     logging.getLogger("scl_jax.training.encoder_race").setLevel(logging.INFO)
     logging.getLogger("scl_jax").addHandler(logging.StreamHandler())
     config, platform = settings(flags), hardware["platform"]
-    split = scl_jax.prepare(config).split("train", flags.side)
     if name.startswith("torch"):
+        split = scl_jax.prepare(config).split("train", flags.side).thinned(_TORCH_PROBLEMS)
         device = "cpu" if platform == "cpu" else "cuda"
         train = torch_loop(config, split, device, hardware["precision"], name == "torch-tuned")
     else:
-        train = our_loop(config, split, tuned=name != "jax-plain")
+        train = our_loop(config, tuned=name != "jax-plain")
 
     def timed(steps: int) -> float:
         start = time.perf_counter()
@@ -122,7 +120,7 @@ def probe_hardware(parent: Connection, flags: argparse.Namespace) -> None:
 def flops_per_problem(side: int) -> float:
     """Counts the products of a plain step: forward, and backward to weights and to inputs.
 
-    The CPU kernels skip repeated patches, so by this count they can pass the hardware's limit.
+    scl-jax skips repeated patches, so by this count it can pass the hardware's limit.
     """
     first = (side // 2) ** 2 * 9 * 16  # It needs no gradient for its input.
     layers = ((4, 16, 16), (8, 16, 32), (16, 32, 32))
@@ -142,7 +140,6 @@ def in_new_process(
         target=function, args=(theirs, *arguments)
     )
     inherited = {key: value for key, value in os.environ.items() if key not in ALLOCATOR}
-    inherited["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share the card.
     with mock.patch.dict(os.environ, inherited | environment, clear=True):
         process.start()
     theirs.close()
@@ -204,17 +201,17 @@ def compare(flags: argparse.Namespace) -> bool:
             f"as plain arithmetic {share:.0%} of a matrix product's "
             f"{hardware['flops'] / 1e9:,.0f} GFLOP/s"
         )
-    if (ours := rates.get("scl-jax")) is None:
-        return True
-    targets = [
-        (f"times {name}", ours / rates[name], least, np.inf)
-        for name, least in TARGETS[hardware["platform"]].items()
-        if name in rates
-    ]
-    if hardware["platform"] == "cpu":
-        targets.append(("GB", gigabytes["scl-jax"], 0, GIGABYTES_TARGET))
-    elif "H100" in hardware["device"]:
-        targets.append(("problems/s", ours, H100_TARGET, np.inf))
+    targets = []
+    for ours in (name for name in rates if name.startswith("scl-jax")):
+        targets += [
+            (f"times {name} for {ours}", rates[ours] / rates[name], least, np.inf)
+            for name, least in TARGETS[hardware["platform"]].items()
+            if name in rates
+        ]
+        if hardware["platform"] == "cpu":
+            targets.append((f"GB for {ours}", gigabytes[ours], 0, GIGABYTES_TARGET))
+        elif "H100" in hardware["device"] or "H200" in hardware["device"]:
+            targets.append((f"problems/s for {ours}", rates[ours], HOPPER_TARGET, np.inf))
     for unit, value, low, high in targets:
         verdict = "met" if low <= value <= high else "MISSED"
         print(f"{value:,.2f} {unit}: target {low or high} {verdict}")
@@ -226,6 +223,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=160)
     parser.add_argument("--batch", type=int, default=128)
+    parser.add_argument("--problems-per-layout", type=int, default=10_000)
     parser.add_argument("--seconds", type=float, default=30, help="the least for a contender")
     parser.add_argument("--repeats", type=int, default=3, help="the fewest turns")
     parser.add_argument("--steps", type=int, help="in a turn, in place of --seconds")

@@ -6,6 +6,7 @@ Example:
   probabilities = solver(panels)  # uint8 (..., 16, side, side) -> (..., 8)
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from data_builders.common.aliases import lazy
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from scl_jax.inference.evaluation import evaluate as evaluate
     from scl_jax.inference.solver import Solver as Solver
     from scl_jax.inference.solver import load as load
+
+# Otherwise JAX takes three quarters of a GPU, even to solve one puzzle beside a training run.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Imported on first use: `solve` needs no TFDS or Orbax, and `--help` needs no JAX.
 _HOMES = {

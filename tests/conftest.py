@@ -27,9 +27,7 @@ from scl_jax.runtime import machine
 
 def pytest_configure(config):
     """`-m gpu` runs the GPU's tests on it. All others stay on the CPU, wherever they run."""
-    if config.option.markexpr == "gpu":
-        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers share the card.
-    else:
+    if config.option.markexpr != "gpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
         jax.config.update("jax_platforms", "cpu")
 

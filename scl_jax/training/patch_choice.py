@@ -15,7 +15,8 @@ from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
 
 # Patches win while at most this share of a batch's positions is distinct. docs/gpu.md says why.
-_MOST_ON_ACCELERATOR, _MOST_ON_CPU = 0.1, 0.5
+# A TPU is left out, since nothing is known of its speed at looking up rows.
+_MOST_DISTINCT = {"cpu": 0.5, "gpu": 0.1}
 _FEW_PROBLEMS, _MOST_PROBLEMS = 2, 128  # In a trial.
 
 logger = logging.getLogger(__name__)
@@ -29,10 +30,8 @@ def for_training(config: Settings, split: Split, devices: Devices) -> tuple[str,
     if data.endless or data.placement == "stream" or "shift" in train.augment:
         logger.info("Problems that are streamed, endless or shifted reach scl as pixels.")
         return None
-    most = _MOST_ON_CPU
-    if setting == "auto" and machine.is_accelerator(devices.all[0]):
-        most = _MOST_ON_ACCELERATOR
-    elif setting == "auto" and _has_c_kernels(devices):
+    most = _MOST_DISTINCT.get(devices.all[0].platform if setting == "auto" else "cpu")
+    if most is None or (setting == "auto" and _has_c_kernels(devices)):
         return None
     at_once = max(train.batch_size // train.micro_batches // devices.count, 1)
     if (share := distinct_share(split, at_once)) > most:
@@ -45,7 +44,9 @@ def for_one_pass(model: str, split: Split, batch_size: int, devices: Devices) ->
     """Returns whether numbering a split's patches takes less time than they save in one pass."""
     if not _takes_patches(model) or machine.is_accelerator(devices.all[0]):
         return False
-    return not _has_c_kernels(devices) and distinct_share(split, batch_size) <= _MOST_ON_CPU
+    if _has_c_kernels(devices):
+        return False
+    return distinct_share(split, batch_size) <= _MOST_DISTINCT["cpu"]
 
 
 def distinct_share(split: Split, batch_size: int) -> float:
@@ -69,4 +70,5 @@ def _takes_patches(model: str) -> bool:
 
 
 def _has_c_kernels(devices: Devices) -> bool:
-    return devices.count == 1 and library() is not None
+    is_one_cpu = devices.count == 1 and not machine.is_accelerator(devices.all[0])
+    return is_one_cpu and library() is not None

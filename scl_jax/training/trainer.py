@@ -4,6 +4,7 @@ Our own loop is made of them, in `session.py` and `loop.py`. docs/own-code.md is
 """
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -33,6 +34,7 @@ from scl_jax.settings import MOST_STEPS, Settings, TrainSettings
 from scl_jax.storage import checkpoints, run_files, run_folder
 from scl_jax.storage.metrics import MetricsLog
 from scl_jax.storage.sources import find_weights
+from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Metrics, Variables
 from scl_jax.training import patch_choice, transfer
@@ -82,6 +84,8 @@ class Trainer:
         if config.data.endless:
             splits["train"], self._layouts = endless_split(dataset, config.data)
             self._data["source"] += ", with endless training problems"
+        if type(self.task) is not PuzzleTask:  # Others may change the examples, so cache none.
+            splits = {name: dataclasses.replace(x, identity="") for name, x in splits.items()}
         self._splits = {name: self.task.examples(split) for name, split in splits.items()}
         self._feeds: dict[str, Feed] = {}
         self._preprocess = machine.jit(self.task.preprocess)

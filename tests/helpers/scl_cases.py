@@ -13,7 +13,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.training.assembly import make_stepper
 
-FORMS = ["plain", "folded", "banded", "native"]
+FORMS = ["plain", "banded", "native"]
 
 
 def losses(settings, variables, batch, steps):

@@ -33,7 +33,7 @@ def test_the_network_has_the_authors_size():
 
 @pytest.mark.parametrize(
     ("form", "side"),
-    [("plain", 32), ("folded", 21), ("banded", 21), ("native", 21), ("native", 46)],
+    [("plain", 32), ("banded", 21), ("native", 21), ("native", 46)],
 )
 def test_each_form_matches_numpy_in_scores_statistics_and_gradient(form, side):
     variables, panels, target = random_case(side)
@@ -75,7 +75,7 @@ def test_computing_equal_patches_once_changes_nothing():
     problems = [RavenGenerator().problem(LAYOUTS[k], 1) for k in (2, 3)]
     panels = np.stack([resize(draw(p.layout, p.scenes), 46) for p in problems])
     (gradients, (scores, stats)), (their_gradients, (their_scores, their_stats)) = (
-        training_pass(SCL(encoder=form), variables, panels, target) for form in ("native", "folded")
+        training_pass(SCL(encoder=form), variables, panels, target) for form in ("native", "banded")
     )
     np.testing.assert_allclose(scores, their_scores, atol=1e-4)
     assert_trees_close(stats, their_stats, 1e-4)
@@ -136,7 +136,7 @@ def short_run(precision):
     batch = dict(zip(("panels", "target"), problems(3, 32), strict=True))
     settings = {
         "train.precision": precision,
-        "machine.encoder": "folded",
+        "machine.encoder": "banded",
         "train.learning_rate": 0.002,
         "model.relations": 2,
         "model.features": 20,

@@ -67,7 +67,7 @@ def on_the_cpu():
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("form", ["plain", "folded", "banded", "fused"])
+@pytest.mark.parametrize("form", ["plain", "banded", "fused"])
 def test_each_form_in_each_precision_matches_the_cpu(form, precision, brief):
     if form == "fused":
         needs_hopper()

@@ -87,13 +87,6 @@ def test_seeds_go_together_unless_the_model_convolves(
         train(tmp_path, seeds=(0, 1), model__name=model, data__image_size=32)
 
 
-def test_steps_that_go_one_to_a_call_have_no_limit():
-    stepper = stepper_of()
-    stepper._can_loop = False
-    order = np.tile(np.arange(8), (1, 130, 1))
-    assert stepper.on_resident([stepper.init(0, BATCH)], BATCH, order)[0][0].step == 130
-
-
 @pytest.mark.parametrize("scale", [None, 1024.0])
 def test_the_parts_of_a_batch_add_up_to_its_gradient(scale):
     def loss(variables, batch, key):

@@ -95,7 +95,10 @@ class PatchEncoder(Encoder):
 def _table(
     x: Float[Array, "rows channel"], uses: Float[Array, "group row"]
 ) -> Float[Array, "group row channel"]:
-    """Applies the ReLU, and sets the spare rows to zero."""
+    """Applies the ReLU, and sets the spare rows to zero.
+
+    With `jnp.where`, XLA would share its zeros with those of a scatter-add, and copy them.
+    """
     is_on = (x > 0) & (uses.reshape(-1, 1) > 0)
     return (x * is_on).reshape(*uses.shape, -1)
 
