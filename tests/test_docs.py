@@ -124,7 +124,7 @@ ONLY_CHECKED = {
     "it installs the project": (r"python3? run\.py (.+)", is_a_job_of_the_run_script),
     "it changes the shell": (r"source (\S+)/bin/activate", is_the_run_scripts_environment),
     "it takes minutes, and needs PyTorch or JAX's CUDA build": (
-        r"(?:JAX_PLATFORMS=cpu )?(?:\.venv/bin/)?python benchmarks/(train_speed|gpu_cost)\.py(.*)",
+        r"(?:JAX_PLATFORMS=cpu )?(?:\.venv/bin/)?python benchmarks/(train_speed|gpu_\w+)\.py(.*)",
         has_flags_that_parse,
     ),
     "it asks Slurm": (r"(export FIRST=\$\(scontrol .+)", is_valid_shell),

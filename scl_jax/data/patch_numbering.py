@@ -63,12 +63,17 @@ class PatchNumbering:
         """Returns each layer's table. Turns all the squares' `numbers` into patches', in place.
 
         The first table holds grey values, and the others rows of the table before, or `PADDING`.
+        This is the last call, since it frees what has been seen.
         """
-        in_use, squares = np.unique(self._squares.table(), return_inverse=True)
+        in_use = np.flatnonzero(np.bincount(self._squares.table().ravel()))
+        renumbered = np.zeros(in_use[-1] + 1, np.int32)
+        renumbered[in_use] = np.arange(len(in_use))
+        squares = renumbered[self._squares.table()]
         tile, outline = np.divmod(in_use - 1, len(self._outlines))
         tiles = (self._tiles.table()[tile] + np.uint16(1)) * self._outlines[outline]
         tiles[in_use == _OUTSIDE] = _OUTSIDE
-        tables, patch_of = _merged(_taps_of_squares(tiles, squares.reshape(-1, 2, 2)))
+        del self._tiles, self._squares
+        tables, patch_of = _merged(_taps_of_squares(tiles, squares))
         for problem in numbers:
             problem[:] = patch_of[problem]
         _spread(numbers, tables)
@@ -89,30 +94,37 @@ def _taps_of_squares(
         return [rearrange(tiles[squares], pattern)[:, 1:, 1:].reshape(-1, 9)]
     small_tiles, small_squares = Numbering((half, half), tiles.dtype), Numbering((2, 2), np.int32)
     quarters = small_tiles(cut(tiles, half))
-    parts = np.split(squares, range(_SQUARES_AT_ONCE, len(squares), _SQUARES_AT_ONCE))
-    taps = [small_squares(_squares_in(rearrange(quarters[part], pattern))) for part in parts]
-    below = _taps_of_squares(small_tiles.table(), small_squares.table())
-    return [*below, np.concatenate(taps).reshape(-1, 9)]
+    taps = np.empty((len(squares), 3, 3), np.int32)
+    for part in _parts(len(squares)):
+        taps[part] = small_squares(_squares_in(rearrange(quarters[squares[part]], pattern)))
+    below = small_tiles.table(), small_squares.table()
+    del small_tiles, small_squares  # Their hash tables are large.
+    return [*_taps_of_squares(*below), taps.reshape(-1, 9)]
+
+
+def _parts(count: int) -> list[slice]:
+    return [slice(start, start + _SQUARES_AT_ONCE) for start in range(0, count, _SQUARES_AT_ONCE)]
 
 
 def _merged(layers: list[Table]) -> tuple[list[Table], Integer[np.ndarray, " square"]]:
     """Joins squares that differ only in their first row and column of pixels, which no tap sees.
 
-    Returns the tables, and the patch of each square of the last layer.
+    Returns the tables, and the patch of each square of the last layer. Empties `layers`.
     """
     tables: list[Table] = []
-    patch_of = np.arange(257)
-    for of_squares in layers:
-        taps = patch_of[of_squares].astype(np.int32)
-        taps[taps[:, _CENTRE] == _OUTSIDE] = _OUTSIDE
-        patches = Numbering((9,), np.int32)
+    patch_of = np.arange(257, dtype=np.int32)
+    while layers:
+        of_squares, below = layers.pop(0), patch_of
+        patches, patch_of = Numbering((9,), np.int32), np.empty(len(of_squares), np.int32)
         patches(np.full(9, _OUTSIDE))
-        patch_of = patches(taps)
-        table = patches.table()[1:]
-        if tables:
-            tables.append(np.where(table == _OUTSIDE, PADDING, table - 1))
-        else:  # The first convolution pads with pixels of 0.
-            tables.append((table.clip(1) - 1).astype(np.uint8))
+        for part in _parts(len(of_squares)):
+            taps = below[of_squares[part]]
+            taps[taps[:, _CENTRE] == _OUTSIDE] = _OUTSIDE
+            patch_of[part] = patches(taps)
+        table = patches.table()[1:] - 1
+        # The first convolution pads with pixels of 0.
+        table[table < 0] = PADDING if tables else 0
+        tables.append(table if tables else table.astype(np.uint8))
     return tables, patch_of - 1
 
 

@@ -15,6 +15,7 @@ from scl_jax.models.scl.patch_encoder import PADDING, Layer, Patches, add_at
 NUMBERS = "patch_numbers"  # In a batch: its rows of `PatchTables.numbers`.
 # With a stride of 2, each position is one of these taps of exactly one patch above it.
 _OWN_TAPS = np.array([4, 5, 7, 8])
+_WORD = 32  # Bits.
 _HEADROOM = 1.125  # Over the fullest of the batches that were counted.
 
 
@@ -118,11 +119,15 @@ def _compact(numbers: Array, size: int, capacity: int) -> tuple[Array, Array, Ar
     """Returns the distinct numbers below `size`, the place of each number among them, and
     whether they are too many. `PADDING` stays as it is, and fills the spare capacity."""
     options: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
-    is_used = jnp.zeros(size, jnp.int32).at[numbers].set(1, **options)
-    ends = jnp.cumsum(is_used)
-    places = jnp.where(is_used, ends - 1, PADDING)
-    used = jnp.full(capacity, PADDING).at[places].set(jnp.arange(size), **options)
-    return used, _look_up(ends - 1, numbers, PADDING), ends[-1] >= capacity
+    is_used = jnp.zeros(size + -size % _WORD, jnp.uint8).at[numbers].set(1, **options)
+    # A table may have millions of rows, so the running count takes a word of them at a time.
+    bits = jnp.arange(_WORD, dtype=jnp.uint32)
+    words = (is_used.reshape(-1, _WORD) << bits[None]).sum(1, dtype=jnp.uint32)
+    ends = jnp.cumsum(jnp.bitwise_count(words), dtype=jnp.int32)
+    word, bit = jnp.divmod(numbers.astype(jnp.uint32), _WORD)
+    places = _look_up(ends, word, PADDING) - jnp.bitwise_count(_look_up(words, word) >> bit)
+    used = jnp.full(capacity, PADDING).at[places].set(numbers, **options)
+    return used, places, ends[-1] >= capacity
 
 
 def _look_up(table: Array, rows: Integer[Array, "..."], missing: int = 0) -> Array:

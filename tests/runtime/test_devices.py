@@ -14,7 +14,7 @@ from reference_data import ROOT
 from tiny_runs import CONFIG, rows, train
 
 import scl_jax
-from scl_jax.runtime import devices
+from scl_jax.runtime import devices, machine
 
 
 def start(folder, *flags, devices=1):
@@ -126,3 +126,16 @@ def test_devices_are_in_the_order_of_their_processes_rows(monkeypatch):
     for name in ("Mesh", "NamedSharding"):
         monkeypatch.setattr(devices, name, lambda *_: None)
     assert [card.process_index for card in devices.Devices().all] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "false"), ("true", "true")])
+def test_jax_takes_a_cards_memory_as_it_needs_it_unless_told_otherwise(given, expected):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    environment = {key: x for key, x in (os.environ | {name: given}).items() if x is not None}
+    command = [sys.executable, "-c", f"import os, scl_jax; print(os.environ['{name}'])"]
+    assert subprocess.check_output(command, env=environment, text=True).strip() == expected
+
+
+def test_the_c_kernels_are_refused_on_a_gpu():
+    with pytest.raises(scl_jax.UserError, match="only on a CPU"):
+        machine.choose_encoder("native", SimpleNamespace(platform="gpu"))

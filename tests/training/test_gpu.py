@@ -4,25 +4,24 @@ import contextlib
 import functools
 import shutil
 
+import gpu_checks
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gpu_checks import BUILT_IN, distance, patches_of
 from kernel_checks import assert_kernels_match_numpy
 from scl_cases import random_case
 from train_speed import problems
 
 import scl_jax
-from data_builders.drawings.generator import drawing
-from scl_jax.config import load_config, resolve
-from scl_jax.models import MODELS, SCL, SCLObjects
+from scl_jax.config import load_config
+from scl_jax.models import SCL, SCLObjects
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
-from scl_jax.runtime.devices import Devices
 from scl_jax.storage import checkpoints
 from scl_jax.storage.sources import find_weights
 from scl_jax.training import encoder_race
-from scl_jax.training.assembly import make_stepper
 
 pytestmark = pytest.mark.gpu
 
@@ -34,7 +33,6 @@ TOLERANCES = {
     "float16": (2e-3, 1e-3, 0.15),
     "bfloat16": (2e-2, 1e-2, 0.3),
 }
-BUILT_IN = [name for name, model in MODELS.items() if model.module.__module__.startswith("scl_jax")]
 
 
 def needs_hopper():
@@ -42,15 +40,11 @@ def needs_hopper():
         pytest.skip("the kernel needs a Hopper GPU and jax 0.11")
 
 
-def distance(found, expected):
-    a, b = (np.concatenate(jax.tree.leaves(x), axis=None, dtype=float) for x in (found, expected))
-    return np.linalg.norm(a - b) / np.linalg.norm(b)
-
-
-def training_pass(model):
+def training_pass(model, as_patches=False):
     """Differentiates the mean score. An untrained network scores all candidates about alike, so
     the gradient of its loss is a small difference of large terms, which rounding swamps."""
     variables, panels, _ = random_case(32)
+    panels = patches_of(panels) if as_patches else panels
 
     def mean_score(params, panels):
         own = variables | {"params": params}
@@ -67,14 +61,16 @@ def on_the_cpu():
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("form", ["plain", "banded", "fused"])
+@pytest.mark.parametrize("form", ["patches", "plain", "banded", "fused"])
 def test_each_form_in_each_precision_matches_the_cpu(form, precision, brief):
     if form == "fused":
         needs_hopper()
-    model = SCL(encoder=form, dtype=jnp.dtype(precision.removeprefix("exact ")))
+    model = SCL(
+        encoder=form.replace("patches", "banded"), dtype=jnp.dtype(precision.removeprefix("exact "))
+    )
     is_exact = precision.startswith("exact")
     with jax.default_matmul_precision("highest") if is_exact else contextlib.nullcontext():
-        gradients, outputs = training_pass(model)
+        gradients, outputs = training_pass(model, form == "patches")
     expected_gradients, expected = on_the_cpu()
     of_parts = [distance(gradients[name], expected_gradients[name]) for name in gradients]
     errors = [*map(distance, outputs, expected), np.max(of_parts)]
@@ -101,8 +97,9 @@ def test_auto_takes_the_kernel_on_hopper(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"model.name": "scl", "train.precision": "bfloat16", "machine.encoder": "banded"},
+        {"model.name": "scl", "train.precision": "bfloat16", "machine.encoder": "patches"},
         {"model.name": "scl", "train.precision": "float16", "machine.encoder": "banded"},
+        {"model.name": "scl", "train.precision": "float16", "machine.encoder": "patches"},
         {"model.name": "scl_plus"},
         {"model.name": "scl_plus", "data.placement": "stream", "train.micro_batches": 2},
     ],
@@ -142,25 +139,4 @@ def test_the_objects_found_are_those_of_the_cpu():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_takes_steps(name, brief):
-    settings = {"model.name": name, "train.batch_size": 4, "machine.encoder": "banded"}
-    config = resolve(load_config("configs/raven.py", settings | {"train.warmup_steps": 0}))
-    assets = {}
-    if name == "detector":
-        data = {key: np.stack([drawing(0, k)[key] for k in range(4)]) for key in drawing(0, 0)}
-    elif "raven" in MODELS[name].datasets:
-        data = dict(zip(("panels", "target"), problems(4, config.data.image_size), strict=True))
-    else:
-        tokens = np.random.default_rng(0).integers(3, 9, (2, 4, 6), np.int32)
-        is_sequence = name == "can"
-        targets = tokens[1] if is_sequence else np.float32(tokens[1, :, :1] > 5)
-        data = {"inputs": tokens[0], "targets": targets}
-        assets = {"vocabulary": {"kind": "words", "tokens": [""] * 9}, "labels": ["a"]}
-        assets["data"] = MODELS[name].datasets[0]
-    devices = Devices(1)
-    stepper = make_stepper(config, devices, 100, 100, assets)
-    data = devices.replicate(machine.jit(stepper.task.preprocess)(data))
-    state = stepper.init(0, data)
-    (later,), metrics = stepper.on_resident([state], data, np.tile(np.arange(4), (1, 12, 1)))
-    assert later.step == 12
-    assert np.isfinite(metrics["loss"][11, 0])
-    assert 0 < distance(later.variables["params"], state.variables["params"]) < 1
+    assert np.isfinite(dict(gpu_checks.model(name, None, None))["last loss"])

@@ -31,7 +31,8 @@ class Layer(NamedTuple):
 
     Attributes:
       taps: The nine grey values of each, or its nine rows of the layer below.
-      uses: The number of positions that have it. It is 0 for a spare row, and the last is spare.
+      uses: How many positions it stands for in BatchNorm's statistics. The last row is spare.
+        A row with no uses may still be a tap, since common patches have copies.
     """
 
     taps: Integer[Array, "group row 9"]
@@ -95,12 +96,13 @@ class PatchEncoder(Encoder):
 def _table(
     x: Float[Array, "rows channel"], uses: Float[Array, "group row"]
 ) -> Float[Array, "group row channel"]:
-    """Applies the ReLU, and sets the spare rows to zero.
+    """Applies the ReLU, and sets each group's last row, the padding, to zero.
 
     With `jnp.where`, XLA would share its zeros with those of a scatter-add, and copy them.
     """
-    is_on = (x > 0) & (uses.reshape(-1, 1) > 0)
-    return (x * is_on).reshape(*uses.shape, -1)
+    groups, rows = uses.shape
+    is_padding = jnp.arange(groups * rows)[:, None] % rows == rows - 1
+    return (x * ((x > 0) & ~is_padding)).reshape(groups, rows, -1)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
