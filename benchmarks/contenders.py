@@ -10,7 +10,6 @@ from unittest import mock
 import numpy as np
 from ml_collections import ConfigDict
 
-import scl_jax
 from scl_jax.data.split import Split
 
 Train = Callable[[int], float]  # Takes that many more steps, waits, and returns the last loss.
@@ -61,18 +60,20 @@ def torch_loop(config: ConfigDict, split: Split, device: str, precision: str, tu
 
 def our_loop(config: ConfigDict, tuned: bool = True) -> Train:
     """The loop of `train`, without validation and checkpoints. Untuned, it is a plain port."""
+    from scl_jax.config import settings_of
     from scl_jax.runtime import machine
     from scl_jax.storage.checkpoints import Progress
     from scl_jax.training.loop import Loop, Run
+    from scl_jax.training.trainer import Trainer
 
     never = 10**7
     config.train.steps = config.train.eval_every = config.train.checkpoint_every = never
     if tuned:
-        trainer = scl_jax.make_trainer(config)
+        trainer = Trainer(settings_of(config))
     else:
         config.machine.encoder, config.train.precision = "plain", "float32"
         with mock.patch.object(machine, "keep_freed_memory"):
-            trainer = scl_jax.make_trainer(config)
+            trainer = Trainer(settings_of(config))
     state = trainer.init()
     run = Run(0, Path("benchmark"), state, state.variables, Progress(), log=None)
 

@@ -60,6 +60,7 @@ class Size:
       least_accuracy: What that run must score. Chance is 0.125.
       side, batch, problems_per_layout, seconds: For the timings of `scl`.
       whole: The problems for each layout in the last timing.
+      steps: For each of the other models.
     """
 
     default_run: dict[str, Any]
@@ -69,14 +70,19 @@ class Size:
     problems_per_layout: int
     seconds: float
     whole: int
+    steps: int
 
 
 _RUN = {"data.problems_per_layout": 1000, "train.steps": 3000, "train.eval_every": 1000}
-_TINY_RUN = {"data.layouts": "Center", "data.problems_per_layout": 500, "train.steps": 300}
+_TINY_RUN = {"data.layouts": "Center", "data.problems_per_layout": 3000, "train.steps": 400}
 _TINY_RUN |= {"train.eval_every": 100, "train.learning_rate": 0.006, "data.image_size": 48}
 SIZES = {
-    "full": Size(_RUN, 0.5, side=160, batch=128, problems_per_layout=250, seconds=3, whole=10_000),
-    "tiny": Size(_TINY_RUN, 0.3, side=32, batch=4, problems_per_layout=10, seconds=0.1, whole=10),
+    "full": Size(
+        _RUN, 0.5, side=160, batch=128, problems_per_layout=250, seconds=3, whole=10_000, steps=12
+    ),
+    "tiny": Size(
+        _TINY_RUN, 0.3, side=32, batch=4, problems_per_layout=10, seconds=0.1, whole=10, steps=1
+    ),
 }
 
 
@@ -159,7 +165,7 @@ def whole_set(size: Size, folder: Path) -> Figures:
 
 
 def model(name: str, size: Size, folder: Path) -> Figures:
-    """It takes twelve steps, with a finite loss, and its weights move."""
+    """It takes some steps, with a finite loss, and its weights move."""
     settings = {"model.name": name, "train.batch_size": 4, "machine.encoder": "banded"}
     config = settings_of(
         scl_jax.load_config("configs/raven.py", settings | {"train.warmup_steps": 0})
@@ -169,8 +175,10 @@ def model(name: str, size: Size, folder: Path) -> Figures:
     stepper = make_stepper(config, devices, 100, 100, assets)
     data = devices.replicate(machine.jit(stepper.task.preprocess)(data))
     state = stepper.init(0, data)
-    (later,), metrics = stepper.on_resident([state], data, np.tile(np.arange(4), (1, 12, 1)))
-    yield "last loss", (loss := float(metrics["loss"][11, 0]))
+    (later,), metrics = stepper.on_resident(
+        [state], data, np.tile(np.arange(4), (1, size.steps, 1))
+    )
+    yield "last loss", (loss := float(metrics["loss"][size.steps - 1, 0]))
     moved = distance(later.variables["params"], state.variables["params"])
     _require(np.isfinite(loss) and 0 < moved < 1, f"the weights moved by {moved:.2g}")
 
@@ -249,7 +257,7 @@ def _four_examples(name: str, side: int) -> tuple[dict[str, Any], dict[str, Any]
     tokens = np.random.default_rng(0).integers(3, 9, (2, 4, 6), np.int32)
     targets = tokens[1] if name == "can" else np.float32(tokens[1, :, :1] > 5)
     assets = {"vocabulary": {"kind": "words", "tokens": [""] * 9}, "labels": ["a"]}
-    return {"inputs": tokens[0], "targets": targets}, assets | {"data": MODELS[name].datasets[0]}
+    return {"inputs": tokens[0], "targets": targets}, assets | {"data": MODELS[name].datasets[-1]}
 
 
 def _require(condition: Any, otherwise: str) -> None:

@@ -29,7 +29,6 @@ from scl_jax.data.split import Batch
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
-from scl_jax.tasks.registry import task_for
 from scl_jax.training.assembly import make_stepper
 from scl_jax.training.steps import MAX_STEPS_PER_CALL
 
@@ -43,7 +42,7 @@ TARGETS = {
     ("scl_objects", "H100"): {"waits for the host": 0},
     ("scl_objects", "T4"): {"waits for the host": 0},
 }
-_PROBLEMS = 8_000  # On the card. At side 160, a T4 has no room for all 42,000.
+_PROBLEMS = 8_000  # As pixels on the card. Their number changes no cost.
 # The first pattern that an operation's name matches gives its layer.
 _LAYERS = {
     "optimizer": r"/optimizer/",
@@ -62,7 +61,8 @@ _LAYERS = {
 
 def resident(config: Settings) -> Batch:
     """Returns the training split as `train` holds it on a card, or only its shapes."""
-    task = task_for(dict(config.model), augmentations=config.train.augment)
+    with absent("T4") as devices:
+        task = make_stepper(config, devices, steps=1).task
     if config.model["name"] == "scl" and config.machine.encoder == "patches":
         # The cost depends on what the problems show, so this takes the real ones.
         split = build_dataset(config.data).split("train", config.data.image_size)

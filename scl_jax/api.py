@@ -69,7 +69,7 @@ def make_trainer(config: ConfigDict) -> "Trainer":
     settings = _ready_to_train(config)
     if settings.train.track_composition:
         raise UserError("train.track_composition is for our loop, and not for one of your own.")
-    return Trainer(settings)
+    return Trainer(settings, is_own_loop=True)
 
 
 def prepare(config: ConfigDict) -> Dataset:

@@ -26,8 +26,8 @@ class Numbering:
 
     def __call__(self, items: Shaped[np.ndarray, "..."]) -> Integer[np.ndarray, "..."]:
         """Returns the number of each item. The last axes are an item's."""
-        words = np.ascontiguousarray(items, self._dtype).reshape(-1).view(np.uint32)
-        words = words.reshape(-1, len(self._factors))
+        flat = np.ascontiguousarray(items, self._dtype).reshape(-1).view(np.uint32)
+        words = flat.reshape(-1, len(self._factors))
         parts = np.array_split(words, 1 + words.nbytes // _BYTES_AT_ONCE)
         numbers = np.concatenate([self._numbers(part) for part in parts])
         return numbers.reshape(items.shape[: items.ndim - len(self._shape)])

@@ -53,12 +53,16 @@ logger = logging.getLogger(__name__)
 class Trainer:
     """The data, the devices and the compiled steps of one config. See `scl_jax.make_trainer`.
 
+    Args:
+      config: The settings.
+      is_own_loop: A user's loop may change a batch's pixels, so `scl` then takes no patches.
+
     Attributes:
       steps: The length of the run, as the settings give it.
       task: The model, with its loss and its measures.
     """
 
-    def __init__(self, config: Settings) -> None:
+    def __init__(self, config: Settings, is_own_loop: bool = False) -> None:
         check_fit(config)
         machine.keep_freed_memory()
         machine.use_compilation_cache()
@@ -76,7 +80,9 @@ class Trainer:
         self.schedule = _schedule(train, epoch)
         self.steps = self.schedule.steps
         at_once = train.batch_size // train.micro_batches
-        self._views = patch_choice.for_training(config, splits["train"], self.devices)
+        self._views = None
+        if not is_own_loop:
+            self._views = patch_choice.for_training(config, splits["train"], self.devices)
         self.stepper = make_stepper(
             config, self.devices, self.steps, epoch, self._assets, self._views is not None
         )

@@ -139,4 +139,4 @@ def test_the_objects_found_are_those_of_the_cpu():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_takes_steps(name, brief):
-    assert np.isfinite(dict(gpu_checks.model(name, None, None))["last loss"])
+    assert np.isfinite(dict(gpu_checks.model(name, gpu_checks.SIZES["full"], None))["last loss"])

@@ -23,6 +23,7 @@ from scl_jax.inference.evaluation import run_on_split
 from scl_jax.storage import checkpoints
 from scl_jax.training import patch_choice
 from scl_jax.training.queueing import Queue
+from scl_jax.training.trainer import Trainer
 
 SETTINGS = {
     # An untrained network's loss hardly depends on what it is shown.
@@ -76,7 +77,7 @@ def finished(tmp_path_factory):
 
 
 def test_it_is_the_run_of_the_plain_form(finished, tmp_path):
-    assert isinstance(scl_jax.make_trainer(config()).feed("train").resident["panels"], PatchTables)
+    assert isinstance(Trainer(settings_of(config())).feed("train").resident["panels"], PatchTables)
     scl_jax.train(config(machine__encoder="plain"), tmp_path)
     assert_same_run(finished, tmp_path)
 
