@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -69,11 +68,10 @@ def our_loop(config: ConfigDict, tuned: bool = True) -> Train:
     never = 10**7
     config.train.steps = config.train.eval_every = config.train.checkpoint_every = never
     if tuned:
-        trainer = Trainer(settings_of(config))
+        machine.keep_freed_memory()
     else:
         config.machine.encoder, config.train.precision = "plain", "float32"
-        with mock.patch.object(machine, "keep_freed_memory"):
-            trainer = Trainer(settings_of(config))
+    trainer = Trainer(settings_of(config))
     state = trainer.init()
     run = Run(0, Path("benchmark"), state, state.variables, Progress(), log=None)
 

@@ -175,9 +175,8 @@ def model(name: str, size: Size, folder: Path) -> Figures:
     stepper = make_stepper(config, devices, 100, 100, assets)
     data = devices.replicate(machine.jit(stepper.task.preprocess)(data))
     state = stepper.init(0, data)
-    (later,), metrics = stepper.on_resident(
-        [state], data, np.tile(np.arange(4), (1, size.steps, 1))
-    )
+    rows = np.tile(np.arange(4), (1, size.steps, 1))
+    (later,), metrics = stepper.on_resident([state], data, rows)
     yield "last loss", (loss := float(metrics["loss"][size.steps - 1, 0]))
     moved = distance(later.variables["params"], state.variables["params"])
     _require(np.isfinite(loss) and 0 < moved < 1, f"the weights moved by {moved:.2g}")

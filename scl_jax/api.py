@@ -17,6 +17,7 @@ from scl_jax.data.dataset import Dataset
 from scl_jax.data.endless import endless_split
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.sequence import Problems
+from scl_jax.runtime import machine
 from scl_jax.runtime.devices import connect
 from scl_jax.runtime.messages import show_messages
 from scl_jax.settings import DataSettings, Settings
@@ -139,6 +140,7 @@ def generate(
 def _ready_to_train(config: ConfigDict) -> Settings:
     show_messages()
     settings = settings_of(config)
+    machine.keep_freed_memory()  # Before JAX starts its threads, which would not heed it.
     connect(settings.machine)
     return settings
 

@@ -64,7 +64,6 @@ class Trainer:
 
     def __init__(self, config: Settings, is_own_loop: bool = False) -> None:
         check_fit(config)
-        machine.keep_freed_memory()
         machine.use_compilation_cache()
         self.config, self.devices, train = config, Devices(config.machine.devices), config.train
         self.precision = precision_of(config, self.devices.all[0])

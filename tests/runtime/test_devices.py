@@ -139,3 +139,13 @@ def test_jax_takes_a_cards_memory_as_it_needs_it_unless_told_otherwise(given, ex
 def test_the_c_kernels_are_refused_on_a_gpu():
     with pytest.raises(scl_jax.UserError, match="only on a CPU"):
         machine.choose_encoder("native", SimpleNamespace(platform="gpu"))
+
+
+def test_the_allocator_is_set_before_jax_starts_its_threads(tmp_path):
+    """They would map a step's buffers afresh each time, which takes a third of its time."""
+    script = f"""
+import os, jax, scl_jax.main, scl_jax.runtime.machine as machine
+machine.keep_freed_memory = lambda: os._exit(10 + jax._src.xla_bridge.backends_are_initialized())
+scl_jax.main.main({[CONFIG, f"--workdir={tmp_path}"]})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 10
