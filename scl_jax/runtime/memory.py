@@ -1,5 +1,7 @@
-"""How much of the host's memory this process may use."""
+"""How much of the host's memory this process may use, and giving back what it does not."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,6 +9,26 @@ import psutil
 
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+_SLACK = 1 << 28  # Bytes.
+
+
+class Trimmer:
+    """Is called between steps, and gives freed memory back if the process has grown.
+
+    glibc, told to keep freed memory, now and then fails to reuse a step's large aligned buffer,
+    and takes another. Each would stay to the end of the run.
+    """
+
+    def __init__(self) -> None:
+        self._usual: int | None = 0
+
+    def __call__(self) -> None:
+        held = psutil.Process().memory_info().rss
+        if self._usual is None:
+            self._usual = held
+        elif held > self._usual + _SLACK and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+            self._usual = None  # The next steps show what they need.
 
 
 def host_memory() -> int:

@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from scl_jax.data.feeds import Feed
+from scl_jax.runtime.memory import Trimmer
 from scl_jax.storage.checkpoints import Progress
 from scl_jax.tasks.task import Callback, Metrics, Variables
 from scl_jax.training.runs import Run
@@ -75,6 +76,8 @@ class Loop:
                 self._end_early(run)
         step = min(run.progress.step for run in runs)
         clock, per_call, compiled = time.monotonic(), 1, set()
+        trim = Trimmer()
+        trim()  # Of what loading the data has left.
         with _noting_signals() as signals, _progress_bar(step, schedule.steps) as show:
             while step < schedule.steps:
                 active = [run for run in runs if run.progress.step == step]
@@ -83,6 +86,7 @@ class Loop:
                 count = min(per_call, stop - step)
                 started = time.monotonic()
                 self._advance(active, step, count)
+                trim()
                 step, now = step + count, time.monotonic()
                 for run in active:
                     run.progress.seconds += now - clock

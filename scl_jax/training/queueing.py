@@ -74,4 +74,6 @@ class Queue:
             packed = self.step(packed, own, on_device)
             if is_due:
                 packed = self.refresh(packed)
+            if not machine.is_accelerator(self._devices.all[0]):
+                jax.block_until_ready(packed)  # Running ahead would only hold more memory.
         return self.packing.unpack(jax.device_get(packed))[1]

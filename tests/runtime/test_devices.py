@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import socket
 import subprocess
@@ -149,3 +150,21 @@ machine.keep_freed_memory = lambda: os._exit(10 + jax._src.xla_bridge.backends_a
 scl_jax.main.main({[CONFIG, f"--workdir={tmp_path}"]})
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 10
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc.")
+def test_freed_memory_goes_back_once_the_process_has_grown():
+    script = """
+import numpy as np, psutil
+from scl_jax.runtime import machine, memory
+machine.keep_freed_memory()
+trim = memory.Trimmer()
+trim(), trim()
+for megabytes in (100, 500):
+    np.ones(megabytes << 20, np.uint8)
+    before = psutil.Process().memory_info().rss
+    trim()
+    print((before - psutil.Process().memory_info().rss) >> 20)
+"""
+    small, large = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert small < 10 and large > 400
