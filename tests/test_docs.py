@@ -181,10 +181,10 @@ def tiny(brief, tmp_path_factory):
     make_stepper, steppers, predictors = trainer.make_stepper, {}, {}
     few_commands = dict(list(scan.commands().items())[::101])  # Every word still occurs.
 
-    def shared_stepper(config, devices, steps, epoch, assets):
+    def shared_stepper(config, devices, steps, epoch, assets, has_patches):
         key = repr((config.model, config.train.augment, assets))
         if key not in steppers:
-            steppers[key] = make_stepper(config, devices, steps, epoch, assets)
+            steppers[key] = make_stepper(config, devices, steps, epoch, assets, has_patches)
         return steppers[key]
 
     def shared_predictor(predict, *rest):
