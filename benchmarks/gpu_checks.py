@@ -36,6 +36,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.storage.sources import find_weights
 from scl_jax.training.assembly import make_stepper
+from scl_jax.training.encoder_race import distance
 from scl_jax.training.loop import Interrupted
 
 Figures = Iterator[tuple[str, Any]]
@@ -216,12 +217,6 @@ def patches_of(panels: np.ndarray) -> Patches:
     tables = PatchTables(numbers, tuple(numbering.tables(numbers)), panels.shape[-1])
     tables = tables.sized_for(np.arange(len(panels))[None])
     return machine.jit(lambda x: x.select(x.numbers, 1)[0], brief=True)(tables)
-
-
-def distance(found: Any, expected: Any) -> float:
-    """Returns the relative distance between two trees of arrays."""
-    a, b = (np.concatenate(jax.tree.leaves(x), axis=None, dtype=float) for x in (found, expected))
-    return float(np.linalg.norm(a - b) / np.linalg.norm(b))
 
 
 def _training_pass(network: SCL, variables: Any, inputs: Any, jit: Any = None) -> Any:

@@ -56,7 +56,7 @@ def _race(precision: str, batch_size: int, side: int) -> tuple[str, str]:
     (ours, our_seconds), (theirs, their_seconds) = (
         _trial(form, precision, batch_size, side) for form in (KERNEL, XLA_FORM)
     )
-    error = np.max([_distance(*pair) for pair in zip(ours, theirs, strict=True)])
+    error = np.max([distance(*pair) for pair in zip(ours, theirs, strict=True)])
     if not error < _TOLERANCE:
         return XLA_FORM, f"the kernel's results were {error:.0%} off"
     reason = (
@@ -91,6 +91,7 @@ def _trial(form: str, precision: str, batch_size: int, side: int) -> tuple[list[
     return [*outputs, *gradients.values()], seconds
 
 
-def _distance(ours: Any, theirs: Any) -> float:
+def distance(ours: Any, theirs: Any) -> float:
+    """Returns the distance between two trees of arrays, relative to the second."""
     a, b = (np.concatenate(jax.tree.leaves(x), axis=None, dtype=float) for x in (ours, theirs))
     return float(np.linalg.norm(a - b) / np.linalg.norm(b))

@@ -70,11 +70,11 @@ def test_it_gives_the_plain_forms_maps_statistics_and_gradients(side, interprete
 
     gradients, (maps, stats) = results(FusedEncoder(jnp.float16))
     plain_gradients, (plain_maps, plain_stats) = results(PlainEncoder())
-    assert encoder_race._distance(maps, plain_maps) < 3e-3
+    assert encoder_race.distance(maps, plain_maps) < 3e-3
     for found, expected in zip(*map(jax.tree.leaves, (stats, plain_stats)), strict=True):
-        assert encoder_race._distance(found, expected) < 2e-3
+        assert encoder_race.distance(found, expected) < 2e-3
     for name in gradients:  # Rounding turns a few ReLUs on or off.
-        assert encoder_race._distance(gradients[name], plain_gradients[name]) < 0.06
+        assert encoder_race.distance(gradients[name], plain_gradients[name]) < 0.06
 
 
 def chosen(device, count=1, **settings):

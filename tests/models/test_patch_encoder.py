@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy_scl
 import pytest
-from gpu_checks import distance, patches_of
+from gpu_checks import patches_of
 from scl_cases import assert_trees_close, random_case, training_pass
 from train_speed import problems
 
@@ -15,6 +15,7 @@ from scl_jax.models import SCL
 from scl_jax.models.scl.encoder import CHANNELS, PlainEncoder
 from scl_jax.models.scl.patch_encoder import PatchEncoder
 from scl_jax.runtime import machine
+from scl_jax.training.encoder_race import distance
 
 pytestmark = pytest.mark.usefixtures("brief")
 

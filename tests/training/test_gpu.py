@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gpu_checks import BUILT_IN, distance, patches_of
+from gpu_checks import BUILT_IN, patches_of
 from kernel_checks import assert_kernels_match_numpy
 from scl_cases import random_case
 from train_speed import problems
@@ -22,6 +22,7 @@ from scl_jax.runtime import machine
 from scl_jax.storage import checkpoints
 from scl_jax.storage.sources import find_weights
 from scl_jax.training import encoder_race
+from scl_jax.training.encoder_race import distance
 
 pytestmark = pytest.mark.gpu
 

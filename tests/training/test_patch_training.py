@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gpu_checks import distance
 from reference_data import ROOT
 from tiny_runs import arrays, rows
 from train_speed import problems
@@ -22,6 +21,7 @@ from scl_jax.data.split import Split
 from scl_jax.inference.evaluation import run_on_split
 from scl_jax.storage import checkpoints
 from scl_jax.training import patch_choice
+from scl_jax.training.encoder_race import distance
 from scl_jax.training.queueing import Queue
 from scl_jax.training.trainer import Trainer
 
