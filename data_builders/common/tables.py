@@ -20,7 +20,6 @@ Listener = Callable[[int, str], None]  # It takes a line's number, and what is t
 _DELIMITERS = ",;\t"
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|overall|accuracy):?", re.IGNORECASE)
 _UNIT = re.compile(r"|-+|[–—%#]|units?|\(.{0,20}\)|\[.{0,20}\]", re.IGNORECASE)
-_FENCE = re.compile(r"```\w*")
 # As PyTorch, JAX, NumPy and TensorFlow print a lone number: tensor([3], device='cuda:0').
 _WRAPPED = re.compile(r"(?:[\w.]{0,40}\()?\[* ?([^\s()\[\]]+?) ?\]*(?:, ?\w+=.*)?\)?")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -35,6 +34,7 @@ def read_table(
     columns: Sequence[str],
     leave_out: Listener | None = None,
     reject: Listener | None = None,
+    cure: str = "",
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yields each row's line number, and its cells by their headers in lower case.
 
@@ -44,6 +44,7 @@ def read_table(
       columns: The header is the first line that has them. `a|b` is either of two names.
       leave_out: Is told of each line that is no data, such as a title. None logs a warning.
       reject: Is told of each row that cannot be read. None refuses the table.
+      cure: Ends the refusal of a table without such a header.
     """
 
     def warn(line: int, what: str) -> None:
@@ -55,17 +56,15 @@ def read_table(
     leave_out, reject = leave_out or warn, reject or refuse
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     lines = enumerate(lines_of(file, name), 1)
-    place, delimiter, header = _find_header(lines, name, columns, leave_out)
-    is_first = True
-    for line, cells in _rows(lines, name, delimiter, reject):
-        if what := _not_data(cells, header, is_first):
+    place, delimiter, header = _find_header(lines, name, columns, leave_out, cure)
+    for index, (line, cells) in enumerate(_rows(lines, name, delimiter, reject)):
+        if what := _not_data(cells, header, is_first=index == 0):
             leave_out(line, what)
         elif len(cells) < len(header) or any(cells[len(header) :]):
             expected = f"{len(header)} as in the header, which is {place}"
             reject(line, f"{len(cells)} cells, not {expected}")
         else:
             yield line, dict(zip(header, cells, strict=False))
-        is_first = False
 
 
 def number_in(cell: str) -> float | None:
@@ -80,7 +79,7 @@ def number_in(cell: str) -> float | None:
 
 
 def _find_header(
-    lines: Iterator[tuple[int, str]], name: str, columns: Sequence[str], leave_out: Listener
+    lines: Iterator[tuple[int, str]], name: str, columns: Sequence[str], tell: Listener, cure: str
 ) -> tuple[str, str, list[str]]:
     """Returns the header's line for a message, its delimiter and its names."""
 
@@ -98,10 +97,10 @@ def _find_header(
         header = splits[delimiter]
         if not missing(header):
             counts = collections.Counter(filter(None, header))
-            for twice in (column for column in counts if counts[column] > 1):
-                raise UserError(f"{name} has the column {twice!r} twice.")
+            if twice := [column for column in counts if counts[column] > 1]:
+                raise UserError(f"{name} has the column {twice[0]!r} twice.")
             for earlier, text, _ in above:
-                leave_out(earlier, f"it stands above the header ({text!r})")
+                tell(earlier, f"it stands above the header ({text!r})")
             return f"line {number}: {line.strip()[:80]!r}", delimiter, header
         above.append((number, line.strip()[:80], missing(header)))
         if len(above) > limits.LINES_ABOVE_HEADER:
@@ -109,9 +108,8 @@ def _find_header(
     if not above:
         raise UserError(f"{name} is empty.")
     number, text, lacking = min(above, key=lambda found: len(found[2]))
-    raise UserError(
-        f"{name} has no column {lacking[0].split('|')[0]!r}. Line {number} is {text!r}."
-    )
+    column = lacking[0].split("|")[0]
+    raise UserError(f"{name} has no column {column!r}. Line {number} is {text!r}.{cure}")
 
 
 def _names(line: str, delimiter: str) -> list[str]:
@@ -159,6 +157,4 @@ def _not_data(cells: list[str], header: list[str], is_first: bool) -> str:
         return "it is a row of units"
     if cells[0].lower() == header[0] and [cell.lower() for cell in cells] == header:
         return "it repeats the header"
-    if len(cells) == 1 and _FENCE.fullmatch(first):
-        return "it is Markdown's fence"
     return ""

@@ -1,6 +1,7 @@
 """`compare`: runs or prediction files on one test set, with intervals and paired tests."""
 
 import dataclasses
+import logging
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,10 +10,10 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Bool
 
+from data_builders.common.sharing import shareable_setting
 from scl_jax.analysis.intervals import paired_interval, wilson_interval
-from scl_jax.experiments import pairing
 from scl_jax.experiments.entrants import Paths, differing_settings, named, read_entrants, runs_in
-from scl_jax.experiments.predictions import Predictions
+from scl_jax.experiments.predictions import Predictions, scored_ids
 from scl_jax.storage.metrics import read_rows
 from scl_jax.storage.run_files import seed_folders
 from scl_jax.storage.tables import Table, percent, setting_text
@@ -23,6 +24,8 @@ Record = dict[str, Any]
 _ACCURACY = "Accuracy in %, with the standard deviation over seeds."
 _PAIRED = "The difference, the problems won and lost, and the sign test's p are against the first."
 _INTERVALS = "The 95% intervals allow for the choice of test problems, and not of seeds."
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +42,11 @@ class Comparison(Table):
 
 
 def compare(
-    paths: Paths, names: Sequence[str] = (), shared: bool = False, lenient: bool = False
+    paths: Paths,
+    names: Sequence[str] = (),
+    shared: bool = False,
+    lenient: bool = False,
+    columns: str = "",
 ) -> Comparison:
     """Compares each with the first.
 
@@ -52,12 +59,21 @@ def compare(
       names: What to call them, in place of their paths.
       shared: Compare on the problems that all have, and not refuse those that only some have.
       lenient: Count an answer that cannot be read as wrong, and not refuse its table.
+      columns: The columns of the tables, as in `id=data_id,target=answer,answer=pred`.
     """
-    entrants = read_entrants(paths, names, lenient)
+    entrants, key = read_entrants(paths, names, lenient, columns)
     files = [file for entrant in entrants for file in entrant.files]
-    if shared:
-        pairing.shared_only(files)
-    solved = [np.array([pairing.solved(files[0], x) for x in each.files]) for each in entrants]
+    ids = scored_ids(files, shared)
+    solved = [
+        np.array([[file.correct[name] for name in ids] for file in each.files], bool)
+        for each in entrants
+    ]
+    notes = [
+        f"{x.name}: {note}." for x in entrants for file in x.files for note in file.table.notes
+    ]
+    notes = list(dict.fromkeys(notes))  # Seeds have the same.
+    for note in notes:
+        logger.warning(note)
     has_areas = any(file.roc_auc is not None for file in files)
     records = []
     for index, (entrant, own) in enumerate(zip(entrants, solved, strict=True)):
@@ -67,7 +83,7 @@ def compare(
         records.append(record | (_areas(entrant.files) if has_areas else {}))
 
     details, others = [dict(record) for record in records], {}
-    for table, groups in pairing.groups_of(files).items():
+    for table, groups in key.groups_of(ids).items():
         for detail, own in zip(details, solved, strict=True):
             detail[table] = {name: _score(own[:, chosen]) for name, chosen in groups.items()}
         others[table] = _breakdown(table, details)
@@ -75,7 +91,7 @@ def compare(
         detail["settings"] = settings
     if any(detail["settings"] for detail in details):
         others["settings"] = _settings_table([x for x in details if x["settings"]])
-    main = _main_table(records, [note for file in files for note in file.notes])
+    main = _main_table(records, notes)
     return Comparison(**vars(main), others=others, details=details)
 
 
@@ -153,13 +169,14 @@ def _breakdown(table: str, details: Sequence[Record]) -> Table:
 def _settings_table(details: Sequence[Record]) -> Table:
     names = dict.fromkeys(name for detail in details for name in detail["settings"])
     header = ["setting", *(detail["name"] for detail in details)]
-    rows = [
-        [
-            name,
-            *(setting_text(x["settings"][name]) if name in x["settings"] else "-" for x in details),
-        ]
-        for name in names
+    texts = [
+        {
+            name: setting_text(shareable_setting(name, value))
+            for name, value in x["settings"].items()
+        }
+        for x in details
     ]
+    rows = [[name, *(own.get(name, "-") for own in texts)] for name in names]
     records = [
         {"setting": row[0], "name": name, "value": cell}
         for row in rows

@@ -8,8 +8,11 @@ from typing import Any
 
 from data_builders.common.errors import UserError
 from data_builders.common.files import local_path
-from scl_jax.experiments.answer_keys import AnswerKey, key_files
-from scl_jax.experiments.predictions import NoTargets, Predictions, read_predictions
+from data_builders.common.sharing import shareable_paths
+from scl_jax.data.pictures import METADATA
+from scl_jax.experiments.answer_keys import AnswerKey
+from scl_jax.experiments.predictions import Predictions, score
+from scl_jax.experiments.records import parse_columns, read_records
 from scl_jax.models.registry import MODELS
 from scl_jax.settings import DataSettings, TrainSettings, flatten
 from scl_jax.storage import run_files
@@ -25,54 +28,50 @@ _INCIDENTAL = (
 
 @dataclasses.dataclass(frozen=True)
 class Entrant:
-    """One row of a comparison.
-
-    Attributes:
-      runs: Its run folders, one for each seed. A table of predictions has none.
-      files: The predictions of each run, or the table's.
-    """
+    """One row of a comparison."""
 
     name: str
-    runs: list[Path]
-    files: list[Predictions]
+    runs: list[Path]  # One for each seed. A table of predictions has none.
+    files: list[Predictions]  # Those of each run, or the table's.
 
 
 def runs_in(path: str | os.PathLike[str]) -> list[Path]:
     """Returns the run folders that a path stands for: itself, its seeds, or a sweep's choice."""
     path = local_path(path)
-    if not path.is_dir() or key_files(path):
+    if not path.is_dir() or _key_files(path):
         return []
     return run_files.chosen_runs(path) or run_files.seed_folders(path) or [path]
 
 
 def named(paths: Paths, names: Sequence[str] = ()) -> list[tuple[str, Path]]:
     """Returns each argument with its name, but for folders of pictures, which get none."""
-    scored = [path for path in paths if not key_files(local_path(path))]
+    scored = [path for path in paths if not _key_files(local_path(path))]
     if not scored:
         raise UserError("Pictures give only the right answers. Add a table of a model's answers.")
     if names and len(names) != len(scored):
         raise UserError(f"--names has {len(names)} names, for {len(scored)} runs and tables.")
     if len(set(names)) < len(names):
         raise UserError("--names has a name twice.")
-    return list(zip(names or map(str, scored), map(local_path, scored), strict=True))
+    usual = shareable_paths(map(str, scored))
+    names = names or [usual[str(path)] for path in scored]
+    return list(zip(names, map(local_path, scored), strict=True))
 
 
-def read_entrants(paths: Paths, names: Sequence[str] = (), lenient: bool = False) -> list[Entrant]:
-    """Reads the arguments. A table without targets gets them from the pictures, or the others."""
-    key, arguments = AnswerKey(), named(paths, names)
-    for file in (file for path in paths for file in key_files(local_path(path))):
-        key.add_pictures(file)
-    files: dict[Path, list[Predictions]] = {}
-    for _, path in arguments:
-        try:
-            files[path] = list(map(_of_run, runs_in(path))) or [read_predictions(path, lenient)]
-        except NoTargets:
-            continue
-        key.add(files[path][0].known())
-    return [
-        Entrant(name, runs_in(path), files.get(path) or [read_predictions(path, lenient, key)])
-        for name, path in arguments
-    ]
+def read_entrants(
+    paths: Paths, names: Sequence[str], lenient: bool, columns: str
+) -> tuple[list[Entrant], AnswerKey]:
+    """Reads pictures, then runs, then tables, so that each can get targets from those before."""
+    key, arguments, wanted = AnswerKey(), named(paths, names), parse_columns(columns)
+    for file in (file for path in paths for file in _key_files(local_path(path))):
+        key.add_pictures(read_records(file, {}))
+    files = {name: [_of_run(run, key) for run in runs_in(path)] for name, path in arguments}
+    tables = {name: read_records(path, wanted) for name, path in arguments if not files[name]}
+    if wanted and not any(table.named for table in tables.values()):
+        listed = "; ".join(f"{name} has {table.columns}" for name, table in tables.items())
+        raise UserError(f"No table has the columns of --columns={columns}.\n{listed:.600}")
+    for name in sorted(tables, key=lambda x: (tables[x].by_order, not tables[x].target_column)):
+        files[name] = [score(tables[name], key, lenient)]
+    return [Entrant(name, runs_in(path), files[name]) for name, path in arguments], key
 
 
 def differing_settings(entrants: Sequence[Entrant]) -> list[dict[str, Any]]:
@@ -103,14 +102,23 @@ def _settings_of(runs: Sequence[Path]) -> dict[str, Any]:
     return {name: list(x) if isinstance(x, tuple) else x for name, x in kept.items()}
 
 
-def _of_run(folder: Path) -> Predictions:
+def _key_files(path: Path) -> list[Path]:
+    """Returns the metadata of the pictures that a path stands for, or nothing if it is no such."""
+    if not path.is_dir() or (path / run_files.RECORD).exists():
+        return [path] if path.name == METADATA else []
+    files = (folder / METADATA for folder in (path, *sorted(path.iterdir())))
+    return [file for file in files if file.is_file()]
+
+
+def _of_run(folder: Path, key: AnswerKey) -> Predictions:
     """Reads a run's predictions, which must be whole, and those of its newest weights."""
-    found = read_predictions(folder / run_files.PREDICTIONS)
+    path = folder / run_files.PREDICTIONS
+    found = score(read_records(path, {"answer": ["answer"]}), key)
     results, cure = run_files.sound_results(folder), "Run its training command again."
-    if results and results["test"].get("count", len(found.ids)) != len(found.ids):
-        count = results["test"]["count"]
-        raise UserError(f"{found.path} has {len(found.ids):,} of {count:,} problems. {cure}")
+    rows = len(found.correct)
+    if results and (count := results["test"].get("count", rows)) != rows:
+        raise UserError(f"{path} has {rows:,} of {count:,} problems. {cure}")
     record = run_files.read_record(folder) if (folder / run_files.RECORD).exists() else None
     if results and record and record["steps"] != results.get("steps"):
-        raise UserError(f"{found.path} is from before the run was trained further. {cure}")
+        raise UserError(f"{path} is from before the run was trained further. {cure}")
     return found

@@ -1,242 +1,148 @@
-"""Reads a table of predictions: of puzzles, of texts or of molecules."""
+"""Scores a table of predictions: of puzzles, of texts or of molecules."""
 
 import dataclasses
-import itertools
-import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool
+import scipy.special
 
 from data_builders.common.errors import UserError
+from data_builders.common.examples import CANDIDATES
 from data_builders.common.tables import number_in
-from scl_jax.experiments.answer_keys import AnswerKey, Known
-from scl_jax.experiments.choices import Rows, choice_in, read_choices
-from scl_jax.experiments.records import Record, groups_in, read_records
+from scl_jax.experiments.answer_keys import AnswerKey
+from scl_jax.experiments.records import Records
+from scl_jax.experiments.replies import NO_ANSWER, choice_in, number_of
 from scl_jax.tasks.measures import roc_auc
 
-# Of each kind of column, the first that a table has is used.
-_IDS = ("id", "file_name", "file name", "filename", "file")
-_ANSWERS = ("answer", "prediction", "response", "reply")
-_MISSING = "?"
-_LABELS = re.compile(r"[01?]+")  # A molecule's, one character for each.
-_PROBABILITY = re.compile("p[_ -]")  # Before the name of each label.
-
-logger = logging.getLogger(__name__)
-
-
-class NoTargets(UserError):
-    """A table has only a model's answers, and needs a key."""
+_LABELS = {"?": -1, "0": 0, "1": 1}  # A molecule has a character for each of its labels.
+_LUCK = 0.01  # The chance below which matches are no accident.
 
 
 @dataclasses.dataclass
 class Predictions:
-    """One file. The lists have an entry for each problem.
+    """One file's scores."""
 
-    Attributes:
-      keys: A digest of the problem's labels, where the file has one.
-      correct: None for a molecule without a single known label.
-      groups: By table, those that the problem is in.
-      roc_auc: For molecules, as `evaluate` gives it.
-      notes: What was left out or interpreted.
-    """
-
-    path: Path
-    ids: list[str] = dataclasses.field(default_factory=list)
-    keys: list[str] = dataclasses.field(default_factory=list)
-    targets: list[int] | list[str] = dataclasses.field(default_factory=list)
-    correct: list[bool | None] = dataclasses.field(default_factory=list)
-    groups: list[Mapping[str, list[str]]] = dataclasses.field(default_factory=list)
+    table: Records
+    correct: dict[str, bool | None]  # By the key's ids. None if no label of a molecule is known.
     roc_auc: float | None = None
-    notes: list[str] = dataclasses.field(default_factory=list)
-
-    def say(self, what: str) -> None:
-        """Adds a note, and logs it."""
-        self.notes.append(f"{self.path}: {what}.")
-        logger.warning(self.notes[-1])
-
-    def keep(self, chosen: Sequence[bool]) -> None:
-        """Drops the other problems, and with them any ROC-AUC."""
-        for name in ("ids", "keys", "targets", "correct", "groups"):
-            setattr(self, name, list(itertools.compress(getattr(self, name), chosen)))
-        self.roc_auc = None
-
-    def known(self) -> Iterator[Known]:
-        """Yields its puzzles, for a key."""
-        for name, target, groups in zip(self.ids, self.targets, self.groups, strict=True):
-            if isinstance(target, int):
-                yield Known(name, target, groups, self.path)
 
 
-def read_predictions(
-    path: Path, lenient: bool = False, key: AnswerKey | None = None
+def score(table: Records, key: AnswerKey, lenient: bool = False) -> Predictions:
+    """Scores a table, and adds it to the key. If `lenient`, an unread answer counts as wrong."""
+    ids = key.ids_in(table)
+    targets = key.targets_of(table, ids)
+    answers = table.answers(targets)
+    odds = [name for name in table.columns if re.match("p[_ -]", name)]
+    widths = {len(_labels_in(target)) for target in targets}
+    has_labels = min(widths) > 1 or max(widths) == len(odds) or "?" in "".join(targets)
+    if has_labels and set("".join(map(_labels_in, targets))) <= _LABELS.keys():
+        labels = [_labels_in(target).zfill(max(widths)) for target in targets]
+        return _score_labels(table, key.add(table, ids, labels), labels, answers, odds)
+    if 2 * sum(choice_in(target) is not None for target in targets) >= len(targets):
+        return _score_choices(table, key, ids, (targets, answers), lenient)
+    correct = list(map(_is_same_text, targets, answers))
+    if not any(correct) and "input" not in table.columns:
+        fault = f"the target {targets[0][:40]!r} names no candidate, and no answer is right."
+        raise table.row_error(0, f"{fault}\nWrite letters. A table of texts has a column 'input'.")
+    return Predictions(table, dict(zip(key.add(table, ids, targets), correct, strict=True)))
+
+
+def scored_ids(files: Sequence[Predictions], shared: bool) -> list[str]:
+    """Returns the problems that all have. Unless `shared`, refuses any that only some have."""
+    first, common = files[0], set.intersection(*(set(file.correct) for file in files))
+    for file in files:
+        if not shared and (odd := first.correct.keys() ^ file.correct.keys()):
+            both = f"{first.table.path} and {file.table.path}"
+            cure = "\nWith --shared, only the problems that all have are compared." * bool(common)
+            raise UserError(f"{both} are on different test sets: only one has {min(odd)}.{cure}")
+        if dropped := len(file.correct) - len(common):
+            file.table.notes.append(f"left out {dropped:,} problems that not all arguments have")
+            file.roc_auc = None
+    if not (ids := [x for x in first.correct if x in common and first.correct[x] is not None]):
+        raise UserError("No problem with a known target is in all of the arguments.")
+    return ids
+
+
+def _score_choices(
+    table: Records, key: AnswerKey, ids: list[str], cells: tuple[list[str], ...], lenient: bool
 ) -> Predictions:
-    """Returns which problems a file has, and which of them it has right.
-
-    Args:
-      path: A table.
-      lenient: As for `read_choices`.
-      key: The targets, for a table that has none.
-    """
-    if not path.is_file():
-        hint = " A run writes it when it finishes." if path.name == "predictions.csv" else ""
-        raise UserError(f"{path} does not exist.{hint}")
-    found = Predictions(path)
-    rows, odds = _read_rows(found, key)
-    targets = [target for _, target, _ in rows]
-    is_choice = {target: choice_in(target) is not None for target in set(targets)}
-    if key is None and _is_of_labels(rows, len(odds)):
-        _score_labels(found, rows, odds)
-    elif 2 * sum(is_choice[target] for target in targets) >= len(rows):
-        chosen, answers = read_choices(str(path), rows, found.say, lenient)
-        found.targets, found.correct = chosen.tolist(), (chosen == answers).tolist()
-    else:
-        found.targets = targets
-        found.correct = [_is_same_text(target, answer) for _, target, answer in rows]
-    return found
+    targets, are_letters = _read_choices(table, "target", cells[0], 26, False)
+    candidates = max(CANDIDATES, max(targets) + 1)
+    answers, has_letters = _read_choices(table, "answer", cells[1], candidates, lenient)
+    is_confirmed = key.counts_from_zero and all(map(key.find, ids))
+    from_zero = is_confirmed or are_letters or 0 in targets or table.is_ours
+    key.counts_from_zero |= from_zero
+    ids = key.add(table, ids, targets)
+    fault = f"in {table.path} seem to count from 1.\nSubtract 1 from each, or write letters."
+    if not from_zero and (has_letters or _counts_from_one(targets, answers)):
+        raise UserError(f"The targets {fault}")
+    if not has_letters and not table.is_ours and _counts_from_one(answers, targets):
+        raise UserError(f"The answers {fault}")
+    if has_letters:
+        table.notes.append("its answers are letters, and A was read as candidate 0")
+    if count := answers.count(NO_ANSWER):
+        table.notes.append(f"{count:,} problems have no answer, and count as wrong")
+    return Predictions(table, {x: a == b for x, a, b in zip(ids, answers, targets, strict=True)})
 
 
-def _read_rows(found: Predictions, key: AnswerKey | None) -> tuple[Rows, dict[str, list[str]]]:
-    """Fills in ids, keys and groups. Returns the other cells, with any probabilities by column."""
-    rows, seen = [], set()
-    odds: dict[str, list[str]] = {}
-    for line, row in _records(found, key):
-        name, target = row["id"], row.get("target", "")
-        if name in seen:
-            raise UserError(f"{found.path}, line {line}: {name} occurs twice.")
-        if not name or not target:
-            raise UserError(f"{found.path}, line {line}: the id or the target is empty.")
-        seen.add(name)
-        found.ids.append(name)
-        found.keys.append(row.get("key", ""))
-        found.groups.append({**(key.problems[name].groups if key else {}), **groups_in(row)})
-        rows.append((line, target, row["answer"]))
-        for column in (column for column in row if _PROBABILITY.match(column)):
-            odds.setdefault(column, []).append(row[column])
-    return rows, odds
+def _read_choices(
+    table: Records, role: str, cells: list[str], candidates: int, lenient: bool
+) -> tuple[list[int], bool]:
+    """Returns the numbers, and whether they were letters. A cell of the rarer kind is unread."""
+    choices = [choice_in(cell, candidates) for cell in cells]
+    kinds = [type(choice) for choice in choices if choice != NO_ANSWER]
+    kind = str if kinds.count(str) >= max(kinds.count(int), 1) else int
+    is_read = [role == "answer" if x == NO_ANSWER else isinstance(x, kind) for x in choices]
+    if not all(is_read):
+        first = is_read.index(False)
+        if not lenient:
+            wanted = "letter" if kind is str else "number"
+            fault = f"the {role} {cells[first][:40]!r} does not name one candidate by its {wanted}."
+            cure = "\nWrite -1 for no answer. With --lenient, all such answers count as wrong."
+            raise table.row_error(first, fault + (cure if role == "answer" else ""))
+        count, place = is_read.count(False), list(table.rows)[first]
+        table.notes.append(f"{count:,} answers name no one candidate, such as that in {place}")
+    return [number_of(x if isinstance(x, kind) else None) for x in choices], kind is str
 
 
-def _records(found: Predictions, key: AnswerKey | None) -> Iterator[Record]:
-    """Yields the rows, each with an `id`, a `target` and an `answer` under those names."""
-
-    def leave_out(line: int, what: str) -> None:
-        left_out.append(f"left out line {line}, since {what}")
-
-    left_out: list[str] = []
-    records = read_records(found.path, ("|".join(_IDS), "|".join(_ANSWERS)), leave_out)
-    if (first := next(records, None)) is None:
-        raise UserError(f"{found.path} has no predictions.")
-    names = next(column for column in _IDS if column in first[1])
-    answers = [column for column in _ANSWERS if column in first[1]]
-    records = (
-        (line, row | {"id": row.get(names, "")}) for line, row in itertools.chain([first], records)
-    )
-    if "target" in first[1]:
-        yield from ((line, row | {"answer": row.get(answers[0], "")}) for line, row in records)
-    else:
-        yield from _with_targets(found, list(records), answers, key)
-    for remark in left_out:
-        found.say(remark)
+def _counts_from_one(column: list[int], other: list[int]) -> bool:
+    """It never has a 0, and either names a ninth of eight candidates or fits once it is lowered."""
+    gaps = [a - b for a, b in zip(column, other, strict=True) if NO_ANSWER not in (a, b)]
+    by_luck = scipy.special.bdtrc(gaps.count(1) - 1, len(gaps), 1 / CANDIDATES)
+    fits = gaps.count(1) > gaps.count(0) and by_luck < _LUCK
+    return 0 not in column and (fits or max(column) == CANDIDATES > max(other))
 
 
-def _with_targets(
-    found: Predictions, records: list[Record], answers: list[str], key: AnswerKey | None
-) -> Iterator[Record]:
-    """A table may have begun as a copy of the pictures' metadata, whose `answer` is the target."""
-    if key is None or not key.problems:
-        raise NoTargets(
-            f"{found.path} has no column 'target'.\n"
-            "Add one, or give the folder of its pictures, or a run on its problems, as well."
-        )
-    problems = []
-    for line, row in records:
-        if (known := key.find(row["id"])) is None:
-            raise UserError(f"{found.path}, line {line}: no other argument has {row['id']!r:.80}.")
-        problems.append(known)
-    pairs = list(zip(records, problems, strict=True))
-    is_key = all(choice_in(row.get("answer", "")) == known.target for (_, row), known in pairs)
-    if is_key and len(answers) > 1:
-        found.say(f"its column answer has the right answers, so {answers[1]} was scored")
-        answers = answers[1:]
-    elif is_key and {"rules", "source"} <= records[0][1].keys():
-        raise UserError(
-            f"The column answer of {found.path} is the pictures' own.\n"
-            "Put the model's answers into a column called prediction."
-        )
-    listed = key.count_in({known.origin for known in problems})
-    if (unasked := listed - len(problems)) > 0:
-        found.say(f"it has no row for {unasked:,} of {listed:,} problems, which are not scored")
-    for (line, row), known in pairs:
-        cells = {"id": known.id, "target": str(known.target), "answer": row.get(answers[0], "")}
-        yield line, row | cells
+def _score_labels(
+    table: Records, ids: list[str], labels: list[str], cells: list[str], columns: list[str]
+) -> Predictions:
+    """A molecule is solved if all of its known labels are right."""
+    texts = [_labels_in(cell).zfill(len(labels[0])) for cell in cells]
+    for index, (cell, text) in enumerate(zip(cells, texts, strict=True)):
+        if not cell or len(text) != len(labels[0]) or text.strip("01"):
+            raise table.row_error(index, f"the answer {cell[:40]!r} is no 0 or 1 for each label.")
+    truths = np.array([[_LABELS[character] for character in text] for text in labels])
+    answers = np.array([[character == "1" for character in text] for text in texts])
+    solved = ((truths == answers) | (truths < 0)).all(axis=1).astype(object)
+    solved[(truths < 0).all(axis=1)] = None
+    correct = dict(zip(ids, solved, strict=True))
+    # Someone may have moved the columns. A label's is one that a threshold turns into its answers.
+    unused = [np.array(list(map(number_in, table.cells(name))), float) for name in columns]
+    areas = []
+    for truth, answer in zip(truths.T, answers.T, strict=True):
+        fits = [x[~answer].max(initial=-np.inf) <= x[answer].min(initial=np.inf) for x in unused]
+        if len(columns) != len(labels[0]) or not any(fits) or (sum(fits) > 1 and not fits[0]):
+            if columns:
+                table.notes.append("it has no ROC-AUC: its probabilities do not fit its answers")
+            return Predictions(table, correct)
+        areas.append(roc_auc(unused.pop(fits.index(True)), truth))
+    measured = [area for area in areas if area is not None]
+    return Predictions(table, correct, float(np.mean(measured)) if measured else None)
 
 
-def _is_of_labels(rows: Rows, probabilities: int) -> bool:
-    """Molecules have a character and a probability for each label."""
-    targets = {_without_point(target) for _, target, _ in rows}
-    if not all(map(_LABELS.fullmatch, targets)):
-        return False
-    width = max(map(len, targets))
-    return _MISSING in "".join(targets) or width == probabilities or min(map(len, targets)) > 1
-
-
-def _score_labels(found: Predictions, rows: Rows, odds: Mapping[str, list[str]]) -> None:
-    width = max(len(_without_point(target)) for _, target, _ in rows)
-    labels, answers = [], []
-    for line, *cells in rows:
-        # A spreadsheet takes 01 for a number, and drops the zero.
-        target, answer = (_without_point(cell).zfill(width) for cell in cells)
-        if len(answer) != width or not cells[1] or answer.strip("01"):
-            fault = f"the answer {cells[1][:40]!r} is not a 0 or 1 for each label"
-            raise UserError(f"{found.path}, line {line}: {fault}.")
-        known = [a == b for a, b in zip(target, answer, strict=True) if a != _MISSING]
-        found.correct.append(all(known) if known else None)
-        labels.append(target)
-        answers.append([character == "1" for character in answer])
-    found.targets = labels
-    columns = [_numbers(found, rows, name, cells) for name, cells in odds.items()]
-    if (order := _order_of(columns, np.array(answers).T)) is None:
-        if columns:
-            found.say("it has no ROC-AUC, since its probabilities do not fit its answers")
-        return
-    truths = np.array([[f"{_MISSING}01".index(x) - 1 for x in target] for target in labels]).T
-    areas = [roc_auc(columns[index], truth) for index, truth in zip(order, truths, strict=True)]
-    if measured := [area for area in areas if area is not None]:
-        found.roc_auc = float(np.mean(measured))
-
-
-def _numbers(found: Predictions, rows: Rows, column: str, cells: list[str]) -> np.ndarray:
-    values = [number_in(cell) for cell in cells]
-    if None in values:
-        place = values.index(None)
-        fault = f"{column} is {cells[place][:40]!r}, and not a number"
-        raise UserError(f"{found.path}, line {rows[place][0]}: {fault}.")
-    return np.array(values)
-
-
-def _order_of(
-    columns: list[np.ndarray], answers: Bool[np.ndarray, "label problem"]
-) -> list[int] | None:
-    """Returns each label's column of probabilities. Someone may have moved the columns.
-
-    A column fits a label if some threshold turns it into that label's answers.
-    """
-
-    def fits(odds: np.ndarray, answer: np.ndarray) -> bool:
-        return odds[~answer].max(initial=-np.inf) <= odds[answer].min(initial=np.inf)
-
-    if len(columns) != len(answers):
-        return None
-    if all(map(fits, columns, answers)):
-        return list(range(len(columns)))
-    fitting = [[k for k, odds in enumerate(columns) if fits(odds, answer)] for answer in answers]
-    order = [indices[0] for indices in fitting if len(indices) == 1]
-    return order if len(set(order)) == len(columns) else None
-
-
-def _without_point(cell: str) -> str:
+def _labels_in(cell: str) -> str:
+    """A spreadsheet takes 01 for a number. It drops the zero, and may add a fraction."""
     return re.sub(r"[.,]0+$", "", cell)
 
 

@@ -2,18 +2,16 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from tiny_runs import CONFIG, TINY, train
 
 import scl_jax
 from scl_jax import api
 from scl_jax.analysis.intervals import paired_interval, wilson_interval
-from scl_jax.experiments.replies import letter_in_reply
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -78,6 +76,27 @@ def test_the_files_are_fit_for_a_paper(study, key, tmp_path, run, refused):
     assert "name twice" in refused("compare", study / "a", study / "b", "--names=x,x")
 
 
+def test_the_files_hold_no_folder_of_the_machine(study, key, tmp_path, run):
+    home = tmp_path / "home/alice"
+    runs = [shutil.copytree(study / "a", home / name / "run") for name in ("first", "second")]
+    for folder in runs:
+        record = json.loads((folder / "config.json").read_text())
+        record["config"]["train"]["init_from"] = f"{home}/{folder.parent.name}.safetensors"
+        (folder / "config.json").write_text(json.dumps(record))
+    table = write(home / "x.csv", [{"id": row["id"], "answer": "A"} for row in key])
+    table.write_text(f"Saved in {home}\n{table.read_text('utf-8-sig')}")
+    run("compare", *runs, table, f"--out={tmp_path}/out")
+    for path in (tmp_path / "out").iterdir():
+        assert b"alice" not in path.read_bytes(), path.name
+    assert "second.safetensors" in (tmp_path / "out/settings.csv").read_text()
+    with (tmp_path / "out/comparison.csv").open() as file:
+        assert [row["name"] for row in csv.DictReader(file)] == [
+            "./run (1)",
+            "./run (2)",
+            "./x.csv",
+        ]
+
+
 @pytest.mark.parametrize(("right", "count"), [(0, 5), (7, 10), (990, 1000), (40, 40)])
 def test_the_interval_is_wilsons(right, count):
     wanted = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
@@ -128,9 +147,10 @@ def test_the_keys_own_answers_are_never_taken_for_a_models(study, key, tmp_path,
         return "compare", study / "pictures", write(tmp_path / "x.jsonl", rows)
 
     assert run(*scored([row | {"prediction": wrong(row)} for row in key]))[0]["accuracy"] == 0
-    assert "called prediction" in refused(*scored([row | {"mine": wrong(row)} for row in key]))
+    assert "may be a key" in refused(*scored([row | {"mine": wrong(row)} for row in key]))
     parsed = [{"id": row["id"], "answer": wrong(row), "response": "Hmm."} for row in key]
-    assert run(*scored(parsed))[0]["accuracy"] == 0
+    assert "--columns=answer=NAME" in refused(*scored(parsed))
+    assert run(*scored(parsed), "--columns=answer=answer")[0]["accuracy"] == 0
 
 
 @pytest.mark.parametrize("reply", ["I cannot see a picture.", "", None])
@@ -151,37 +171,3 @@ def test_a_run_of_the_first_release_is_broken_down_by_layout(study, tmp_path, ru
     assert {"by_layout", "by_rule"} & run("compare", old)[0].keys() == {"by_layout"}
     first, second = run("compare", old, tmp_path / "new.csv")
     assert first["by_rule"] == second["by_rule"]
-
-
-STATEMENTS = [
-    *("Answer: {}", "**Answer:** ({})", "The answer is {}.", "the final answer is option {}!"),
-    *("The correct choice is {} because it fits.", r"$\boxed{{\text{{{}}}}}$"),
-    *("<answer> {} </answer>", "Answer:\n{}", "ANSWER： {}", "So the answer is '{}', a square."),
-]
-MUSINGS = ["A triangle fits.", "Option B is too dark.", "I think.", "The answer is hard to see."]
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(
-    st.sampled_from(STATEMENTS),
-    st.lists(st.sampled_from(MUSINGS), max_size=3),
-    st.permutations("ABCDEFGH"),
-)
-def test_a_reply_gives_the_letter_that_it_states_unless_it_states_two(form, musings, letters):
-    first, second = (form.format(letter) for letter in letters[:2])
-    assert letter_in_reply("\n".join([*musings, first])) == letters[0]
-    assert letter_in_reply("\n".join([first, *musings, first])) == letters[0]
-    assert letter_in_reply("\n".join([first, *musings, second])) is None
-    assert letter_in_reply("\n".join(musings)) is None
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        *("The answer is C or D.", "Answer: C, D", "Answer: C/D", "The answer is not C."),
-        *("Answer: A triangle", "The answer is a square.", "One wrong answer is C.", "Answer: CD"),
-        *("The answer is C. Or rather, the answer is D I think", "Answer: (C) or (D)"),
-    ],
-)
-def test_a_doubtful_reply_gives_no_letter(reply):
-    assert letter_in_reply(reply) is None

@@ -28,7 +28,9 @@ from data_builders.raven import xml
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax.experiments import comparison
-from scl_jax.experiments.predictions import read_predictions
+from scl_jax.experiments.answer_keys import AnswerKey
+from scl_jax.experiments.predictions import score
+from scl_jax.experiments.records import read_records
 from scl_jax.inference.panel_names import panel_series
 from scl_jax.inference.puzzle_files import read_puzzle
 from scl_jax.storage import escaping, run_folder
@@ -241,7 +243,8 @@ def test_predictions_give_their_score_and_survive_damage(pairs, damaged):
     records = [{"id": f"={k}", "target": a, "answer": b} for k, (a, b) in enumerate(pairs)]
     with tempfile.TemporaryDirectory() as folder:
         write_csv(path := Path(folder, "a.csv"), records)
-        assert read_predictions(path).correct == [a == b for a, b in pairs]
+        found = score(read_records(path, {}), AnswerKey())
+        assert list(found.correct.values()) == [a == b for a, b in pairs]
         for data in (path.read_bytes(), b"id,target,answer,p_a,p_b\na,1?,10,0.9,0\nb,01,01,0,1\n"):
             path.write_bytes(damaged(data))
             with contextlib.suppress(UserError):
