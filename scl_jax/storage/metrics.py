@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from data_builders.common import limits
@@ -57,17 +57,13 @@ class MetricsLog:
         kept = [row for row in read_rows(folder) if row["step"] <= step]
         if (logged := kept[-1]["step"] if kept else 0) < step:
             logger.warning("The curves in %s lack steps %d to %d.", folder, logged + 1, step)
-        dates = events.dates_in(_contents(folder / _EVENTS))
-        # Where a date is lost, count back from the file's last change.
-        began = (folder / _ROWS).stat().st_mtime - kept[-1]["seconds"] if kept else 0
-        records = [
-            events.records_of(row, dates.get(int(row["step"]), began + row["seconds"]))
-            for row in kept
-        ]
-        write_file(folder / _EVENTS, b"".join([events.first_record(), *records]), replace=True)
+        events_file, catching_up = _events_to_go_on(folder, kept, step)
         write_file(folder / _ROWS, b"".join(map(_line, kept)), replace=True)
         # The events are written here and now: a background thread would hide a full disk.
-        self._rows, self._events = ((folder / x).open("ab", buffering=0) for x in (_ROWS, _EVENTS))
+        self._rows, self._events = (
+            x.open("ab", buffering=0) for x in (folder / _ROWS, events_file)
+        )
+        _append(self._events, catching_up)
 
     def write(self, row: Mapping[str, float]) -> None:
         """Appends a row that has a `step`."""
@@ -82,6 +78,33 @@ class MetricsLog:
         """Closes both files."""
         self._rows.close()
         self._events.close()
+
+
+def _events_to_go_on(
+    folder: Path, kept: Sequence[Mapping[str, float]], step: int
+) -> tuple[Path, bytes]:
+    """Returns the file to append to, and the records that bring it into line with the rows.
+
+    TensorBoard holds a file open, and so would not see one that took its place. Nor does it read
+    past damage, but it does go on to a file with a later name.
+    """
+    from scl_jax.storage import events
+
+    paths, earlier, is_whole = sorted(folder.glob(f"{_EVENTS}*")), [], False
+    for path in paths:
+        own, is_whole = events.read_events(_contents(path))
+        earlier += own
+    if not is_whole:
+        paths.append(folder / (f"{_EVENTS}.{time.time_ns()}" if paths else _EVENTS))
+        write_file(paths[-1], events.first_record())
+    shown = events.numbers_shown(earlier)
+    lacking = [int(row["step"]) for row in kept if shown[int(row["step"])] < len(row) - 1]
+    restart = min(lacking, default=step + 1 if kept else 0)
+    # Where a date is lost, count back from the last change to the rows.
+    began = (folder / _ROWS).stat().st_mtime - kept[-1]["seconds"] if kept else 0
+    again = [events.records_of(x, began + x["seconds"]) for x in kept if x["step"] >= restart]
+    forgetting = events.restart_at(restart) if earlier else b""
+    return paths[-1], forgetting + b"".join(again)
 
 
 def _line(row: Mapping[str, float]) -> bytes:
