@@ -1,6 +1,8 @@
 """The devices of a run, on one host or several, and how arrays are laid out on them."""
 
 import os
+import signal
+import threading
 from typing import Any
 
 import jax
@@ -32,6 +34,16 @@ def connect(machine: MachineSettings) -> None:
             cluster_detection_method="deactivate",
             coordinator_bind_address=machine.coordinator if is_local else None,
         )
+        _take_back_sigterm()
+
+
+def _take_back_sigterm() -> None:
+    """JAX's preemption service catches it behind Python's back, and only notes that it came.
+
+    The option that turns the service off is missing from jax 0.7.2.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
 
 
 def _own_card(local_process_id: int | None) -> list[int] | None:
