@@ -25,6 +25,7 @@ from contenders import our_loop
 
 import scl_jax
 from data_builders.common.examples import STANDARD
+from data_builders.common.sharing import without_folders
 from data_builders.drawings.generator import drawing
 from scl_jax.config import settings_of
 from scl_jax.data.patch_numbering import PatchNumbering
@@ -236,7 +237,8 @@ def _train_speed(size: Size, problems_per_layout: int, *contenders: str) -> Figu
     flags += [f"--problems-per-layout={problems_per_layout}", "--only", *contenders]
     command = [sys.executable, train_speed.__file__, *flags]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    yield from ((f"line {k}", line) for k, line in enumerate(done.stdout.splitlines()[1:], 1))
+    lines = without_folders(done.stdout).splitlines()[1:]
+    yield from ((f"line {k}", line) for k, line in enumerate(lines, 1))
     # A rehearsal's sizes are not those of the targets.
     is_excused = size is SIZES["tiny"] and "MISSED" in done.stdout
     _require(done.returncode == 0 or is_excused, "a target was missed, or a contender failed")
@@ -269,7 +271,8 @@ def main(name: str, folder: str, size: str) -> None:
     except Skipped as reason:
         result |= {"status": "skipped", "reason": str(reason)}
     except Exception as error:
-        result["reason"] = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+        reason = without_folders(f"{type(error).__name__}: {error}")
+        result["reason"] = reason.partition("\n")[0][:300]
         raise
     finally:
         Path(folder, RESULT).write_text(json.dumps(result))

@@ -22,6 +22,8 @@ from typing import Any
 import gpu_checks
 import loky
 
+from data_builders.common.sharing import without_folders
+
 _CORES_PER_PROCESS = 2
 _MOST_AT_ONCE = 6
 
@@ -44,10 +46,16 @@ def run(name: str, flags: argparse.Namespace, seconds: float) -> dict[str, Any]:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # With any processes that it started.
             process.wait()
+            _make_shareable(Path(log.name))
     result = {"status": "failed", "exit status": process.returncode}
     if (path := folder / gpu_checks.RESULT).exists():
         result = json.loads(path.read_text())
     return result | {"seconds": round(time.monotonic() - started)}
+
+
+def _make_shareable(log: Path) -> None:
+    """A report is sent to others, and a traceback names the user's folders."""
+    log.write_text(without_folders(log.read_text(errors="replace")))
 
 
 def report(names: list[str], flags: argparse.Namespace) -> list[str]:

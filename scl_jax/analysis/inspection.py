@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from data_builders.common.examples import Example
 from data_builders.common.files import check_absent, check_unused, local_path, write_file
 from data_builders.common.panels import resize
+from data_builders.common.sharing import below_home, without_folders
 from scl_jax.analysis import shortcuts
 from scl_jax.analysis.leaks import LIKENESSES, Repeats
 from scl_jax.analysis.pages import render
@@ -21,6 +22,7 @@ from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.sheets import LETTERS, draw_sheet
 from scl_jax.data.split import Batch, geometry_of, one_by_one
+from scl_jax.storage.suffixes import check_folder_name
 
 _MOST_GUESSED = 10_000  # Problems, evenly spaced through the dataset.
 _SAMPLES = 6  # At least. Every layout gets one.
@@ -32,6 +34,7 @@ def new_page(out: str | os.PathLike[str]) -> Path:
     """Returns the file to write. Refuses to replace anything."""
     path = local_path(out)
     if path.suffix.lower() not in _SUFFIXES:
+        check_folder_name(out, "Name an .html file, or a folder.")
         check_unused(path)
         return path / "index.html"
     check_absent(out)
@@ -47,6 +50,7 @@ def inspect(dataset: Dataset, page: Path) -> dict[str, Any]:
                 survey.see(name, batch)
                 bar.update(len(batch["id"]))
     about = dataset.metadata
+    unused = about["skipped"] | about.get("left_out", {}).get("names", {})
     numbers = {
         "data": dataset.describe(),
         "geometry": str(survey.geometry),
@@ -55,7 +59,7 @@ def inspect(dataset: Dataset, page: Path) -> dict[str, Any]:
         "frequencies": survey.occurring(),
         "repeats": survey.repeats.found,
         "guesses": survey.guesses(),
-        "unused": about["skipped"] | about.get("left_out", {}).get("names", {}),
+        "unused": {below_home(name): without_folders(why) for name, why in unused.items()},
         "notes": about.get("notes", []),
     }
     numbers["leaks"] = sum(found["between"] for found in numbers["repeats"].values())

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from data_builders.common.errors import UserError
 from data_builders.common.files import check_unused, local_path, new_folder, write_file, write_json
+from data_builders.common.sharing import shareable_setting
 from scl_jax.analysis import plots
 from scl_jax.analysis.activations import activations
 from scl_jax.analysis.clusters import relation_clusters
@@ -22,6 +23,7 @@ from scl_jax.inference.evaluation import check_fit, run_on_split
 from scl_jax.inference.solver import Solver
 from scl_jax.storage import metrics
 from scl_jax.storage.figures import save_figure
+from scl_jax.storage.suffixes import check_folder_name
 from scl_jax.tasks.puzzles import PuzzleTask
 
 _MISTAKES = 6
@@ -44,13 +46,15 @@ def analyze(
     Returns:
       What `analysis.json` holds. A part that cannot be made is `{"unavailable": why}`.
     """
+    check_folder_name(out, "Name a folder, which gets report.html and each figure as PDF.")
     folder = local_path(out)
     check_unused(folder)
     if not solver.takes_panels:
         raise UserError("analyze is for models of puzzles. For texts and molecules, use eval.")
     check_fit(solver, dataset, split)
     study = _Study(solver, dataset, split)
-    numbers = {"model": solver.weights.model, "split": split, "data": dataset.describe()}
+    model = shareable_setting("model", solver.weights.model)
+    numbers = {"model": model, "split": split, "data": dataset.describe()}
     for part in (
         *(study.accuracy, study.curves, study.composition),
         *(study.relations, study.masked_context, study.mistakes),

@@ -17,6 +17,7 @@ from data_builders.common.examples import SPLITS
 from data_builders.common.panels import resize
 from data_builders.common.plain_paths import plain_path
 from data_builders.common.shards import FORMAT_VERSION, opening
+from data_builders.common.sharing import without_folders
 from scl_jax.data.shard_reading import Shards
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 
@@ -62,7 +63,7 @@ class Dataset:
         return masked
 
     def describe(self) -> dict[str, Any]:
-        """Returns where the problems came from, as results state it."""
+        """Returns where the problems came from, as results state it: by name, and not by path."""
         about = self.metadata
         total = sum(int(part, 16) for part in about["fingerprints"].values())
         lists = {key: about.get(key, {}) for key in ("left_out", "duplicates")}
@@ -71,7 +72,7 @@ class Dataset:
         return {
             "name": self.name,
             "origin": about["origin"],
-            "source": about["source"] + ", context masked" * self._is_masked,
+            "source": without_folders(about["source"]) + ", context masked" * self._is_masked,
             "fingerprint": f"{total % 2**64:016x}",
             "splits": self.counts,
             "skipped_files": len(about["skipped"]),
@@ -90,10 +91,9 @@ class Dataset:
         lengths = [length for split in splits for length in split.shard_lengths]
         blank = geometry_of(self.assets).context if self._is_masked else 0
         read = _Reader(paths, lengths, self._info.features, image_size, blank).read
-        withheld = tuple(map(str, self.metadata.get("withheld", ())))
         written = (self.path / "metadata.json").stat().st_mtime_ns
         identity = repr((self.metadata["fingerprints"], written, name, image_size, blank))
-        return Split(name, sum(lengths), read, True, self.name, withheld, identity=identity)
+        return Split(name, sum(lengths), read, True, self.name, identity=identity)
 
 
 class _Reader:

@@ -5,10 +5,12 @@ import dataclasses
 import itertools
 import logging
 import statistics
+import time
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.errors import UserError
+from data_builders.common.errors import Busy, UserError
+from data_builders.common.sharing import shareable_paths, without_folders
 from scl_jax.api import train
 from scl_jax.config import override
 from scl_jax.data.registry import find_dataset
@@ -20,6 +22,7 @@ from scl_jax.storage.tables import Table, percent
 Row = tuple[str, str]  # A model and a variant.
 
 _PILOT_STEPS = 12
+_SECONDS_BETWEEN_TRIES = 5.0
 
 logger = logging.getLogger(__name__)
 
@@ -85,9 +88,21 @@ def _train(job: Job, workdir: Path) -> None:
     """Runs that start from the same one share it."""
     config = copy.deepcopy(job.config)
     if job.start:
-        _train(job.start, workdir)
+        _train_or_await(job.start, workdir)
         override(config, {"train.init_from": str(job.start.folder_in(workdir))})
     train(config, job.folder_in(workdir))
+
+
+def _train_or_await(job: Job, workdir: Path) -> None:
+    """Of the tasks of a job array that start from one run, one trains it and the others wait."""
+    for attempt in itertools.count():
+        try:
+            _train(job, workdir)
+            return
+        except Busy:
+            if not attempt:
+                logger.info("Waiting for the process that trains %s.", job.folder_in(workdir))
+            time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
 def _with_steps(job: Job, steps: int, validations: int, seed: int) -> Job:
@@ -164,28 +179,31 @@ def _table(plan: Plan, workdir: Path) -> Table:
     variants = {variant for _, variant in done}
     variants |= {"mean"} if len(variants) == len(experiment.variants) else set()
     others = [row for row in published if row not in ours and row[1] in variants]
+    given = shareable_paths([job.model for job in plan.jobs if job.is_trained])
     rows, records = [], []
     for row in (*ours, *others):
+        model, variant = given.get(row[0], row[0]), row[1]
         cells = []
         for column in experiment.columns:
             value, spread = ours.get(row, {}).get(column, (None, None))
             theirs = published.get(row, {}).get(column)
             cells.append(percent(value, spread) + ("" if theirs is None else f" ({theirs})"))
             records.append(
-                dict(zip(("model", "variant"), row, strict=True))
+                {"model": model, "variant": variant}
                 | {"column": column, "ours": value, "std": spread, "seeds": len(done.get(row, ()))}
                 | {"published": None if theirs is None else round(theirs / 100, 4)}
             )
-        rows.append([" ".join(filter(None, row)), *cells])
+        rows.append([" ".join(filter(None, (model, variant))), *cells])
 
     picked = "the best-validated seed" if experiment.pick == "best" else "the mean over seeds"
+    sources = dict.fromkeys(without_folders(x["source"]) for x in data)
     notes = [
         f"Accuracy in %, of {picked}. Published figures are in brackets, at their own budgets.",
         plan.conditions,
         "Given weights were only tested." * any(job.is_trained for job in plan.jobs),
         _time_taken(plan, workdir) if plan.is_equal_time else "",
         f"Runs done: {len(data)} of {len(plan.jobs)}.",
-        f"Data: {'; '.join(dict.fromkeys(x['source'] for x in data)) or 'none yet'}.",
+        f"Data: {'; '.join(sources) or 'none yet'}.",
         "Generated problems are not PGM, so no published figure is shown."
         if is_imitation
         else experiment.note,

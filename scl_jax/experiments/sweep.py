@@ -11,6 +11,7 @@ import filelock
 
 from data_builders.common.errors import Busy, UserError
 from data_builders.common.files import write_file
+from data_builders.common.sharing import shareable_paths, shareable_setting, without_folders
 from scl_jax.api import train
 from scl_jax.experiments.grid import Point
 from scl_jax.experiments.plan import Job, check_index
@@ -113,10 +114,10 @@ def _summary(points: Sequence[Point], workdir: Path) -> Record:
         spread = statistics.stdev(scores) if len(scores) > 1 else None
         return {split: statistics.mean(scores), f"{split}_std": spread}
 
-    rows, ranks = [], {}
+    rows, ranks, settings = [], {}, _shareable_settings(points)
     for place, (point, own) in enumerate(zip(points, found, strict=True)):
         diverged = sum(_has_diverged(job, workdir) for job in point.jobs)
-        row: Record = {"settings": dict(point.settings), "folders": [x.folder for x in point.jobs]}
+        row: Record = {"settings": settings[place], "folders": [x.folder for x in point.jobs]}
         row |= {"done": sum(map(bool, own)), "diverged": diverged, "val": None, "val_std": None}
         if all(own):
             row |= mean(own, "val")
@@ -126,16 +127,32 @@ def _summary(points: Sequence[Point], workdir: Path) -> Record:
     if ranks and all(x["done"] + x["diverged"] >= len(x["folders"]) for x in rows):
         place = max(ranks, key=ranks.__getitem__)
         best = rows[place] | mean(found[place], "test")
-    data = list(dict.fromkeys(results["data"]["source"] for results in finished))
-    is_same = _share_validation(finished)
+    data = list(dict.fromkeys(without_folders(results["data"]["source"]) for results in finished))
+    is_same = _share_validation(points, finished)
     return {"criterion": criterion, "best": best, "points": rows, "data": data, "same_val": is_same}
 
 
-def _share_validation(finished: Sequence[Record]) -> bool:
+def _shareable_settings(points: Sequence[Point]) -> list[Record]:
+    """Returns each point's settings. Paths that differ still do, without their folders."""
+    values = [(name, x) for point in points for name, x in point.settings.items()]
+    paths = shareable_paths(
+        x for name, x in values if isinstance(x, str) and shareable_setting(name, x) != x
+    )
+    return [
+        {name: paths.get(str(x)) or shareable_setting(name, x) for name, x in own.settings.items()}
+        for own in points
+    ]
+
+
+def _share_validation(points: Sequence[Point], finished: Sequence[Record]) -> bool:
     """Another side changes only the fingerprint, and endless training only the source's words."""
-    counts = {results["val"].get("count") for results in finished}
-    kinds = ({x["data"].get(key) for x in finished} for key in ("fingerprint", "source"))
-    return len(counts) <= 1 and min(map(len, kinds)) <= 1
+    if len({results["val"].get("count") for results in finished}) > 1:
+        return False
+    if len({results["data"].get("fingerprint") for results in finished}) <= 1:
+        return True
+    words = {without_folders(results["data"]["source"]) for results in finished}
+    paths = {job.config.data.source for job in _jobs(points)}
+    return len(words) == 1 and len(paths) == 1
 
 
 def _table(summary: Record) -> Table:

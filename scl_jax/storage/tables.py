@@ -10,6 +10,7 @@ from typing import Any
 
 from data_builders.common.files import write_file
 from scl_jax.storage.escaping import for_csv, for_latex, for_markdown, printable
+from scl_jax.storage.suffixes import check_file_name
 
 _MINUS = re.compile(r"(?<!\S)-(?=\d+\.\d)")  # LaTeX would set it as a hyphen.
 
@@ -67,6 +68,7 @@ def format_table(rows: Iterable[Any], header: Any, style: str = "simple", **opti
 
 def write_csv(path: Path, records: Iterable[Mapping[str, Any]], replace: bool = False) -> None:
     """Writes records that all have the same keys."""
+    check_file_name(path, ".csv")
     write_file(path, _as_csv(records), replace)
 
 

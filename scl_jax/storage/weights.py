@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,17 @@ from data_builders.common.documents import check_form, parse_json
 from data_builders.common.errors import UserError, check_format_version, first_line
 from data_builders.common.files import write_file
 from data_builders.common.plain_paths import plain_path
+from data_builders.common.sharing import shareable_setting, without_folders
 from scl_jax.storage.run_files import ASSETS, CODE
+from scl_jax.storage.suffixes import check_file_name
 
 FORMAT_VERSION = 1
 _KEY = "scl_jax"
 _CARD = {"data?": {"name?": str, "traits?": list}, "config?": {"data?": dict}, "code?": CODE}
 _ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets?": ASSETS}
 _LONGEST_ZEROS = 64  # In bytes. No trained array ends in more, unless it is all zeros.
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,12 +58,20 @@ class Weights:
 
 
 def write_weights(weights: Weights, path: Path) -> None:
-    """Writes a new file, with everything but the arrays as JSON in its metadata."""
+    """Writes a new file, with everything but the arrays as JSON in its metadata.
+
+    The file is made to be shared, so it names no folder of this machine.
+    """
+    check_file_name(path, ".safetensors")
+    model = shareable_setting("model", weights.model)
+    for name, value in model.items():
+        if json.dumps(value) != json.dumps(weights.model[name]):
+            logger.info("model.%s is written without its folder, as %s.", name, value)
     about = {
         "format_version": FORMAT_VERSION,
-        "model": weights.model,
+        "model": model,
         "image_size": weights.image_size,
-        "card": weights.card,
+        "card": _shareable_card(weights.card),
         "assets": weights.assets,
     }
     flat = flatten_dict(dict(weights.variables), sep="/")
@@ -92,6 +105,19 @@ def check_finite(arrays: Mapping[str, Any], where: object) -> None:
     """Refuses weights that hold a NaN or an infinity."""
     for name in (name for name, x in arrays.items() if not np.isfinite(x).all()):
         raise UserError(f"{where} is damaged: {name} holds a NaN or an infinity.")
+
+
+def _shareable_card(value: Any, name: str = "") -> Any:
+    """Among settings, a `source` is a path. Elsewhere it is a phrase that may have one in it."""
+    if name in ("config", "init_from"):
+        value = shareable_setting(name, value)
+    if name == "coordinator" and value:
+        return "HOST:PORT"
+    if isinstance(value, Mapping):
+        return {key: _shareable_card(x, key) for key, x in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_shareable_card(x, name) for x in value]
+    return without_folders(value) if name == "source" and isinstance(value, str) else value
 
 
 def _checksum(about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:

@@ -1,0 +1,71 @@
+"""Takes the folders of the user's machine, and the user's name, out of what is to be shared."""
+
+import collections
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+_ANYONE = "USER"  # Stands for a folder that is called after the user.
+_PATH_SETTINGS = ("source", "dir", "init_from", "detector")
+# A path begins a word, and its folders may have spaces in their names.
+_BEFORE_A_PATH = r"""\s"'(=\["""
+_FOLDERS = rf"(?<![^{_BEFORE_A_PATH}])(?:~|\.\.)?/(?=\S)(?:[^/\n]*[^/{_BEFORE_A_PATH}]/)*"
+
+
+def without_folders(text: str) -> str:
+    """Returns a sentence or a log, with only the last name of each path in it."""
+    users = "|".join(map(re.escape, _user_names()))
+    pattern = rf"{_FOLDERS}(?P<user>(?:{users})(?![\w-]|\.\w))?"
+    return re.sub(pattern, lambda match: _ANYONE if match["user"] else "", text)
+
+
+def shareable_path(path: str) -> str:
+    """Returns `./NAME` for a path that tells of the machine, and one like `runs/a` as it is."""
+    parts, users = PurePosixPath(path).parts, _user_names()
+    if not path.startswith(("/", "~", "..")) and users.isdisjoint(parts):
+        return path
+    return f"./{_ANYONE if parts[-1] in users else parts[-1]}"
+
+
+def shareable_paths(paths: Iterable[str]) -> dict[str, str]:
+    """Returns each path's shareable form. Those that would be the same are numbered, in order."""
+    alike = collections.defaultdict(list)
+    for path in dict.fromkeys(paths):
+        alike[shareable_path(path)].append(path)
+    return {
+        path: name if len(group) == 1 else f"{name} ({number})"
+        for name, group in alike.items()
+        for number, path in enumerate(group, 1)
+    }
+
+
+def below_home(name: str) -> str:
+    """Shortens the name of a file in an archive, which `tar` may have begun at the root."""
+    parts = name.split("/")
+    homes = [place for place, part in enumerate(parts[:-1]) if part in _user_names()]
+    return "/".join(parts[homes[-1] + 1 :]) if homes else name
+
+
+def shareable_setting(name: str, value: Any) -> Any:
+    """Returns a setting's value, or a tree of settings, with each path made shareable."""
+    if isinstance(value, Mapping):
+        return {key: shareable_setting(str(key), x) for key, x in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [shareable_setting(name, x) for x in value]
+    if not isinstance(value, str):
+        return value
+    is_path = name.rpartition(".")[2] in _PATH_SETTINGS or _leads_into_a_folder(value)
+    return shareable_path(value) if is_path else value
+
+
+def _leads_into_a_folder(value: str) -> bool:
+    """A setting of a user's own model may be a path, or some other text that has slashes."""
+    top = re.match(r"/?[^/]+(?=/)", os.path.expanduser(value) if value[:2] == "~/" else value)
+    return top is not None and os.path.isdir(top[0])
+
+
+def _user_names() -> set[str]:
+    home = os.path.basename(os.path.expanduser("~"))
+    return set(filter(None, [home, os.environ.get("USER")])) or {_ANYONE}
