@@ -13,7 +13,7 @@ from typing import Any
 import scl_jax
 
 _CONFIG = "configs/raven.py"
-_MODEL = {"model.name": "scl_objects", "model.lines": False}
+_MODEL = {"model.name": "scl_objects", "model.lines": False, "model.even_start": False}
 _BUDGET = {"data.problems_per_layout": 500, "train.steps": 1500, "train.eval_every": 1500}
 _RANDOM = {"data.layouts": ("Random",), "data.problems_per_layout": 5000}
 

@@ -27,7 +27,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "train.eval_every": 250,
     },
     "scl": {"model.name": "scl"} | SCL_RECIPE,
-    "objects": {"model.name": "scl_objects", "model.carry_over": True, "model.even_start": True},
+    "objects": {"model.name": "scl_objects", "model.carry_over": True},
     "general": {
         "model.name": "scl_objects",
         "model.columns": True,

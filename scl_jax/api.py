@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.files import check_unused, local_path
-from scl_jax.config import default_config, load_config, override, settings_of
+from scl_jax.config import as_begun, default_config, load_config, override, settings_of
 from scl_jax.data import pictures
 from scl_jax.data.building import build_dataset, generate_files, is_prepared
 from scl_jax.data.dataset import Dataset
@@ -45,7 +45,7 @@ def train(
     Returns:
       What `results.json` holds.
     """
-    settings = _ready_to_train(config)
+    settings = _ready_to_train(as_begun(config, local_path(workdir)))
     if settings.train.track_composition:
         from scl_jax.analysis.tracking import CompositionTracker
 

@@ -1,6 +1,7 @@
 """Configs: reading them, overriding them, and resolving them into checked settings."""
 
 import ast
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -31,19 +32,23 @@ from scl_jax.settings import (
     TrainSettings,
     flatten,
 )
+from scl_jax.storage.migrations import kept_defaults
+from scl_jax.storage.run_files import read_record, seed_folders
 from scl_jax.storage.sources import find_model_settings
 
 _GROUPS: dict[str, Any] = {"data": DataSettings, "train": TrainSettings, "machine": MachineSettings}
 _FIELDS = {x.name: x for x in dataclasses.fields(Settings) if x.default is not dataclasses.MISSING}
 _FIELDS |= {f"{name}.{x.name}": x for name in _GROUPS for x in dataclasses.fields(_GROUPS[name])}
 
+_DEFAULT_MODEL = "scl_plus"
 _PACKAGE = Path(__file__).parent
 _PACKAGED_CONFIGS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # A wheel; a checkout.
 
 
 def default_config() -> ConfigDict:
     """Returns every setting. Those left as None come from the model's recipe."""
-    config = ConfigDict({group: {} for group in _GROUPS} | {"model": {"name": "scl_plus"}})
+    config = ConfigDict({group: {} for group in _GROUPS} | {"model": {}})
+    config.model.name = placeholder(str)
     for path, field in _FIELDS.items():
         group, _, name = path.rpartition(".")
         value = placeholder(_type_of(field)) if field.default is None else field.default
@@ -125,10 +130,9 @@ def resolve(config: ConfigDict) -> ConfigDict:
     given = {path: value for path, value in flatten(config.to_dict()) if value is not None}
     for name in {"model", *_GROUPS} - set(config):
         raise UserError(f"The config has no {name} settings. Start from scl_jax.default_config().")
-    if "model.name" not in given:
-        raise UserError(f"model.name cannot be None. Choose from: {', '.join(MODELS)}.")
-    model = find_model(config.model.name)
     config = copy.deepcopy(config).unlock()
+    config.model.name = model_name(config)
+    model = find_model(config.model.name)
     for path in given.keys() - _FIELDS.keys():
         if not path.startswith("model."):
             raise unknown("setting", path, _FIELDS)
@@ -153,6 +157,27 @@ def resolve(config: ConfigDict) -> ConfigDict:
         config.train.epochs = None
     _check(config)
     return config.lock()
+
+
+def model_name(config: ConfigDict) -> str:
+    """Returns the model that a config names, or else that of `train.init_from`, or the default."""
+    if (name := config.model.get("name")) is not None:
+        return name
+    start = config.train.get("init_from")
+    return find_model_settings(start)[0]["name"] if start else _DEFAULT_MODEL
+
+
+def as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
+    """Returns a copy in which what is unset has the default with which the folder's run began."""
+    config = copy.deepcopy(config)
+    for folder in (workdir, *seed_folders(workdir)):
+        # Whatever is wrong with the folder or the config is reported later.
+        with contextlib.suppress(UserError, OSError, AttributeError), config.unlocked():
+            record = read_record(folder)
+            kept = kept_defaults(record)
+            if "name" in kept or record["config"]["model"]["name"] == model_name(config):
+                config.model.update({k: x for k, x in kept.items() if config.model.get(k) is None})
+    return config
 
 
 def settings_of(config: ConfigDict | Settings) -> Settings:

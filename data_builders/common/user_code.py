@@ -13,6 +13,7 @@ import inspect
 import site
 import sys
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -123,7 +124,7 @@ class _Walk:
         return [owner.__bases__, members]
 
     def _body(self, function: FunctionType) -> list[Any]:
-        steps = _steps(function.__code__)
+        steps = steps_in(dis.get_instructions(function.__code__))
         names = {argument for _, argument in steps if isinstance(argument, str)}
         read = {argument for operation, argument in steps if operation == "LOAD_GLOBAL"}
         used = {name: function.__globals__.get(name) for name in read}
@@ -133,14 +134,14 @@ class _Walk:
         return [steps, sorted(used.items()), function.__defaults__, function.__kwdefaults__]
 
 
-def _steps(code: CodeType) -> list[tuple[str, Any]]:
+def steps_in(code: Iterable[dis.Instruction]) -> list[tuple[str, Any]]:
     """Returns the instructions with their arguments, those of inner functions included."""
     steps = []
-    instructions = [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
+    instructions = [x for x in code if x.opname not in _FILLERS]
     offsets = [x.offset for x in instructions]
     for instruction in instructions:
         if isinstance(instruction.argval, CodeType):
-            steps += _steps(instruction.argval)
+            steps += steps_in(dis.get_instructions(instruction.argval))
         elif instruction.opcode in dis.hasjrel:
             steps.append((instruction.opname, bisect.bisect_left(offsets, instruction.argval)))
         else:

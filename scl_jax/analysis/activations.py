@@ -8,7 +8,7 @@ from jaxtyping import Float, Integer
 
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.split import Batch, Split
-from scl_jax.inference.evaluation import run_on_split
+from scl_jax.inference.evaluation import run_on_split, unseen_split
 from scl_jax.inference.solver import Solver
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.task import Variables
@@ -45,7 +45,7 @@ def activations(
 ) -> Activations:
     """Runs a model on at most so many problems of a split, evenly spaced."""
     task = PuzzleTask(solver.model)
-    part = dataset.split(split, solver.weights.image_size).thinned(problems)
+    part = unseen_split(solver, dataset, split)[0].thinned(problems)
     return Activations.of(part, run_on_split(solver, part, lambda *x: read_out(task, *x)))
 
 

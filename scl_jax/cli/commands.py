@@ -91,7 +91,7 @@ def solve(flags: argparse.Namespace) -> Result:
     if flags.explain:
         check_explains(solver)
     examiner, rows, drawn = Examiner(solver), [], []
-    for result in answer_files(examiner, flags.files, flags.explain):
+    for result in answer_files(examiner, flags.files, flags.explain, flags.context):
         rows.append(result.to_json())
         if plot and not isinstance(result, Failure):
             drawn.append(result)
@@ -127,7 +127,7 @@ def compare(flags: argparse.Namespace) -> Result:
 
     for name in flags.overrides:
         raise UserError(f"--config.{name} has no effect on compare.")
-    found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient)
+    found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient, flags.columns)
     curves = comparison.curves(flags.runs, flags.names)
     if flags.plot and not curves:
         raise UserError("--plot needs run folders: a prediction file has no curves.")

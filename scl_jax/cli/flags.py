@@ -46,6 +46,10 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "--model": _MODEL | {"required": False, "default": "general"},
         "--plot": {"help": "an image file that shows what was found, and the answers"},
         "--explain": {"action": "store_true", "help": "name the rules, and the runner-up's fault"},
+        "--context": {
+            "choices": ("numbers", "letters"),
+            "help": "which files are the context, in a folder that has 1 to 8 and A to H",
+        },
         "files": {"nargs": "+", "help": "pictures, folders or .npz files; or else texts"},
     },
     "export": {"--model": _MODEL, "--out": _OUT},
@@ -56,6 +60,10 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "--against": {"choices": ("step", "seconds"), "default": "step", "help": "of the curves"},
         "--names": {"type": _words, "default": (), "help": "one for each run or table, as a,b"},
         "--shared": {"action": "store_true", "help": "use only the problems that all of them have"},
+        "--columns": {
+            "default": "",
+            "help": "the columns of tables of answers, as id=NAME,target=NAME,answer=NAME",
+        },
         "--lenient": {"action": "store_true", "help": "count an unreadable answer as wrong"},
         "runs": {
             "nargs": "+",

@@ -36,7 +36,7 @@ _SHUFFLE_STREAM = 1
 _LARGE = 1 << 30  # Bytes. A smaller split is quick to read, and not worth tiles or a cache.
 _HOST_SHARE = 0.35  # Tiles and patches are made on the host, which briefly holds them twice.
 _COUNTED = 32  # The batches whose patches are counted, to choose a capacity.
-_LATE = 1 << 16  # A step that is past any first stage of a curriculum.
+LATE = 1 << 16  # A step that is past any first stage of a curriculum.
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Feed:
         return self._sized_for(
             ("training", batch_size, parts),
             lambda: np.concatenate(
-                [self.order(0, step, _COUNTED // 2, batch_size, self.count) for step in (0, _LATE)]
+                [self.order(0, step, _COUNTED // 2, batch_size, self.count) for step in (0, LATE)]
             ).reshape(-1, batch_size // self.devices.count // parts),
         )
 

@@ -1,6 +1,7 @@
 """A split of a dataset, as all code above this folder sees it."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -21,7 +22,7 @@ class Split:
       is_portable: Whether worker processes may call `read`. It must then be picklable, use no
         JAX, and give numeric arrays of the same shapes for every row.
       dataset: The name under which its dataset is registered, if it is.
-      withheld: The attributes whose rules differ between its dataset's training and test splits.
+      withheld: The rules that were kept from the weights to be scored, such as `color/Progression`.
       effort: How many times as long as a stored row one of its rows takes to read.
       identity: Changes whenever its examples may have. If it is empty, nothing is cached for it.
     """
@@ -42,11 +43,16 @@ class Split:
     def thinned(self, most: int) -> "Split":
         """Returns at most so many of the examples, evenly spaced."""
         chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
+        return self.only(chosen)
+
+    def only(self, chosen: Rows) -> "Split":
+        """Returns the examples in these rows."""
+        digest = hashlib.sha256(chosen.tobytes()).hexdigest()
         return dataclasses.replace(
             self,
             count=len(chosen),
             read=lambda rows: self.read(chosen[rows]),
-            identity=self.identity and f"{len(chosen)} of {self.identity}",
+            identity=self.identity and f"rows {digest} of {self.identity}",
         )
 
 

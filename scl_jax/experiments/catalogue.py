@@ -47,6 +47,12 @@ class Experiment:
         """Whether trained weights can stand in for a model, since no row varies the training."""
         return len(self.variants) == 1 and set(self.columns) <= set(self.other_tests)
 
+    @property
+    def withholds_rules(self) -> bool:
+        """Whether its figures mean something only for weights that never met certain rules."""
+        kinds = {"data.held_out", "data.regime", "data.relations"}
+        return any(kinds & settings.keys() for settings in self.variants.values())
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -123,7 +129,7 @@ _EACH_LAYOUT = {x.name: _AS_DRAWN | {"data.layouts": (x.name,)} for x in (*LAYOU
 _CHANGES[RANDOM.name] = _EACH_LAYOUT[RANDOM.name]
 _SEEN_LAYOUTS = (("Center", "2x2", "L-R"), ("3x3", "O-IC"))
 _GIVEN = "scl_objects has a detector pretrained on drawings, and scl_plus windows on RAVEN's slots."
-_CARRYING = {"scl_objects": {"model.carry_over": True, "model.even_start": True}}
+_CARRYING = {"scl_objects": {"model.carry_over": True}}
 _MEASURES = "scl_objects also starts from built-in measures of shade, size and corners."
 _SHARES = {f"1/{n}": {"train.share": 1 / n} for n in (64, 32, 16, 8, 4, 2, 1)}
 _AFTER = {f"after-{name}": share for name, share in _SHARES.items()}

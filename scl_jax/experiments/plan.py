@@ -14,10 +14,11 @@ from ml_collections import ConfigDict
 
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.regimes import ALL
-from scl_jax.config import default_config, override, resolve
+from scl_jax.config import default_config, model_name, override, resolve
 from scl_jax.data.registry import GENERATOR_SETTINGS, find_dataset
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
 from scl_jax.models.registry import MODELS, find_model
+from scl_jax.storage.migrations import first_defaults
 from scl_jax.storage.run_files import read_record
 from scl_jax.storage.run_folder import binding_settings
 from scl_jax.storage.sources import find_weights
@@ -63,7 +64,9 @@ class Job:
 
     @property
     def _stem(self) -> str:
-        usual = default_config().to_dict() | {"model": find_model(self._network).settings}
+        model = find_model(self._network).settings
+        model |= {k: x for k, x in first_defaults(self._network).items() if k in model}
+        usual = default_config().to_dict() | {"model": model}
         own, defaults = binding_settings(self.config.to_dict()), binding_settings(usual)
         # Defaults are left out, so that a release with more settings finds the same folders.
         changed = {name: x for name, x in own.items() if x != defaults.get(name)}
@@ -119,7 +122,7 @@ def plan(
         if models:
             raise UserError("Give --models or model.name, not both.")
         models = [overrides.pop("model.name")]
-    models = models or ([base.model.name] if base is not None else experiment.models)
+    models = models or ([model_name(base)] if base is not None else experiment.models)
     jobs = []
     for model, variant in itertools.product(dict.fromkeys(models), experiment.variants):
         if variant in only or not only:
@@ -129,6 +132,10 @@ def plan(
             network = weights.model["name"] if weights else model
             override(config, _settings(experiment, budget, network, config, overrides))
             override(config, overrides | dict(experiment.variants[variant]))
+            if config.train.init_from and experiment.withholds_rules:
+                raise UserError(
+                    f"{name} keeps rules from training, and train.init_from may have learned them."
+                )
             if weights:
                 digest = f"weights-{weights.digest()[:10]}"
                 jobs.append(Job(model, variant, resolve(config), digest))

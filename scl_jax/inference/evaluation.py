@@ -11,6 +11,7 @@ from data_builders.common.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.feeds import Feed
 from scl_jax.data.split import Batch, Split, geometry_of
+from scl_jax.data.training_sets import LEFT_OUT, training_sets, unseen
 from scl_jax.data.traits import traits_in
 from scl_jax.inference.solver import Solver
 from scl_jax.runtime import machine
@@ -32,31 +33,52 @@ def evaluate(
     predictions: str | os.PathLike[str] | None = None,
     batch_size: int = 64,
 ) -> dict[str, Any]:
-    """Scores a model on every problem of a split.
+    """Scores a model on a split, less the problems that it was trained on.
 
     Args:
       solver: As `load` returns it.
       dataset: As `prepare` returns it.
-      split: `train`, `val`, `test` or `all`.
+      split: `val`, `test`, `all`, or `train`, of which nothing is left out.
       predictions: A new CSV file to write, with a row for each problem.
       batch_size: It changes the speed, and not the result.
 
     Returns:
-      `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split`, `data`, and
-      `warnings` about problems of a kind that the weights never saw.
+      `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split`, `data`,
+      `left_out_as_trained_on`, and `warnings` about problems of a kind that the weights never saw.
     """
     warnings = check_fit(solver, dataset, split)
     task = solver.task
-    examples = task.examples(dataset.split(split, solver.weights.image_size))
+    problems, left_out = unseen_split(solver, dataset, split)
+    announce_left_out(left_out)
+    examples = task.examples(problems)
     outputs = run_on_split(solver, examples, task.predict, batch_size)
     if predictions:
         write_predictions(predictions, task, examples, outputs)
     return task.report(outputs, examples) | {
+        LEFT_OUT: left_out,
         "criterion": task.criterion,
         "split": split,
         "data": dataset.describe(),
         "warnings": warnings,
     }
+
+
+def unseen_split(solver: Solver, dataset: Dataset, split: str) -> tuple[Split, int]:
+    """Returns a split without the solver's training problems, and how many those are."""
+    problems = dataset.split(split, solver.weights.image_size)
+    new = unseen(dataset, problems, training_sets(solver.weights.card))
+    if not new.count:
+        raise UserError(
+            f"The weights were trained on every problem in the split {split} of "
+            f"{dataset.describe()['source']}.\nScore other problems, or name the split train."
+        )
+    return new, problems.count - new.count
+
+
+def announce_left_out(count: int) -> None:
+    """Says how many problems `unseen_split` left out, if any."""
+    if count:
+        logger.warning(f"Left out {count:,} problems that the weights were trained on.")
 
 
 def check_fit(solver: Solver, dataset: Dataset, split: str) -> list[str]:

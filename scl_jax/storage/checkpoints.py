@@ -39,8 +39,9 @@ class Progress:
     """The host's side of a run's state.
 
     Attributes:
-      best_step: Where the best variables are from. 0 means that nothing is validated yet.
-      best_score: Their validation criterion, and minus their loss to break ties.
+      best_step: Where the best variables are from.
+      best_score: Their validation criterion, and minus their loss to break ties. It is empty
+        until the first validation.
       seconds: Wall time, over all restarts.
       timed_steps: The steps behind `timed_seconds`, which leaves out compiling and pauses.
     """
@@ -167,6 +168,11 @@ def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
             "Train in another --workdir, or delete this one to start again."
         )
     return None
+
+
+def newest_step(folder: Path) -> int:
+    """Returns the last step that was saved, or 0."""
+    return max(_steps(folder), default=0)
 
 
 def saved_record(folder: Path) -> str | None:

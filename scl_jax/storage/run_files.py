@@ -10,11 +10,14 @@ from data_builders.common.errors import UserError, check_format_version
 FORMAT_VERSION = 1
 RECORD, RESULTS, PREDICTIONS = "config.json", "results.json", "predictions.csv"
 OTHER_TESTS = "other_tests.json"  # An experiment adds it.
+TRAINED_ON = "trained_on.json"  # The training sets of the run, and of the weights it began with.
 SWEEP = "sweep.json"  # Beside the runs of a sweep.
 
 # The forms of what a run folder and a file of weights both record.
 CODE = {"python": str, "digests": {"*": str}}
 ASSETS = {"data?": str, "geometry?": {"*": int}, "vocabulary?": {"kind": str, "tokens": list}}
+_TRAINING_SET = {"name": str, "fingerprint": str, "side?": (int, type(None))}
+_TRAINING_SET |= {"generator?": (dict, type(None)), "questions?": str, "withheld?": list}
 _DATA = {"name": str, "origin": str, "source": str}
 _RECORD = {
     "config": {"model": {"name": str}, "data": {"image_size": int}, "train": dict},
@@ -24,6 +27,7 @@ _RECORD = {
     "code?": CODE,
     "optimizer_code?": {"python": str, "digest": str},
     "precisions?": list,
+    "loop?": {"python": str, "digest": str},
 }
 _REPORT = {"count?": int, "accuracy?": NUMBER, "by_layout?": {"*": {"accuracy": NUMBER}}}
 _RESULTS = {"val": _REPORT, "test": _REPORT, "data": _DATA, "steps?": int, "criterion?": str}
@@ -64,6 +68,19 @@ def sound_results(folder: Path) -> dict[str, Any] | None:
     measure = {results.get("criterion", "accuracy"): NUMBER}
     check_form(results, {"val": measure, "test": measure}, path)
     return results
+
+
+def read_training_sets(folder: Path) -> list[Any] | None:
+    """Returns what a run was trained on, or None if that is not recorded."""
+    path = folder / TRAINED_ON
+    return checked_training_sets(read_json(path, list), path) if path.exists() else None
+
+
+def checked_training_sets(sets: list[Any], where: Path) -> list[Any]:
+    """Refuses a list whose entries are not training sets."""
+    for entry in sets:
+        check_form(entry, _TRAINING_SET, where, "a training set")
+    return sets
 
 
 def seed_folders(folder: Path) -> list[Path]:

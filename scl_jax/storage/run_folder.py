@@ -16,15 +16,18 @@ from scl_jax.models.optimizers import optimizer_code
 from scl_jax.models.registry import changed_code, find_model
 from scl_jax.settings import DataSettings, Settings, TrainSettings, flatten
 from scl_jax.storage import checkpoints, metrics
+from scl_jax.storage.migrations import DEFAULTS_REVISION, first_defaults
 from scl_jax.storage.run_files import (
     FORMAT_VERSION,
     OTHER_TESTS,
     PREDICTIONS,
     RECORD,
     RESULTS,
+    TRAINED_ON,
     parse_record,
     read_record,
     read_results,
+    read_training_sets,
     sound_results,
 )
 from scl_jax.storage.weights import Weights
@@ -36,7 +39,8 @@ _FREE = (
     *("train.steps", "train.epochs", "train.most_epochs", "train.track_composition", "data.regime"),
     "train.init_from",
 )
-_LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp")
+_LENGTH = ("steps", "epochs", "most_epochs")
+_LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp", TRAINED_ON)
 _ANOTHER = "Use another --workdir."
 
 logger = logging.getLogger(__name__)
@@ -71,7 +75,8 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
         return None
     model = find_model(settings["model"]["name"])
     # A setting that the run left unset, or that did not exist yet, had its default.
-    usual = {"data": vars(DataSettings()), "train": vars(TrainSettings()), "model": model.settings}
+    usual = {"data": vars(DataSettings()), "train": vars(TrainSettings())}
+    usual["model"] = model.settings | first_defaults(settings["model"]["name"])
     old, new = binding_settings(record["config"]), binding_settings(settings)
     for name, default in binding_settings(usual).items():
         if old.get(name) is None and default is not None:
@@ -102,6 +107,7 @@ def begin(
     assets: Mapping[str, Any],
     precision: str = "float32",
     start: str = "",
+    loop: str = "",
 ) -> None:
     """Records a new run, or checks that an old one can go on to so many steps.
 
@@ -116,6 +122,7 @@ def begin(
       assets: The dataset's.
       precision: The one that will really run.
       start: The digest of the weights of `train.init_from`, if it is set.
+      loop: The digest of a user's own loop. Ours has none.
     """
     model, precisions = find_model(settings["model"]["name"]), [precision]
     if record := check_settings(folder, settings):
@@ -128,6 +135,7 @@ def begin(
             )
         if model.code["digests"] and record.get("code", {}).get("python") != PYTHON:
             logger.warning("Cannot tell whether your code has changed since %s was made.", folder)
+        _check_loop(folder, record, loop)
         reached = _follow_checkpoint(folder, steps)
         precisions = record.get("precisions", []) if reached else []
         if reached < steps:
@@ -142,11 +150,29 @@ def begin(
     new |= {"assets": assets} if assets else {}
     new |= {"start": start} if start else {}
     new |= {"code": model.code, "precisions": precisions}
+    new |= {"loop": {"python": PYTHON, "digest": loop}}
+    new |= {"defaults": record.get("defaults", 1) if record else DEFAULTS_REVISION}
     if code := optimizer_code(settings["train"].get("optimizer")):
         new["optimizer_code"] = code
     # A file that is left alone cannot be caught half uploaded.
     if _record_in(folder) != json.loads(json.dumps(new)):
         files.write_json(folder / RECORD, new)
+
+
+def finished_step(folder: Path, settings: Mapping[str, Any]) -> int | None:
+    """Returns where a run ended, unless it has not, or the settings now give it another length."""
+    record, results = _surviving_record(folder), read_results(folder)
+    if not record or not results:
+        return None
+    then, now = record["config"]["train"], settings["train"]
+    return results.get("steps") if all(then.get(x) == now[x] for x in _LENGTH) else None
+
+
+def knows_training_sets(folder: Path) -> bool:
+    """Returns whether the folder has a whole record of them."""
+    with contextlib.suppress(Damaged):
+        return read_training_sets(folder) is not None
+    return False
 
 
 def best_weights(folder: Path) -> Weights:
@@ -158,6 +184,8 @@ def best_weights(folder: Path) -> Weights:
     config = record["config"]
     card = {"config": config, "data": record["data"], "step": checkpoint.progress.best_step}
     card |= {"code": record["code"]} if "code" in record else {}
+    if (sets := read_training_sets(folder)) is not None:
+        card["trained_on"] = sets
     results = read_results(folder)
     if results and results.get("steps") == checkpoint.progress.step:
         card["results"] = results
@@ -175,6 +203,26 @@ def _check_data(
         )
     if record.get("assets", {}) != assets:
         raise UserError(f"{folder} had another vocabulary or geometry. {_ANOTHER}")
+
+
+def _check_loop(folder: Path, record: Mapping[str, Any], digest: str) -> None:
+    """A loop that failed before it saved a step may be mended."""
+    then = record.get("loop", {"digest": digest})
+    has_work = checkpoints.newest_step(folder / "checkpoints") or (folder / RESULTS).exists()
+    if then["digest"] == digest or not has_work:
+        return
+    if not then["digest"] or not digest:
+        whose = "a loop of your own" if then["digest"] else "the loop of scl-jax"
+        raise UserError(
+            f"{folder} was trained by {whose}.\n"
+            "To go on from its weights, give it as train.init_from, and use another folder."
+        )
+    if then["python"] == PYTHON:
+        raise UserError(
+            f"The code of your loop has changed since {folder} was made.\n"
+            "Undo the edit to resume it, or use another folder."
+        )
+    logger.warning("Cannot tell whether your loop has changed since %s was made.", folder)
 
 
 def _check_precision(folder: Path, recorded: list[str], wanted: str) -> None:

@@ -119,7 +119,7 @@ class PuzzleTask:
             if chosen.any():
                 rows[name] = _tally(correct[chosen])
         by_rule = report["by_rule"].items()
-        if rows := {name: x for name, x in by_rule if name.split("/")[0] in split.withheld}:
+        if rows := {name: x for name, x in by_rule if name in split.withheld}:
             report["by_withheld_rule"] = rows
         return report
 

@@ -72,6 +72,10 @@ class Loop:
         schedule, devices = self.schedule, self.stepper.devices
         for run in runs:
             run.criterion = self.stepper.task.criterion
+            if run.must_validate_start:
+                found = self._validate(run, f"seed {run.seed}, " * (len(runs) > 1))
+                run.save()  # First, so that no restart can repeat the row.
+                run.write({}, *found)
             if run.progress.step == schedule.steps:
                 self._end_early(run)
         step = min(run.progress.step for run in runs)
@@ -158,9 +162,7 @@ class Loop:
     def _end_early(self, run: Run) -> None:
         """A run that was shortened to where it stopped has not validated its last step."""
         step = run.progress.step
-        if step == 0:
-            run.save()
-        elif run.progress.best_step != step:
+        if run.progress.best_step != step:
             found = self._validate(run, "")
             if run.progress.best_step == step:
                 run.write({}, *found)
@@ -168,7 +170,7 @@ class Loop:
 
     def _validate(self, run: Run, label: str) -> tuple[Metrics, dict[str, float]]:
         """Returns the report, and the callbacks' numbers."""
-        step, variables = run.progress.step, run.sound_variables()
+        step, variables = run.progress.step, run.weights()
         report = self.validate(variables)
         is_best = run.weigh(report)
         line = f"{label}step {step:,}: validation {run.criterion} {report[run.criterion]:.2%}"

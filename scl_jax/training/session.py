@@ -104,7 +104,7 @@ def _train(
             _announce(trainer, runs[0])
             trainer.feed("val")
             feed = trainer.feed("train" if trainer.steps else "val")
-            loop = Loop(trainer.stepper, feed, trainer.schedule, trainer.evaluate, callbacks)
+            loop = Loop(trainer.stepper, feed, trainer.schedule, trainer.score, callbacks)
             groups = [runs] if _go_together(trainer, runs, feed) else [[run] for run in runs]
             setup_seconds = time.monotonic() - started
             for group in groups:

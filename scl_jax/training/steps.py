@@ -72,7 +72,7 @@ class Stepper:
         self.micro_batches, self.refresh_every = micro_batches, refresh_every
         self.frozen = frozen or Frozen()
         self._init = machine.jit(self._new_state, brief=True, out_shardings=devices.replicated)
-        self._one = self._compile(self._one_step)
+        self._one = self.compile(self._one_step)
         self._on_rows = jax.jit(self._step_on_rows)  # Traced once, for all its uses.
         self._refresh = machine.jit(soap.refresh, out_shardings=devices.replicated)
         self._queues: dict[int, Queue] = {}
@@ -119,7 +119,7 @@ class Stepper:
         """Returns the programs with which `on_resident` runs."""
         if len(states) not in self._queues:
             history = jax.eval_shape(self._new_history, states, data, rows)
-            queue = Queue(self._recorded_step, states, history, self.devices, self._compile)
+            queue = Queue(self._recorded_step, states, history, self.devices, self.compile)
             self._queues[len(states)] = queue
         return self._queues[len(states)]
 
@@ -133,17 +133,8 @@ class Stepper:
     ) -> tuple[State, Metrics]:
         """Augments a batch, and takes one step of the optimiser on it, or on its patches."""
         key = jax.random.fold_in(jax.random.key(state.seed), _STEP_STREAM)
-        augment_key, model_key = jax.random.split(jax.random.fold_in(key, state.step))
-        keys = jax.random.split(augment_key, len(jax.tree.leaves(batch)[0]))
-        with jax.named_scope("batch"):
-            batch = jax.vmap(self.task.augment)(*self._own_share((keys, batch)))
-        if self.axis:
-            model_key = jax.random.fold_in(model_key, jax.lax.axis_index(self.axis))
-
-        progress = state.step / self.steps
-        loss = self.frozen.within(functools.partial(self.task.loss, progress=progress))
-        if tables:
-            loss = self._on_patches(loss, tables)
+        key, progress = jax.random.fold_in(key, state.step), state.step / self.steps
+        loss, batch, model_key = self._loss_on(batch, key, progress, tables)
         scale = state.loss_scale.scale if self.scale_loss else None
         gradients, metrics, changed = self._average(
             differentiate(loss, state.variables, batch, model_key, self.micro_batches, scale)
@@ -162,6 +153,27 @@ class Stepper:
                 loss_scale = next_scale(loss_scale, is_finite)
                 metrics |= {SKIPPED: 1.0 - is_finite}
         return State(state.seed, state.step + 1, *new, loss_scale), metrics
+
+    def forward(
+        self, variables: Variables, batch: Batch, key: Array, tables: PatchTables | None = None
+    ) -> tuple[Variables, Array]:
+        """Runs the model as a step does. Returns what changed, and whether patches overflowed."""
+        loss, batch, model_key = self._loss_on(batch, key, jnp.float32(1), tables)
+        _, (metrics, changed) = loss(variables, batch, model_key)
+        return self._average((changed, metrics.get(_OVER, jnp.float32(0))))
+
+    def _loss_on(
+        self, batch: Batch, key: Array, progress: Array, tables: PatchTables | None
+    ) -> tuple[Loss, Batch, Array]:
+        """Returns the loss, with this device's share of the augmented batch, and its key."""
+        augment_key, model_key = jax.random.split(key)
+        keys = jax.random.split(augment_key, len(jax.tree.leaves(batch)[0]))
+        with jax.named_scope("batch"):
+            batch = jax.vmap(self.task.augment)(*self._own_share((keys, batch)))
+        if self.axis:
+            model_key = jax.random.fold_in(model_key, jax.lax.axis_index(self.axis))
+        loss = self.frozen.within(functools.partial(self.task.loss, progress=progress))
+        return self._on_patches(loss, tables) if tables else loss, batch, model_key
 
     def _is_refresh_due(self, step: int) -> bool:
         return self.refresh_every is not None and soap.is_due(step, self.refresh_every)
@@ -204,8 +216,8 @@ class Stepper:
         states, metrics = self._on_rows(carry[0], data, rows[:, index])
         return states, {key: x.at[index].set(metrics[key][0]) for key, x in carry[1].items()}
 
-    def _compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        """The `options` are those of `jit`, and change no result."""
+    def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        """Compiles for the devices. The `options` are those of `jit`, and change no result."""
         if not self.axis:
             return machine.jit(function, out_shardings=self.devices.replicated, **options)
         mapped = jax.pmap(

@@ -5,6 +5,8 @@ Our own loop is made of them, in `session.py` and `loop.py`. docs/own-code.md is
 
 import contextlib
 import dataclasses
+import functools
+import inspect
 import logging
 import math
 import os
@@ -25,7 +27,8 @@ from scl_jax.data.curriculum import curriculum
 from scl_jax.data.endless import EndlessOrder, endless_split
 from scl_jax.data.feeds import Feed
 from scl_jax.data.registry import DATASETS
-from scl_jax.data.split import Batch, geometry_of
+from scl_jax.data.split import Batch, Split, geometry_of
+from scl_jax.data.training_sets import ALL_TRAINED_ON, LEFT_OUT, TrainingSet, training_sets, unseen
 from scl_jax.data.traits import traits_in
 from scl_jax.models.protocols import PRETRAINED
 from scl_jax.runtime import machine
@@ -40,8 +43,10 @@ from scl_jax.tasks.task import Metrics, Variables
 from scl_jax.training import patch_choice, transfer
 from scl_jax.training.assembly import make_stepper, precision_of
 from scl_jax.training.loop import Schedule
+from scl_jax.training.loop_code import loop_digest
 from scl_jax.training.prediction import Predictor, write_predictions
 from scl_jax.training.runs import Run
+from scl_jax.training.statistics import STATISTICS, Statistics
 from scl_jax.training.steps import State
 
 # The shares of a device's memory that the splits may take.
@@ -69,10 +74,13 @@ class Trainer:
         self.precision = precision_of(config, self.devices.all[0])
         self._announce_device()
         self._start = find_weights(train.init_from) if train.init_from else None
-        dataset = build_dataset(config.data)
+        self._dataset = dataset = build_dataset(config.data)
         self._data, self._assets = dataset.describe(), dataset.assets
         splits = {name: dataset.split(name, config.data.image_size) for name in SPLITS}
         self._traits = traits_in(splits["train"], geometry_of(self._assets).context)
+        self._remarks: dict[str, Metrics] = {name: {} for name in SPLITS}  # For their reports.
+        for name in ("val", "test"):
+            splits[name], self._remarks[name] = self._unseen(splits[name])
         for name in ("train", "val") if train.share < 1 else ():
             splits[name] = splits[name].thinned(math.ceil(train.share * splits[name].count))
         epoch = splits["train"].count / train.batch_size
@@ -96,7 +104,9 @@ class Trainer:
         self._preprocess = machine.jit(self.task.preprocess)
         self._example = Feed(self._splits["test"], self._preprocess, self.devices).example
         self._predict = Predictor(self.task.predict, self.devices, at_once)
+        self._statistics = Statistics(self.stepper, train.batch_size)
         self._transfer_report: dict[str, Any] = {}
+        self._loop, self._is_finished = "", False  # Of a user's own loop.
         if train.freeze or self._start:
             self.init()  # What does not fit the model is refused before any folder records it.
 
@@ -117,6 +127,8 @@ class Trainer:
 
     def batches(self, state: State) -> Iterator[Batch]:
         """Yields the batches, on the devices, of every step that a state has still to take."""
+        if self._is_finished:
+            return iter(())
         size = self.schedule.batch_size
         return self.feed("train").stream(int(state.seed), int(state.step), self.steps, size)
 
@@ -126,24 +138,50 @@ class Trainer:
         return state, {name: value[0, 0] for name, value in metrics.items()}
 
     def evaluate(self, variables: Variables, split: str = "val") -> Metrics:
-        """Returns the report on a whole split, as `scl_jax.evaluate` gives it."""
-        feed = self.feed(split)
-        return self.task.report(self._predict(variables, feed), feed.split)
+        """Returns the report on a whole split, for the variables once they are `refreshed`."""
+        return self.score(self.refreshed(variables), split)
 
-    @contextlib.contextmanager
-    def open(self, workdir: str | os.PathLike[str]) -> Iterator[Run]:
+    def refreshed(self, variables: Variables) -> Variables:
+        """Returns variables with BatchNorm's statistics measured afresh, on training problems."""
+        if STATISTICS not in variables:
+            return jax.device_get(variables)
+        return self._statistics.refreshed(variables, self.feed("train"))
+
+    def score(self, variables: Variables, split: str = "val") -> Metrics:
+        """Returns the report for variables just as they are, as `scl_jax.evaluate` gives it."""
+        return self._report(self._predict(variables, self.feed(split)), split)
+
+    def open(self, workdir: str | os.PathLike[str]) -> contextlib.AbstractContextManager[Run]:
         """Holds a run folder. Its run has the newest checkpoint's state, or else a new one."""
         if self.config.seeds:
             raise UserError("A loop of your own trains one seed. Set seed, and not seeds.")
-        folder, seed = local_path(workdir), self.config.seed
+        return self._opened(local_path(workdir), self.config.seed)
+
+    @contextlib.contextmanager
+    def _opened(self, folder: Path, seed: int) -> Iterator[Run]:
+        callers = (x.frame for x in inspect.stack(0)[1:] if x.filename != contextlib.__file__)
+        self._loop = loop_digest(next(callers), self)
         with machine.one_blas_thread(), claimed(folder, self.config, seed):
-            self.begin(folder, seed)
+            settings = run_folder.recorded_settings(self.config, seed)
+            self.begin(folder, seed, run_folder.finished_step(folder, settings), self._loop)
             self.devices.any(False)  # The other hosts wait here until the folder is ready.
             with self.resumed(folder, seed) as run:
-                yield run
+                self._is_finished = run.is_finished
+                if run.must_validate_start and not run.is_finished:
+                    report = self.score(run.weights())
+                    run.weigh(report)
+                    run.save()
+                    run.write({}, report)
+                try:
+                    yield run
+                finally:
+                    self._is_finished = False
 
     def finish(self, run: Run, state: State) -> dict[str, Any]:
         """Validates and saves the last state, tests the best, and returns `results.json`."""
+        if run.is_finished and (results := run_files.read_results(run.folder)):
+            run.check_unmoved(state)
+            return results
         report = self.evaluate(state.variables) if int(state.step) else None
         if int(state.step) != run.progress.step:
             run.record(state, val=report)
@@ -151,8 +189,7 @@ class Trainer:
             run.state = state
             run.weigh(report)
         run.save()
-        if run.progress.step != self.steps:  # The loop has chosen another length.
-            self.begin(run.folder, run.seed, run.progress.step)
+        self.begin(run.folder, run.seed, run.progress.step, self._loop)  # It chose the length.
         return self.test(run)
 
     def feed(self, split: str) -> Feed:
@@ -175,8 +212,9 @@ class Trainer:
             self._feeds[split] = feed
         return self._feeds[split]
 
-    def begin(self, folder: Path, seed: int, steps: int | None = None) -> None:
+    def begin(self, folder: Path, seed: int, steps: int | None = None, loop: str = "") -> None:
         """Records a new run in a folder that is `claimed`, or checks that an old one can go on."""
+        sets = None if run_folder.knows_training_sets(folder) else self._training_sets
         if jax.process_index() == 0:
             run_folder.begin(
                 folder,
@@ -186,7 +224,10 @@ class Trainer:
                 self._assets,
                 self.precision,
                 self._start.digest() if self._start else "",
+                loop,
             )
+            if sets:
+                write_json(folder / run_files.TRAINED_ON, [dataclasses.asdict(x) for x in sets])
 
     @contextlib.contextmanager
     def resumed(self, folder: Path, seed: int) -> Iterator[Run]:
@@ -199,10 +240,16 @@ class Trainer:
             state = self.devices.replicate(checkpoint.state(like=state))
             best, progress = checkpoint.best(), checkpoint.progress
             progress.resumed_from_step = progress.step
+        if is_finished := run_files.read_results(folder) is not None:
+            logger.info("%s is already trained.", folder)
+        elif checkpoint:
             logger.info("Resuming %s from step %d.", folder, progress.step)
-        log = MetricsLog(folder, progress.step) if is_first_host else None
+        log = MetricsLog(folder, progress.step) if is_first_host and not is_finished else None
         try:
-            yield Run(seed, folder, state, best, progress, log, criterion=self.task.criterion)
+            run = Run(seed, folder, state, best, progress, log, criterion=self.task.criterion)
+            run.refresh, run.began_trained = self.refreshed, self._start is not None
+            run.is_finished = is_finished
+            yield run
         finally:
             if log:
                 log.close()
@@ -214,8 +261,8 @@ class Trainer:
         views = progress.timed_steps * self.schedule.batch_size
         results = {
             "criterion": self.task.criterion,
-            "val": self.evaluate(run.best),
-            "test": self.task.report(predictions, feed.split),
+            "val": self.score(run.best),
+            "test": self._report(predictions, "test"),
             **self.sizes(run.best),
             **({"init_from": self._transfer_report} if self._start else {}),
             "steps": progress.step,
@@ -230,6 +277,10 @@ class Trainer:
             "devices": self.devices.count,
             **machine.describe(),
         }
+        if progress.step and not progress.best_step:
+            logger.warning(
+                "No step validated better than the first weights, so the run keeps those."
+            )
         if run.log:
             if precisions := run_files.read_record(run.folder)["precisions"]:
                 results["precision"] = " and ".join(precisions)
@@ -244,6 +295,30 @@ class Trainer:
         if frozen := self.stepper.frozen.count(variables):
             sizes["frozen_parameters"] = frozen
         return sizes
+
+    @functools.cached_property
+    def _training_sets(self) -> list[TrainingSet]:
+        """The run's own, and those behind its first weights. Files must all be read for it."""
+        return [TrainingSet.of(self._dataset, self.config.data), *self._earlier_sets()]
+
+    def _earlier_sets(self) -> list[TrainingSet]:
+        return training_sets(self._start.card) if self._start else []
+
+    def _unseen(self, split: Split) -> tuple[Split, Metrics]:
+        """Returns a split without any training problems, and what its reports must say of that."""
+        if self._dataset.metadata.get("duplicates", {}).get("between_splits") == 0:
+            own = TrainingSet.of(self._dataset, self.config.data, with_questions=False)
+            new = unseen(self._dataset, split, [own, *self._earlier_sets()])
+        else:
+            new = unseen(self._dataset, split, self._training_sets)
+        if not new.count:  # As in a check that a model can learn a few problems by heart.
+            return split, {ALL_TRAINED_ON: True}
+        if left_out := split.count - new.count:
+            logger.warning(f"Left out {left_out:,} training problems from the split {split.name}.")
+        return new, {LEFT_OUT: left_out} if left_out else {}
+
+    def _report(self, predictions: Batch, split: str) -> Metrics:
+        return self.task.report(predictions, self.feed(split).split) | self._remarks[split]
 
     def _announce_device(self) -> None:
         name = machine.describe()["device"]

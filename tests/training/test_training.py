@@ -125,10 +125,10 @@ def test_several_seeds_give_the_runs_that_each_gives_alone(together, finished, t
 @pytest.mark.parametrize("batch_size", [1, 7, 64])
 def test_every_problem_counts_once_whatever_the_batch_size(batch_size, finished, tmp_path):
     solver, dataset = scl_jax.load(finished[0]), scl_jax.prepare(scl_jax.load_config(TINY))
-    report = scl_jax.evaluate(solver, dataset, "all", tmp_path / "rows.csv", batch_size)
-    problems = dataset.split("all").read(np.arange(50))
+    report = scl_jax.evaluate(solver, dataset, "train", tmp_path / "rows.csv", batch_size)
+    problems = dataset.split("train").read(np.arange(34))
     answers = solver(problems["panels"]).argmax(-1)
-    assert (report["count"], report["accuracy"]) == (50, np.mean(answers == problems["target"]))
+    assert (report["count"], report["accuracy"]) == (34, np.mean(answers == problems["target"]))
     table = list(csv.DictReader((tmp_path / "rows.csv").read_text().splitlines()))
     assert [row["id"].encode() for row in table] == problems["id"].tolist()
     assert [int(row["answer"]) for row in table] == answers.tolist()

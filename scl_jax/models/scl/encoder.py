@@ -71,7 +71,11 @@ class ConvBlock(nn.Module):
         return x
 
     def batch_affine(
-        self, mean: Float[Array, " channel"], var: Float[Array, " channel"], count: int
+        self,
+        mean: Float[Array, " channel"],
+        var: Float[Array, " channel"],
+        count: int,
+        train: bool = True,
     ) -> tuple[Float[Array, " channel"], Float[Array, " channel"]]:
         """Records a batch's statistics, and returns the gain and shift that normalise it.
 
@@ -79,7 +83,10 @@ class ConvBlock(nn.Module):
           mean: Of the convolution without its bias, which the normalisation cancels.
           var: The biased variance.
           count: The number of values behind each, along one element of the mapped axes.
+          train: `train.freeze` turns it off for this block, whichever form encodes the panels.
         """
+        if not train:
+            return self.running_affine()
         var = jnp.maximum(var, 0)
         if not self.is_initializing():
             for name in self.axis_names:

@@ -76,7 +76,7 @@ class SCLObjects(nn.Module):
     encoder: str = "plain"
     lines: bool = True
     carry_over: bool = False
-    even_start: bool = False
+    even_start: bool = True
 
     def __post_init__(self) -> None:
         check_positive(self, "width", "attributes", "relations")
