@@ -1,6 +1,7 @@
 """The problems that the arguments of `compare` list. Each is checked against those before."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -109,7 +110,8 @@ class AnswerKey:
         cells, tables = [self.problems[name].groups for name in ids], {}
         for table in sorted(set().union(*cells)):
             spellings = layouts if table == "by_layout" else {}
-            typed = [row[table].split(BETWEEN_NAMES) if table in row else [] for row in cells]
+            texts = (unicodedata.normalize("NFKC", row.get(table, "")) for row in cells)
+            typed = (filter(None, text.rstrip(".").split(BETWEEN_NAMES)) for text in texts)
             rows = [[spellings.setdefault(name.lower(), name) for name in row] for row in typed]
             names = dict.fromkeys(name for row in rows for name in row)
             tables[table] = {

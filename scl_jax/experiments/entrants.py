@@ -1,10 +1,9 @@
 """From the arguments of `compare` to the predictions that each stands for."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from data_builders.common.errors import UserError
 from data_builders.common.files import local_path
@@ -26,8 +25,7 @@ _INCIDENTAL = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Entrant:
+class Entrant(NamedTuple):
     """One row of a comparison."""
 
     name: str

@@ -290,7 +290,7 @@ def test_a_damaged_run_folder_opens_or_is_refused(finished, name, damaged, data)
         with scratch() as folder:
             shutil.copytree(finished, folder, ignore=lambda *_: ["checkpoints"], dirs_exist_ok=True)
             (folder / name).write_bytes(changed)
-            assert all("step" in row for row in comparison.curves([folder])[str(folder)])
+            assert all("step" in row for row in comparison.curves([folder], ["a"])["a"])
             (record,) = comparison.compare([folder]).records
             assert record["count"] == 8
             usual = json.loads((finished / "config.json").read_text())["config"]

@@ -165,7 +165,7 @@ def test_any_share_of_unread_replies_counts_as_wrong(cell, read, pictures, log, 
 
 
 def test_a_group_is_one_however_it_is_typed(log, run):
-    layouts = ["center", "Center", "CENTER", "center_single"] * 2
+    layouts = ["center", "Center.", "ＣＥＮＴＥＲ", "center_single"] * 2
     write(log, id=IDS, target=KEY, answer=MODEL, layout=layouts, by_level=["Easy", "easy"] * 4)
     (row,) = run("compare", log)
     assert {name: x["count"] for name, x in row["by_layout"].items()} == {"Center": 8}
