@@ -3,18 +3,20 @@
     python benchmarks/solving.py pictures --source=i-raven.tar.xz
 
 Without `--source`, it takes generated validation problems, which are the ones to develop on.
-`calibrate` shows what other limits for `sure` would give. The exit status is 1 if a target is
-missed.
+`calibrate` shows what other limits for `sure` would give. `people` takes an archive of tests that
+were made for people as its source. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import collections
+import io
 import itertools
 import json
 import logging
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
@@ -23,11 +25,12 @@ from random import Random
 from unittest import mock
 
 import numpy as np
+from PIL import Image
 from sheet_styles import Sheet, draw_sheet
 
 import scl_jax
 from data_builders.common import sources
-from data_builders.common.examples import CONTEXT, split_of
+from data_builders.common.examples import CONTEXT, STANDARD, split_of
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven import npz, xml
@@ -35,13 +38,14 @@ from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
 from data_builders.raven.problem import Problem
 from data_builders.raven.scenes import ATTRIBUTES
+from scl_jax.data import sheets as own_sheets
 from scl_jax.inference.reasons import doubts
 
 Case = tuple[Problem, np.ndarray]
 
 CLEAN = "clean"
 _COUNTS = {"pictures": 500, "speed": 300}  # The other tasks take up to 1,400 problems.
-_LIMITS = {"LEAST_LEAD": (0.5, 1, 2, 4), "MOST_STRAY_INK": (0.001, 0.004, 0.016)}
+_LIMITS = {"LEAST_LEAD": (0.5, 1, 2, 4), "MOST_UNEXPLAINED": (0.01, 0.04, 0.16)}
 _COLD_STARTS = 5
 
 
@@ -106,6 +110,53 @@ def pictures(problems: list[Case], flags: argparse.Namespace) -> bool:
     for name, results in sorted(groups.items()):
         print(f"{name}: {sum(results)} right of {len(results)}")
     return met("accuracy", np.mean(groups["all"]), least=0.97)
+
+
+def plain(problems: list[Case], flags: argparse.Namespace) -> bool:
+    """The pictures are those of `generate --format=pictures`."""
+    solver, verdicts = scl_jax.load(flags.model), []
+    for problem, panels in problems:
+        picture = Image.open(io.BytesIO(own_sheets.draw_sheet(panels, STANDARD)))
+        if (answer := scl_jax.solve(picture, solver)).sure:
+            verdicts.append(answer.answer == problem.target)
+    print(f"sure of {len(verdicts):,} of {len(problems):,}, and then right {sum(verdicts):,} times")
+    return met("sure", len(verdicts) / len(problems), least=0.97)
+
+
+def people_tests(archive: Path) -> dict[str, dict[str, np.ndarray]]:
+    """Returns the `context`, `candidates` and `target` of each set's `items.npz`."""
+    sets = {}
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.name.endswith("/items.npz") and (file := tar.extractfile(member)):
+                sets[Path(member.name).parent.name] = dict(np.load(io.BytesIO(file.read())))
+    return sets
+
+
+def write_item(items: dict[str, np.ndarray], index: int, parent: Path) -> Path:
+    """Writes one item as a folder of panels, and returns that."""
+    (folder := parent / str(index)).mkdir(parents=True)
+    for role in ("context", "candidates"):
+        for number, panel in enumerate(items[role][index]):
+            Image.fromarray(panel).save(folder / f"{role}_{number}.png", compress_level=1)
+    return folder
+
+
+def people(flags: argparse.Namespace) -> bool:
+    """Of all sets together, at most 1 in 50 of the sure answers may be wrong."""
+    solver, verdicts = scl_jax.load(flags.model), []
+    for name, items in people_tests(flags.source).items():
+        with tempfile.TemporaryDirectory() as parent:
+            folders = (write_item(items, k, Path(parent)) for k in range(len(items["target"])))
+            answers = [scl_jax.solve(folder, solver) for folder in folders]
+        is_right = items["target"] == [x.answer for x in answers]
+        when_sure = is_right[[bool(x.sure) for x in answers]]
+        print(
+            f"{name}: {is_right.sum()} right of {len(answers)}; "
+            f"sure of {len(when_sure)}, and then wrong {(~when_sure).sum()} times"
+        )
+        verdicts += when_sure.tolist()
+    return met("wrong when sure", verdicts.count(False) / max(len(verdicts), 1), most=0.02)
 
 
 def rules(problems: list[Case], flags: argparse.Namespace) -> bool:
@@ -183,15 +234,17 @@ def speed(problems: list[Case], flags: argparse.Namespace) -> bool:
 
 def main() -> int:
     """Runs one task."""
-    tasks = {task.__name__: task for task in (pictures, rules, doubt, calibrate, speed)}
+    tasks = {task.__name__: task for task in (pictures, plain, rules, doubt, calibrate, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=tasks)
+    parser.add_argument("task", choices=[*tasks, "people"])
     parser.add_argument("--source", type=Path, help="RAVEN's files, with their XML")
     parser.add_argument("--count", type=int, help="of problems")
     parser.add_argument("--seed", type=int, default=0, help="of the problems and the styles")
     parser.add_argument("--model", default="general")
     flags = parser.parse_args()
     logging.getLogger("scl_jax").setLevel(logging.ERROR)
+    if flags.task == "people":
+        return 0 if people(flags) else 1
     problems = cases(flags.source, flags.count or _COUNTS.get(flags.task, 1400), flags.seed)
     return 0 if tasks[flags.task](problems, flags) else 1
 

@@ -14,11 +14,12 @@ from matplotlib.patches import Polygon, Rectangle
 from data_builders.common.examples import STANDARD, Geometry
 from scl_jax.inference.answering import Answer
 from scl_jax.inference.explanation import Explanation
-from scl_jax.inference.reasons.words import label_of
+from scl_jax.inference.ordinals import ordinal
 from scl_jax.inference.sheets.finding import Sheet
 
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
+_VERDICTS = {True: ", sure", False: ", not sure", None: ""}
 _BARS, _LINE = 8, 72  # The second is in characters.
 _MOST_FITTED = 12  # Puzzles. For hundreds, Matplotlib would take many minutes to fit the margins.
 
@@ -41,7 +42,8 @@ def plot_puzzles(
     for index, parts in enumerate(rows):
         target = targets[index] if len(targets) else None
         why = explanations[index] if explanations else None
-        _plot_puzzle(parts, puzzles[index], probabilities[index], geometry, target, why)
+        odds = probabilities[index]
+        _plot_puzzle(parts, puzzles[index], odds, int(odds.argmax()), geometry, target, why)
     return figure
 
 
@@ -51,13 +53,14 @@ def plot_answers(answers: Sequence[Answer], geometry: Geometry, with_features: b
     has_features = any(x.explanation and (with_features or not x.rules) for x in answers)
     has_words = any(x.rules or x.warnings for x in answers)
     widths = [4] * has_pictures + [3, 4] + [4.5] * has_features + [4] * has_words
-    titles = [f"{x.file}: {x.label}, {'sure' if x.sure else 'not sure'}" for x in answers]
+    titles = [f"{x.file}: the {ordinal(x.answer)} candidate{_VERDICTS[x.sure]}" for x in answers]
     figure, rows = _rows(titles, widths)
     for answer, parts in zip(answers, rows, strict=True):
         if answer.sheet:
             _plot_sheet(parts[0].subplots(), answer.sheet, answer.answer)
         why = answer.explanation if has_features else None
-        _plot_puzzle(parts[has_pictures:], answer.panels, answer.probabilities, geometry, None, why)
+        own = parts[has_pictures:]
+        _plot_puzzle(own, answer.panels, answer.probabilities, answer.answer, geometry, None, why)
         sentences = [*(x.text for x in answer.rules), answer.against_runner_up, *answer.warnings]
         if lines := [
             textwrap.fill(x, _LINE, subsequent_indent="   ") for x in dict.fromkeys(sentences) if x
@@ -92,19 +95,19 @@ def _plot_puzzle(
     parts: Sequence[SubFigure],
     panels: Any,
     odds: Any,
+    answer: int,
     geometry: Geometry,
     target: int | None,
     why: Explanation | None,
 ) -> None:
-    context, across, answer = geometry.context, math.ceil(len(odds) / 2), int(odds.argmax())
+    context, across = geometry.context, math.ceil(len(odds) / 2)
     frames = {answer: _WRONG, answer if target is None else target: _RIGHT}
     frames |= {why.runner_up: _RUNNER_UP} if why else {}
     matrix = parts[0].subplots(geometry.rows, geometry.columns).flat
     drawn = list(zip(matrix, [*range(context), context + answer], strict=True))
     for candidate, chance in enumerate(odds):
         axes = parts[1].add_subplot(2, across, candidate + 1)
-        name = f"{label_of(candidate)} ({candidate})"
-        axes.set_xlabel(f"{name}: {chance:.1%}", color=frames.get(candidate, "black"))
+        axes.set_xlabel(f"{ordinal(candidate)}: {chance:.1%}", color=frames.get(candidate, "black"))
         drawn.append((axes, context + candidate))
     for axes, number in drawn:
         plot_panel(axes, panels[number], frames.get(number - context))
@@ -124,9 +127,7 @@ def _plot_sheet(axes: Axes, sheet: Sheet, answer: int) -> None:
         axes.add_patch(Polygon(corners, fill=False, color=color, linestyle=style, linewidth=1.5))
         if index >= 0:
             tag = {"facecolor": color, "edgecolor": "none", "pad": 1}
-            axes.annotate(
-                label_of(index), corners[0], color="white", fontsize=7, va="top", bbox=tag
-            )
+            axes.annotate(ordinal(index), corners[0], color="white", fontsize=7, va="top", bbox=tag)
 
 
 def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation, context: int) -> None:
@@ -152,7 +153,9 @@ def _plot_margin(axes: Axes, why: Explanation) -> None:
     colors = [*_MARKED, *[_FRAME] * len(values)][: len(values)]
     axes.bar_label(axes.barh(range(len(values)), values, color=colors), fmt="%.2f", fontsize=7)
     axes.set_yticks(range(len(values)), [*names, "all others"], fontsize=7)
-    axes.set_xlabel(f"for {why.answer} over {why.runner_up}: {why.margin:.2f} in all")
+    axes.set_xlabel(
+        f"for the {ordinal(why.answer)} over the {ordinal(why.runner_up)}: {why.margin:.2f} in all"
+    )
     axes.axvline(0, color="black", linewidth=0.8)
     axes.margins(x=0.2)
     axes.invert_yaxis()

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scl_jax.inference.ordinals import ordinal
 from scl_jax.storage.tables import format_table
 
 _REASONS = 5
+_VERDICTS = {True: ". Sure.", False: ". Not sure.", None: "."}
 _ALIGNMENT = ("left", "right", "right")
-_COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens")
+_COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens", "left_out_as_trained_on")
 
 
 def accuracy_table(
@@ -35,8 +37,11 @@ def accuracy_table(
 def training_summary(results: Mapping[str, Any]) -> str:
     """Returns the test table of a run, and for several seeds each one's score too."""
     source, measure = results["data"]["source"], results.get("criterion", "accuracy")
+    kind = "Test"
+    if results["test"].get("all_trained_on"):
+        kind = "Training accuracy (every test problem is a training problem)"
     if "seeds" not in results:
-        title = f"Test of the best-validated weights (step {results['best_step']:,}) on {source}"
+        title = f"{kind} of the best-validated weights (step {results['best_step']:,}) on {source}"
         return accuracy_table(results["test"], title, measure=measure)
     lines = [
         f"seed {seed}: validation {run['val'][measure]:.2%}, test {run['test'][measure]:.2%}"
@@ -45,7 +50,7 @@ def training_summary(results: Mapping[str, Any]) -> str:
     spread = (
         "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
     )
-    title = f"Test of the best-validated seed ({results['best_seed']}) on {source}"
+    title = f"{kind} of the best-validated seed ({results['best_seed']}) on {source}"
     table = accuracy_table(results["test"], title, measure=measure)
     return "\n".join([*lines, f"mean test {measure} {results['test_mean']:.2%}{spread}", "", table])
 
@@ -69,12 +74,15 @@ def reply_line(reply: Mapping[str, Any]) -> str:
 
 def answer_lines(answer: Mapping[str, Any], with_features: bool = True) -> str:
     """Returns one answer of `solve`, any rules, and the features that weighed most."""
-    line = f"{answer['file']}: answer {answer['answer']} ({max(answer['probabilities']):.1%})"
+    probabilities, choice = answer["probabilities"], answer["answer"]
+    line = f"{answer['file']}: the {ordinal(choice)} of {len(probabilities)} candidates"
+    if answer.get("place"):
+        line += f", in {answer['place']}"
+    line += f" ({probabilities[choice]:.1%})"
     why = answer.get("explanation") if with_features or not answer.get("rules") else None
     if why:
-        line += f", ahead of {why['runner_up']} by {why['margin']:.2f}"
-    if "label" in answer:
-        line += f". {'Sure' if answer['sure'] else 'Not sure'} of {answer['label']}."
+        line += f", ahead of the {ordinal(why['runner_up'])} by {why['margin']:.2f}"
+    line += _VERDICTS[answer.get("sure")]
     sentences = [
         *(rule["text"] for rule in answer.get("rules", ())),
         answer.get("against_runner_up"),

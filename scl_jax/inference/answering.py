@@ -16,21 +16,24 @@ from data_builders.raven.drawing import SIDE
 from scl_jax.data.registry import DATASETS
 from scl_jax.inference.examination import Examiner, default_examiner
 from scl_jax.inference.explanation import Explanation
+from scl_jax.inference.panel_names import CONTEXTS
 from scl_jax.inference.puzzle import INVERTED, Puzzle
 from scl_jax.inference.puzzle_files import Source, name_of, open_puzzle
 from scl_jax.inference.reasons import doubts, words
 from scl_jax.inference.reasons.looks import candidate_zoom
-from scl_jax.inference.reasons.reading import objects_of, read_rules
+from scl_jax.inference.reasons.reading import Reading, objects_of, read_rules
 from scl_jax.inference.sheets.cleaning import zoomed
 from scl_jax.inference.sheets.finding import Sheet
 from scl_jax.inference.solver import Solver, load, shipped_for
+from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.storage.sources import DEFAULT
 
 logger = logging.getLogger(__name__)
 
-_SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
 _RETRIED = "The panels are hard to read: the answer and the rules agreed only at another zoom."
+_REVERSED = "The files with letters were taken for the context, since only they follow rules."
+_FEW_UNREAD = 0.25  # Of the context. The rules allow for so many misread panels.
 _REMEMBERED = 4  # Models, with their compiled programs.
 
 
@@ -40,7 +43,11 @@ class Answer:
 
     Attributes:
       panels: As the model got them.
-      sure: False if any of the `warnings` is a reason to doubt the answer.
+      probabilities: The network's own.
+      answer: The chosen candidate, counted from 0 in reading order.
+      place: Its file, or its row and column among a picture's candidates. An array gives none.
+      sure: False if any of the `warnings` is a reason to doubt the answer. Otherwise None for a
+        model whose answers nothing can check.
       rules: Those that were read off the objects, if an explanation was asked for.
       against_runner_up: With them, a sentence on what is wrong with the second choice.
       explanation: How the model's own features share in its choice.
@@ -50,7 +57,9 @@ class Answer:
     file: str
     panels: UInt8[np.ndarray, "panel side side"] = dataclasses.field(repr=False)
     probabilities: Float[np.ndarray, " candidate"]
-    sure: bool
+    answer: int
+    place: str
+    sure: bool | None
     warnings: list[str]
     rules: list[words.RuleText]
     against_runner_up: str
@@ -58,18 +67,14 @@ class Answer:
     sheet: Sheet | None = dataclasses.field(repr=False)
 
     @property
-    def answer(self) -> int:
-        """The chosen candidate, counted from 0 in reading order."""
-        return int(self.probabilities.argmax())
-
-    @property
     def label(self) -> str:
-        """The same as a letter, whatever labels the picture has."""
+        """The answer's place in reading order as a letter, whatever labels the picture has."""
         return words.label_of(self.answer)
 
     def to_json(self) -> dict[str, Any]:
         """Returns its row of `solve --json`."""
-        row = {"file": self.file, "answer": self.answer, "label": self.label, "sure": self.sure}
+        row = {"file": self.file, "answer": self.answer, "label": self.label, "place": self.place}
+        row |= {"sure": self.sure}
         row |= {"probabilities": self.probabilities.tolist(), "warnings": self.warnings}
         if self.explanation:
             row["rules"] = [rule._asdict() for rule in self.rules]
@@ -79,7 +84,10 @@ class Answer:
 
 
 def solve(
-    puzzle: Source, model: str | os.PathLike[str] | Solver = DEFAULT, explain: bool = False
+    puzzle: Source,
+    model: str | os.PathLike[str] | Solver = DEFAULT,
+    explain: bool = False,
+    context: str | None = None,
 ) -> Answer:
     """Answers one puzzle, as the command `solve` does.
 
@@ -88,9 +96,13 @@ def solve(
         picture as a Pillow image or an array, or the panels as an array (panel, side, side).
       model: What `--model` takes, or a solver from `load`.
       explain: Whether to name the rules.
+      context: `numbers` or `letters`: which files are the context, in a folder that has both.
     """
+    if context not in (None, *CONTEXTS):
+        raise UserError(f"context must be {' or '.join(CONTEXTS)}, and not {context!r}.")
     examiner = _examiner_for(model)
-    return answer(examiner, open_puzzle(puzzle, examiner.wanted), name_of(puzzle), explain)
+    opened = open_puzzle(puzzle, examiner.wanted, context)
+    return answer(examiner, opened, name_of(puzzle), explain)
 
 
 def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = False) -> Answer:
@@ -99,6 +111,8 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
     Where panels were cut out, a doubt may come from the cut. Other cuts then get a try.
     """
     result = _attempt(examiner, puzzle, name, is_explained)
+    if puzzle.reverse:
+        result = _either(result, _attempt(examiner, puzzle.reverse, name, is_explained))
     if not result.sure and examiner.wanted.is_raven:
         result = _retried(examiner, puzzle, name, is_explained) or result
     for warning in result.warnings:
@@ -106,9 +120,21 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
     return result
 
 
+def _either(by_numbers: Answer, by_letters: Answer) -> Answer:
+    """Where the names do not say which files are the context, only a sure answer can."""
+    if by_numbers.sure and not by_letters.sure:
+        return by_numbers
+    if by_letters.sure and not by_numbers.sure:
+        return dataclasses.replace(by_letters, warnings=[*by_letters.warnings, _REVERSED])
+    raise UserError(
+        f"In {by_numbers.file}, either the numbered or the lettered files may be the context.\n"
+        "Say which, with --context=numbers or --context=letters."
+    )
+
+
 def _retried(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) -> Answer | None:
     if puzzle.sheet and (sheet := puzzle.sheet.swapped()):
-        swapped = dataclasses.replace(puzzle, panels=sheet.panels, sheet=sheet)
+        swapped = dataclasses.replace(puzzle, panels=sheet.panels, sheet=sheet, places=sheet.places)
         if (result := _attempt(examiner, swapped, name, is_explained)).sure:
             return result
     for zoom in _OTHER_ZOOMS if puzzle.is_cut else ():
@@ -129,26 +155,55 @@ def _attempt(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) 
         panels = np.concatenate([panels[:CONTEXT], zoomed(panels[CONTEXT:], 1 / zoom)])
         probabilities, scenes, why = examiner(panels, is_explained)
 
-    choice, rules, objection = int(probabilities.argmax()), [], ""
+    choice, reading = int(probabilities.argmax()), None
     if scenes is not None:
-        against = against or doubts.about_panels(resize(panels, SIDE), scenes)
-        if (reading := read_rules(scenes, choice)).parts:
-            against += doubts.about_rules(reading, choice)
-            if why:
-                rules, objection = words.rule_texts(reading), words.against(reading, why.runner_up)
-    against = against or doubts.about_scores(probabilities, is_checked=scenes is not None)
-    sure, warnings = not against, notes + against
-    return Answer(name, panels, probabilities, sure, warnings, rules, objection, why, puzzle.sheet)
+        reading, of_panels = _read(panels, scenes, choice, puzzle.has_hues)
+        against = against or of_panels
+    if scenes is not None and reading:
+        favourite = choice
+        # A borrowed reading only checks a model, whose own answer is what its user asks for.
+        if examiner.finds_objects and reading.is_allowed.any() and not reading.is_allowed[choice]:
+            choice = int(np.where(reading.is_allowed, probabilities, -1).argmax())
+            reading = read_rules(scenes, choice)  # Of the laws that fit, it words the answer's.
+            why = why and examiner.against_favourite(panels, why, choice)
+        against += doubts.about_rules(reading, choice, favourite)
+        against = against or doubts.about_shades(scenes, reading, choice)
+        against = against or doubts.about_scores(probabilities)
+
+    is_checked = bool(against) or reading is not None
+    return Answer(
+        file=name,
+        panels=panels,
+        probabilities=probabilities,
+        answer=choice,
+        place=puzzle.places[choice] if puzzle.places else "",
+        sure=not against if is_checked else None,
+        warnings=notes + against,
+        rules=words.rule_texts(reading) if reading and why else [],
+        against_runner_up=words.against(reading, why.runner_up) if reading and why else "",
+        explanation=why,
+        sheet=puzzle.sheet,
+    )
+
+
+def _read(
+    panels: UInt8[np.ndarray, "panel side side"], scenes: Scenes, choice: int, has_hues: bool
+) -> tuple[Reading | None, list[str]]:
+    """Returns the rules, unless they would be made up, and any doubts about the panels."""
+    if has_hues:
+        return None, [doubts.HUES]
+    is_unread = doubts.unread_panels(resize(panels, SIDE), scenes)
+    against = doubts.about_panels(scenes, is_unread)
+    if is_unread[:CONTEXT].mean() > _FEW_UNREAD:
+        return None, against
+    reading = read_rules(scenes, choice)
+    return reading if reading.parts else None, against
 
 
 def _about_the_file(solver: Solver, puzzle: Puzzle, name: str) -> list[str]:
-    against = []
+    against = list(puzzle.sheet.doubts) if puzzle.sheet else []
     if solver.experience.is_foreign(puzzle.dataset):
         against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
-    if puzzle.sheet and (side := round(puzzle.sheet.smallest_side)) < _SMALLEST_SIDE:
-        against.append(f"The panels have only {side} pixels a side, and should have 48 or more.")
-    if puzzle.sheet and puzzle.sheet.is_completed:
-        against.append("The matrix's last cell is not blank. What it shows was left out.")
     return against
 
 

@@ -31,13 +31,13 @@ class Failure(NamedTuple):
 
 
 def answer_files(
-    examiner: Examiner, names: Sequence[str], is_explained: bool = False
+    examiner: Examiner, names: Sequence[str], is_explained: bool = False, context: str | None = None
 ) -> Iterator[Answer | Failure]:
     """Yields a result for each file, in order, and logs each failure."""
     pictures = sum(not name.lower().endswith(".npz") for name in names)
     workers = worker_count(0, pictures // _PICTURES_FOR_A_WORKER)
     puzzles = parallel_map(
-        functools.partial(try_to_open, wanted=examiner.wanted),
+        functools.partial(try_to_open, wanted=examiner.wanted, context=context),
         names,
         workers,
         ahead=_AHEAD // workers + 2,

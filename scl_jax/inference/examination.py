@@ -1,5 +1,6 @@
 """Runs a model on one puzzle, for its scores, their reasons, and the objects in the panels."""
 
+import dataclasses
 import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -57,6 +58,19 @@ class Examiner:
         explanation = from_split(scores, features, split, model.heads()) if is_explained else None
         scenes = Scenes.unpacked(np.asarray(packed)[0, :count]) if self.wanted.is_raven else None
         return Examination(softmax(scores), scenes, explanation)
+
+    def against_favourite(self, panels: Panels, why: Explanation, answer: int) -> Explanation:
+        """Explains another answer than the network's favourite, which becomes the runner-up."""
+        context = STANDARD.context
+        pair = self(panels[[*range(context), context + why.answer, context + answer]], True)
+        assert pair.explanation is not None
+        return dataclasses.replace(
+            why,
+            answer=answer,
+            runner_up=why.answer,
+            margin=-pair.explanation.margin,
+            contributions=-pair.explanation.contributions,
+        )
 
     @functools.cached_property
     def _programs(self) -> tuple[Any, Any]:

@@ -1,16 +1,19 @@
 """Reads a folder with a picture for each panel."""
 
+import dataclasses
 import itertools
 import statistics
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from data_builders.common import limits
 from data_builders.common.errors import UserError
 from data_builders.common.examples import Geometry
 from data_builders.common.panels import resize
-from scl_jax.inference import panel_names, pictures
+from data_builders.common.wear import Picture
+from scl_jax.inference import hues, panel_names, pictures
 from scl_jax.inference.panel_names import NAMINGS
 from scl_jax.inference.puzzle import INVERTED, Puzzle, Wanted
 from scl_jax.inference.sheets import loose, meshes
@@ -22,36 +25,72 @@ _LONGEST = 2 * limits.PANEL_SIDE  # In pixels. A larger picture is shrunk at onc
 _MOST_STRAYS = 3  # Such as a picture of the whole puzzle.
 
 
-def read_folder(folder: Path, wanted: Wanted) -> Puzzle:
-    """Returns the puzzle, without any picture of its missing cell."""
-    files = sorted(p for p in folder.iterdir() if p.suffix.lower() in pictures.SUFFIXES)
-    files = [file for file in files if not file.name.startswith(".")]
-    chosen, notes = _panel_files(folder, files, wanted)
-    greys, shapes = [], []
-    for picture in map(pictures.read_picture, chosen):
-        shapes.append(picture.shape)
-        greys.append(shrunk(picture, _LONGEST))
+def read_folder(folder: Path, wanted: Wanted, context: str | None = None) -> Puzzle:
+    """Returns the puzzle, without any picture of its missing cell.
+
+    `context` says whether the numbers or the letters name the context, in a folder with both.
+    """
+    files, notes = _panel_files(folder, _pictures_in(folder, wanted), wanted, context)
+    puzzle, count = _read(files, notes, wanted), wanted.geometry.context
+    if context or not panel_names.is_reversible([file.stem for file in files], count):
+        return puzzle
+    return dataclasses.replace(puzzle, reverse=_read(files[count:] + files[:count], notes, wanted))
+
+
+def _pictures_in(folder: Path, wanted: Wanted) -> list[Path]:
+    """If panels are lacking, a file that is named like them counts, whatever its suffix."""
+    files = sorted(x for x in folder.iterdir() if not x.name.startswith("."))
+    known = [file for file in files if file.suffix.lower() in pictures.SUFFIXES]
+    if len(known) >= wanted.geometry.panels:
+        return known
+    stems = {file.stem for file in known}
+    forms = set(map(panel_names.form_of, stems))
+    others = [x for x in files if x.stem not in stems and panel_names.form_of(x.stem) in forms]
+    return known + others
+
+
+def _read(files: list[Path], notes: list[str], wanted: Wanted) -> Puzzle:
+    greys, shapes, colours = [], [], []
+    for picture in map(pictures.read_picture, files):
+        shapes.append(picture.size[::-1])
+        greys.append(shrunk(pictures.grey_of(picture), _LONGEST))
+        colours.append(picture.resize((hues.SIDE, hues.SIDE), Image.Resampling.BOX))
+    puzzle = _as_panels(files, greys, shapes, wanted)
+    return dataclasses.replace(
+        puzzle,
+        warnings=(*notes, *puzzle.warnings),
+        has_hues=hues.has_several_hues(colours),
+        places=tuple(file.name for file in files[wanted.geometry.context :]),
+    )
+
+
+def _as_panels(
+    files: list[Path], greys: list[Picture], shapes: list[tuple[int, ...]], wanted: Wanted
+) -> Puzzle:
     if wanted.is_raven and (with_mesh := meshes.panels_with_mesh(greys)):
         greys, shapes = with_mesh, [x.shape for x in with_mesh]
     elif wanted.is_raven and (tidied := loose.tidied(greys)):
-        return Puzzle(tidied[0], warnings=(*notes, *[INVERTED] * tidied[1]), is_cut=True)
+        cut, is_inverted = tidied
+        return Puzzle(cut, warnings=(INVERTED,) if is_inverted else (), is_cut=True)
     panels = [resize(grey, min(*grey.shape, limits.PANEL_SIDE)) for grey in greys]
     side = statistics.median_high(len(panel) for panel in panels)
-    notes += [
+    notes = [
         f"{file.name} has {width} x {height} pixels, and was stretched to {side} x {side}."
-        for file, (height, width) in zip(chosen, shapes, strict=True)
+        for file, (height, width) in zip(files, shapes, strict=True)
         if min(height, width) < _SMALL * side or max(height, width) > _OBLONG * min(height, width)
     ]
     return Puzzle(np.stack([resize(panel, side) for panel in panels]), warnings=tuple(notes))
 
 
-def _panel_files(folder: Path, files: list[Path], wanted: Wanted) -> tuple[list[Path], list[str]]:
+def _panel_files(
+    folder: Path, files: list[Path], wanted: Wanted, context: str | None
+) -> tuple[list[Path], list[str]]:
     """Returns the context and the candidates, and a note on each file that is neither."""
     geometry, ninth = wanted.geometry, wanted.geometry.context
     strays = [files[k] for k in panel_names.strays([file.stem for file in files])]
     if len(strays) > _MOST_STRAYS or len(files) - len(strays) < geometry.panels:
         strays = []
-    series = _in_order(folder, [file for file in files if file not in strays], wanted)
+    series = _in_order(folder, [file for file in files if file not in strays], wanted, context)
     files = [file for own in series for file in own]
     notes = [f"{file.name} is named like no panel, and was left out." for file in strays]
     if _has_ninth(folder, series, wanted):
@@ -73,12 +112,14 @@ def _panel_files(folder: Path, files: list[Path], wanted: Wanted) -> tuple[list[
     return files, notes
 
 
-def _in_order(folder: Path, files: list[Path], wanted: Wanted) -> list[list[Path]]:
+def _in_order(
+    folder: Path, files: list[Path], wanted: Wanted, context: str | None
+) -> list[list[Path]]:
     """Returns the matrix and the candidates, or one series for both."""
-    context = wanted.geometry.context
-    if not context + wanted.fewest <= len(files) <= wanted.geometry.panels + 1:
+    count = wanted.geometry.context
+    if not count + wanted.fewest <= len(files) <= wanted.geometry.panels + 1:
         raise _miscounted(folder, len(files), wanted.geometry)
-    order = panel_names.panel_series([file.stem for file in files], (context, context + 1))
+    order = panel_names.panel_series([file.stem for file in files], (count, count + 1), context)
     if not order:
         raise UserError(f"The names in {folder} do not give one order.\n{NAMINGS}")
     for index in itertools.chain(*order):
@@ -93,7 +134,8 @@ def _has_ninth(folder: Path, series: list[list[Path]], wanted: Wanted) -> bool:
         return len(files) > geometry.context
     ninth, must_have = files[geometry.context], len(files) > geometry.panels
     if (must_have or wanted.is_raven) and _is_placeholder(files, geometry.context):
-        return True
+        # A full set of panels may have a blank candidate.
+        return len(files) != geometry.panels or loose.has_question_mark(_grey(ninth))
     if must_have:
         raise UserError(
             f"{folder} holds {len(files)} images in one series, and {ninth.name} is not blank. "
@@ -104,10 +146,14 @@ def _has_ninth(folder: Path, series: list[list[Path]], wanted: Wanted) -> bool:
 
 def _is_placeholder(files: list[Path], index: int) -> bool:
     """Shapes that a mesh joins may look like an empty frame, so a line shows that it is none."""
-    if not loose.is_placeholder(pictures.read_picture(files[index])):
+    if not loose.is_placeholder(_grey(files[index])):
         return False
-    panels = meshes.panels_with_mesh([shrunk(pictures.read_picture(x), _LONGEST) for x in files])
+    panels = meshes.panels_with_mesh([_grey(file) for file in files])
     return not (panels and meshes.has_line(panels[index]))
+
+
+def _grey(file: Path) -> Picture:
+    return shrunk(pictures.grey_of(pictures.read_picture(file)), _LONGEST)
 
 
 def _miscounted(folder: Path, count: int, geometry: Geometry) -> UserError:

@@ -3,12 +3,14 @@
 import collections
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 NAMINGS = (
     "Number them in one series, first the context in reading order and then the candidates; or "
     "name them like context_0 and answer_0; or number the context, and letter the candidates."
 )
+
+CONTEXTS = ("numbers", "letters")  # What may name the context, where both name files.
 
 _CONTEXT = re.compile(r"(context|ctx|question|matrix|given|cell|grid|q|row|r)s?")
 _CANDIDATE = re.compile(r"(answer|ans|candidate|cand|choice|option|opt|alternative|solution)s?")
@@ -17,43 +19,49 @@ _ROW, _COLUMN = ("row", "r", "y"), ("column", "col", "c", "x")
 Name = tuple[str | int, ...]  # Its words and its numbers.
 
 
-def panel_series(stems: Sequence[str], contexts: Sequence[int]) -> list[list[int]] | None:
+def panel_series(
+    stems: Sequence[str], contexts: Sequence[int], context: str | None = None
+) -> list[list[int]] | None:
     """Returns the indices of the matrix and of the candidates, or of one series for both.
 
     Args:
       stems: The files' names.
       contexts: How many pictures the matrix may have.
+      context: One of `CONTEXTS`, for names of both kinds. Without it, numbers are tried first.
     """
     names = [_parts(stem) for stem in stems]
     if len(set(names)) < len(names):
         return None
-    shared = set(names[0]).intersection(*names)
-
-    def says(role: re.Pattern[str], name: Name) -> bool:
-        return any(role.fullmatch(str(word)) for word in set(name) - shared)
-
-    def is_lettered(name: Name) -> bool:
-        own = [part for part in name if part not in shared]
-        return len(own) == 1 and _is_letter(own[0])
-
-    ways: list[Callable[[Name], bool]] = [
-        lambda name: says(_CANDIDATE, name),
-        lambda name: not says(_CONTEXT, name),
-        is_lettered,
-    ]
+    is_lettered = _are_lettered(names)
+    by_letters = {"numbers": is_lettered, "letters": [not x for x in is_lettered]}
+    ways = [*_by_words(names), *by_letters.values()]
+    if context and any(is_lettered) and not all(is_lettered):
+        ways = [by_letters[context]]
     groups = [names]
     for is_candidate in ways:
-        candidates = [name for name in names if is_candidate(name)]
-        if len(names) - len(candidates) in contexts:
+        if is_candidate.count(False) in contexts:
+            candidates = list(itertools.compress(names, is_candidate))
             groups = [[name for name in names if name not in candidates], candidates]
             break
     series = [_in_series(group) for group in groups]
     return [[names.index(name) for name in x] for x in series if x] if all(series) else None
 
 
+def is_reversible(stems: Sequence[str], context: int) -> bool:
+    """Returns whether numbers and letters each name as many as the context, and no word decides."""
+    names = [_parts(stem) for stem in stems]
+    has_words = any(is_candidate.count(False) == context for is_candidate in _by_words(names))
+    return len(names) == 2 * context and sum(_are_lettered(names)) == context and not has_words
+
+
+def form_of(stem: str) -> Name:
+    """Returns what the names of one series have in common."""
+    return tuple(0 if _is_counter(x) else x for x in _parts(stem))
+
+
 def strays(stems: Sequence[str]) -> list[int]:
     """Returns the names that no other is like, such as `whole` among `q0` to `q8`."""
-    forms = [tuple(0 if _is_counter(x) else x for x in _parts(stem)) for stem in stems]
+    forms = [form_of(stem) for stem in stems]
     counts = collections.Counter(forms)
     return [index for index, form in enumerate(forms) if counts[form] == 1]
 
@@ -75,6 +83,24 @@ def _parts(stem: str) -> Name:
         if parts[k] in _COLUMN and parts[k + 2] in _ROW and isinstance(parts[k + 1], int):
             parts[k : k + 4] = *parts[k + 2 : k + 4], *parts[k : k + 2]
     return tuple(parts)
+
+
+def _own_parts(names: list[Name]) -> list[Name]:
+    shared = set(names[0]).intersection(*names)
+    return [tuple(part for part in name if part not in shared) for name in names]
+
+
+def _by_words(names: list[Name]) -> list[list[bool]]:
+    """Returns which names are the candidates', by a word for them and by one for the context."""
+
+    def say(role: re.Pattern[str]) -> list[bool]:
+        return [any(role.fullmatch(str(word)) for word in own) for own in _own_parts(names)]
+
+    return [say(_CANDIDATE), [not x for x in say(_CONTEXT)]]
+
+
+def _are_lettered(names: list[Name]) -> list[bool]:
+    return [len(own) == 1 and _is_letter(own[0]) for own in _own_parts(names)]
 
 
 def _is_letter(part: str | int) -> bool:

@@ -41,6 +41,9 @@ class Puzzle:
       warnings: What was odd about the files.
       sheet: Where the panels were found, if the puzzle was one picture.
       is_cut: Whether the panels were cut out of something larger, and so may be out of scale.
+      has_hues: Whether they had colours that their greys do not show.
+      places: Where the user finds each candidate: its file, or its row and column.
+      reverse: The puzzle with context and candidates exchanged, if its names allow that too.
     """
 
     panels: UInt8[np.ndarray, "panel side side"]
@@ -48,3 +51,6 @@ class Puzzle:
     warnings: tuple[str, ...] = ()
     sheet: Sheet | None = None
     is_cut: bool = False
+    has_hues: bool = False
+    places: tuple[str, ...] = ()
+    reverse: "Puzzle | None" = None

@@ -83,7 +83,7 @@ PICTURES = {
     "16 bits that hold 255": (np.uint16, ".png"),
     "16 bits": (lambda x: np.uint16(x) * 257, ".png"),
     "12 bits": (lambda x: np.uint16(x) * 16, ".tif"),
-    "colours in 16 bits that hold 255": (lambda x: np.uint16(np.dstack([x, x, x])), ".png"),
+    "colours in 16 bits": (lambda x: np.uint16(np.dstack([x, x, x])) * 257, ".png"),
     "floats to 1": (lambda x: np.float32(x / 255), ".tif"),
     "floats to 1.02": (lambda x: np.float32(np.where(x == 255, 1.02, x / 255)), ".tiff"),
     "ink on glass": (transparent, ".png"),

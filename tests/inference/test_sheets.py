@@ -12,7 +12,7 @@ from sheet_styles import draw_sheet
 
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax import UserError
-from scl_jax.inference.pictures import grey_of
+from scl_jax.inference.pictures import grey_of, picture_of
 from scl_jax.inference.sheets.finding import find_sheet
 
 NAMES = [layout.name for layout in LAYOUTS]
@@ -32,7 +32,7 @@ STYLES = {
 
 
 def found_in(picture):
-    return find_sheet(grey_of(picture))
+    return find_sheet(grey_of(picture_of(picture)))
 
 
 def ink_in_blocks(panels):

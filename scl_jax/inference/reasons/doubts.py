@@ -3,88 +3,85 @@
 import functools
 from typing import Any
 
-import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 
 from data_builders.common.examples import CONTEXT
-from scl_jax.inference.reasons import words
+from scl_jax.inference.ordinals import ordinal
+from scl_jax.inference.reasons import readout, redrawing, words
 from scl_jax.inference.reasons.reading import Reading
-from scl_jax.inference.sheets import cleaning
 from scl_jax.models.scl_objects import lines
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
 
 LEAST_LEAD = 2.0  # Of the answer over every other candidate, in log odds under the rules.
-LEAST_PROBABILITY = 0.5  # Of the model's, where the rules can check it.
-LEAST_UNCHECKED_PROBABILITY = 0.9
-MOST_STRAY_INK = 0.004  # Of a panel's area.
+LEAST_PROBABILITY = 0.5  # Of the model's.
+MOST_UNEXPLAINED = 0.04  # Of the area of a panel's objects.
 
-_HALO, _HALO_IN_PIXELS = 1.15, 3  # Ink so near to an object is its own.
-_RIM = 0.04  # Of a panel's side. What lies in it may be left of a frame.
-_INK, _FAINT_INK = 80, 25  # In grey levels.
-_COMMON, _DRIFT = 0.8, 9  # A share of the panels, and by how many pixels they may differ.
+HUES = "The panels have several hues, and the model sees only greys."
+
+_PURE = 0.06  # A shade so near to white or black is not RAVEN's next grey.
 
 
-def about_panels(panels: UInt8[np.ndarray, "panel side side"], scenes: Scenes) -> list[str]:
-    """Says where the objects and lines that were found do not account for the panels."""
-    circles = scenes.circle
+def unread_panels(
+    panels: UInt8[np.ndarray, "panel side side"], scenes: Scenes
+) -> Bool[np.ndarray, " panel"]:
+    """Returns which panels the objects and lines that were found do not account for."""
+    shapes = panels
     if scenes.line.any():
-        panels = np.rint(_line_lifter()(panels)[1]).astype(np.uint8)
-    if not (circles[:CONTEXT, :, 2] > 0).any(1).all():
-        return ["The context has panels in which no object was found."]
-    if count := (stray_ink(panels, circles) > MOST_STRAY_INK).sum():
+        shapes = np.rint(_line_lifter()(panels)[1]).astype(np.uint8)
+    looks = readout.looks_of(scenes.descriptor, scenes.circle)
+    return redrawing.unexplained(panels, shapes, scenes.circle, looks) > MOST_UNEXPLAINED
+
+
+def about_panels(scenes: Scenes, is_unread: Bool[np.ndarray, " panel"]) -> list[str]:
+    """Says where the panels are unlike those that the rules are made for."""
+    if is_unread.any():
         return [
-            f"In {count} of the panels there are lines or marks that are no objects to the model, "
-            "so the puzzle is unlike those that it knows."
+            f"In {is_unread.sum()} of the panels there are figures, fills or marks that are no "
+            "objects to the model. It knows only plain shapes of one shade each."
         ]
+    if not (scenes.circle[:CONTEXT, :, 2] > 0).any(1).all():
+        return ["The context has panels in which no object was found."]
     return []
 
 
-def about_rules(reading: Reading, answer: int) -> list[str]:
-    """Says where the rules do not single out the answer."""
+def about_rules(reading: Reading, answer: int, favourite: int) -> list[str]:
+    """Says where the rules do not single out the answer, or the network's favourite is another."""
+    against = []
     if lawless := words.lawless(reading):
-        return [f"The context follows no known rule in {words.listed(lawless)}."]
-    fits, label = reading.fits, words.label_of(answer)
-    is_fitting = np.array([not words.objections(reading, k) for k in range(len(fits))])
-    if not is_fitting[answer]:
-        clauses = words.listed(words.objections(reading, answer))
-        if not is_fitting.any():
-            return [f"No candidate fits. {label} is the model's choice, but {clauses}."]
-        return [f"{_labels(is_fitting)} would fit, and {label} does not: {clauses}."]
-    if (is_close := fits > fits[answer] - LEAST_LEAD).sum() > 1:
-        return [f"Several candidates fit: {_labels(is_close)}."]
-    return []
+        against.append(f"The context follows no known rule in {words.listed(lawless)}.")
+    if objections := words.objections(reading, favourite):
+        clauses = words.listed(objections)
+        breach = f"The network prefers the {ordinal(favourite)} candidate, but {clauses}."
+        if not reading.is_allowed.any():
+            return against or [f"No candidate fits. {breach}"]
+        against.append(f"{breach} The rules allow {_ordinals(reading.is_allowed)}.")
+    elif not lawless and (is_close := _are_close(reading.fits, answer)).sum() > 1:
+        against.append(f"Several candidates fit: {_ordinals(is_close)}.")
+    return against
 
 
-def about_scores(probabilities: Float[np.ndarray, " candidate"], is_checked: bool) -> list[str]:
+def about_shades(scenes: Scenes, reading: Reading, answer: int) -> list[str]:
+    """Says if the answer rests on shades that a scan in black and white may have made."""
+    is_object = scenes.circle[..., 2] > 0
+    shades = readout.looks_of(scenes.descriptor, scenes.circle).shade[is_object, 0]
+    if ((shades > _PURE) & (shades < 1 - _PURE)).any():
+        return []
+    fits = np.sum([x.fits for x in reading.verdicts if x.law.attribute != "color"], axis=0)
+    if (is_close := _are_close(fits, answer)).sum() == 1:
+        return []
+    return [
+        f"Only shade decides between {_ordinals(is_close)}, and every fill is pure black or "
+        "white, as in a scan that has lost its greys."
+    ]
+
+
+def about_scores(probabilities: Float[np.ndarray, " candidate"]) -> list[str]:
     """Says if the model itself hesitates."""
-    least = LEAST_PROBABILITY if is_checked else LEAST_UNCHECKED_PROBABILITY
-    if probabilities.max() >= least:
+    if probabilities.max() >= LEAST_PROBABILITY:
         return []
     return [f"The model gives its answer a probability of only {probabilities.max():.0%}."]
-
-
-def stray_ink(
-    panels: UInt8[np.ndarray, "panel side side"], circles: Float[np.ndarray, "panel object 3"]
-) -> Float[np.ndarray, " panel"]:
-    """Returns the share of each panel that has ink outside all objects.
-
-    What most of the context or of the candidates have in common does not count: a line between
-    the parts, a label, or the remains of a frame.
-    """
-    side, rim = panels.shape[-1], round(_RIM * panels.shape[-1])
-    ink = np.stack([~cleaning.on_white(panel) for panel in panels])
-    is_object = np.zeros_like(ink)
-    for mask, own in zip(is_object, circles * side, strict=True):
-        for row, column, radius in own[own[:, 2] > 0]:
-            reach = round(_HALO * radius + _HALO_IN_PIXELS)
-            cv2.circle(mask, (int(column), int(row)), reach, (255,), cv2.FILLED)
-    near = np.stack([cv2.dilate(x, np.ones((_DRIFT, _DRIFT), np.uint8)) for x in ink]) | is_object
-    is_stray = (ink > _INK) & (is_object == 0)
-    for group in (np.s_[:CONTEXT], np.s_[CONTEXT:]):
-        is_stray[group] &= (near[group] > _FAINT_INK).mean(0, np.float32) < _COMMON
-    return np.count_nonzero(is_stray[:, rim:-rim, rim:-rim], axis=(1, 2)) / side**2
 
 
 @functools.cache
@@ -92,5 +89,11 @@ def _line_lifter() -> Any:
     return machine.jit(lines.separate, brief=True)
 
 
-def _labels(is_chosen: np.ndarray) -> str:
-    return words.listed([words.label_of(k) for k in np.flatnonzero(is_chosen).tolist()])
+def _are_close(
+    fits: Float[np.ndarray, " candidate"], answer: int
+) -> Bool[np.ndarray, " candidate"]:
+    return fits > fits[answer] - LEAST_LEAD
+
+
+def _ordinals(is_chosen: Bool[np.ndarray, " candidate"]) -> str:
+    return "the " + words.listed([ordinal(k) for k in np.flatnonzero(is_chosen).tolist()])

@@ -1,7 +1,7 @@
 """Reads a puzzle's rules off the objects that were found in it.
 
-RAVEN's four rules are built in here. The reading explains and checks the model's answer. It
-picks no candidate, but its doubts can make `solve` show the model another cut of a picture.
+RAVEN's four rules are built in here. The reading explains and checks the model's answer. It can
+rule out candidates, and its doubts can make `solve` show the model another cut of a picture.
 """
 
 import dataclasses
@@ -54,6 +54,12 @@ class Reading:
     def fits(self) -> Float[np.ndarray, " candidate"]:
         """The log odds of each candidate, under all rules together."""
         return np.sum([verdict.fits for verdict in self.verdicts], axis=0)
+
+    @property
+    def is_allowed(self) -> Bool[np.ndarray, " candidate"]:
+        """Which candidates break no rule."""
+        candidates = range(len(self.fits))
+        return np.array([not any(x.is_broken_by(k) for x in self.verdicts) for k in candidates])
 
 
 def objects_of(scenes: Scenes) -> tuple[readout.Looks, list[Bool[np.ndarray, "panel object"]]]:

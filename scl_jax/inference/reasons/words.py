@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data_builders.common.examples import CONTEXT
+from scl_jax.inference.ordinals import ordinal
 from scl_jax.inference.reasons.reading import Reading
 from scl_jax.inference.reasons.readout import OUTLINES
 from scl_jax.inference.reasons.verdicts import Law, Verdict
@@ -81,7 +82,7 @@ def against(reading: Reading, candidate: int) -> str:
     """Returns a sentence on what is wrong with the runner-up."""
     clauses = objections(reading, candidate)
     verdict = f"is wrong: {listed(clauses)}" if clauses else "breaks no rule that was found"
-    return f"The runner-up, {label_of(candidate)}, {verdict}."
+    return f"The runner-up, the {ordinal(candidate)} candidate, {verdict}."
 
 
 def lawless(reading: Reading) -> list[str]:

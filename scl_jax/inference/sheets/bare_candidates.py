@@ -23,7 +23,7 @@ from scl_jax.inference.sheets.page import Page
 _HABIT, _HABIT_NOISE = 1.5, 0.02  # For the matrix's own pitch, and its error.
 _SAME_SIZE = 3  # For candidates as large as the matrix's cells.
 _COST_OF_CROWDING, _COST_OF_SPREADING = 5, 1  # For each unit of the logarithm of another pitch.
-_COST_OF_A_CELL = 0.5
+_COST_OF_A_CELL, _COST_OF_A_BLANK = 0.5, 1.5
 _TRIED = 4  # The likeliest numbers of rows.
 
 
@@ -87,7 +87,7 @@ class _Axis(NamedTuple):
         origin: Values,
         pitch: Values,
     ) -> Values:
-        """Scores many rows of cells. No cell may be empty."""
+        """Scores many rows of cells. Only one may be empty, and at a cost."""
         places = columns[None] - origin[:, None]
         cells = np.rint(places / pitch[:, None]).clip(0, steps[:, None])
         offsets = places - cells * pitch[:, None]
@@ -98,7 +98,8 @@ class _Axis(NamedTuple):
         scores -= np.maximum(_COST_OF_SPREADING * stretch, -_COST_OF_CROWDING * stretch)
         beyond = np.maximum(-origin, origin + steps * pitch - self.length) / (zoom * self.side)
         scores -= COST_OF_OVERHANG * (beyond + 0.5 - FREE_OVERHANG).clip(0)
-        return np.where((np.diff(cells) > 0).sum(1) == steps, scores, -np.inf)
+        empty = steps - (np.diff(cells) > 0).sum(1)
+        return np.where(empty <= 1, scores - _COST_OF_A_BLANK * empty, -np.inf)
 
 
 def candidates_among(page: Page, shapes: Shapes, context: Shapes, matrix: Boxes) -> Boxes:
@@ -131,7 +132,9 @@ def candidates_among(page: Page, shapes: Shapes, context: Shapes, matrix: Boxes)
             boxes = around(middles, side * zoom)
             is_held = contain(boxes, others[:, :2])
             score += np.log(STRAY) * (~is_held.any(0)).sum()
-            if score > best and is_held.any(1).all():
+            is_blank = ~is_held.any(1)
+            score -= _COST_OF_A_BLANK * is_blank.sum()
+            if score > best and is_blank.sum() <= 1 and not is_blank[-1]:
                 best, cells = score, boxes
     return cells
 

@@ -1,5 +1,6 @@
 """Makes cut-out panels look as RAVEN draws them: dark on white, and without labels."""
 
+import itertools
 from collections.abc import Sequence
 
 import cv2
@@ -21,6 +22,7 @@ _LEAST_LABELLED, _LEAST_LETTERS = 0.5, 0.25
 # In the missing cell, and in its sides: how far from the centre a shape could lie, the least side
 # of a frame, and the size of a speck.
 _CENTRAL, _FRAME, _SPECK = 0.38, 0.72, 0.05
+_CLEAR_OF_FRAMES = 0.25  # Of the side.
 _HOOK = (0.8, 3)  # The ratio of the height of a question mark's hook to its width.
 
 
@@ -53,12 +55,23 @@ def zoomed(panels: Panels, zoom: float) -> Panels:
     )
 
 
+def is_blank(panel: Picture) -> bool:
+    """Returns whether the middle of a cell on white paper has no ink."""
+    return not _middle(marks.ink_mask(panel, 255)).any()
+
+
 def is_missing(panel: Picture) -> bool:
     """Returns whether a cell on white paper is blank, or has only a question mark."""
-    found = marks.find_marks(marks.ink_mask(panel, 255))
+    mask = marks.ink_mask(panel, 255)
+    found = marks.find_marks(mask)
     width, height = sizes(found.boxes).T / len(panel)
     across, down = (centres(found.boxes) / len(panel) - 0.5).T
     is_frame = (np.minimum(width, height) > _FRAME) & (found.circles[:, 2] > 0.5 * len(panel))
+    pieces = cv2.connectedComponents(mask)[1]
+    for outline in itertools.compress(found.outlines, is_frame):
+        column, row = outline[0, 0]
+        if pieces[row, column] in _middle(pieces):  # Lines that join shapes are no empty frame.
+            return False
     counts = (np.maximum(abs(across), abs(down)) < _CENTRAL) & (np.maximum(width, height) > _SPECK)
     counts |= found.could_be_shape & (np.minimum(width, height) > 1.5 * _SPECK)
     if not (counts := counts & ~is_frame).any():
@@ -97,6 +110,11 @@ def without_labels(panels: Panels, found: Sequence[marks.Marks]) -> Panels:
         for thickness in (cv2.FILLED, 3):
             cv2.drawContours(panel, outlines, -1, (255,), thickness)
     return results
+
+
+def _middle(panel: np.ndarray) -> np.ndarray:
+    rim = round(_CLEAR_OF_FRAMES * len(panel))
+    return panel[rim:-rim, rim:-rim]
 
 
 def _distances(ours: Points, theirs: Points) -> Float[np.ndarray, "our their"]:

@@ -40,11 +40,20 @@ def is_placeholder(picture: Picture) -> bool:
     """Returns whether a picture is blank, or has only a question mark."""
     if not _has_room(picture):
         return bool(picture.min() == picture.max())
+    return cleaning.is_missing(_inside(picture))
+
+
+def has_question_mark(placeholder: Picture) -> bool:
+    """Returns whether a picture that `is_placeholder` is not blank."""
+    return _has_room(placeholder) and not cleaning.is_blank(_inside(placeholder))
+
+
+def _inside(picture: Picture) -> Picture:
     page = Page(picture, _PAGE_SIDE, tilt=0)
     whole = _wholes([page])
     found = frames.find_frames(page, frames.STROKES[0]).boxes
     box = np.r_[found[sizes(found).min(1) > _PLAIN_FRAME * sizes(whole).min()], whole][:1]
-    return cleaning.is_missing(Cells([page], box, box).panels[0])
+    return Cells([page], box, box).panels[0]
 
 
 def _has_room(picture: Picture) -> bool:

@@ -10,7 +10,7 @@ from data_builders.common.examples import CONTEXT
 from scl_jax.inference.sheets import bare_matrix, cleaning, framed, frames, marks
 from scl_jax.inference.sheets.boxes import Boxes, Points, centres, contain, sizes
 from scl_jax.inference.sheets.cells import Cells
-from scl_jax.inference.sheets.choosing import Chooser, FrameFinder
+from scl_jax.inference.sheets.choosing import Choice, Chooser, FrameFinder
 from scl_jax.inference.sheets.page import Page, tilt_of
 
 _TRIED_WITH_FRAMES, _TRIED = 12, 4  # The likeliest matrices.
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
     matrix: Boxes
     context: Cells
-    candidates: Cells | None
+    candidates: Choice | None
     is_completed: bool
 
 
