@@ -5,8 +5,9 @@ import math
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Integer, UInt8
 
+from data_builders.common.errors import unknown
 from data_builders.raven.scenes import Region, Shape
 
 SIDE = 160
@@ -17,6 +18,7 @@ ANGLES = (-135, -90, -45, 0, 45, 90, 135, 180)
 
 _CORNERS = {"triangle": 3, "pentagon": 5, "hexagon": 6, "heptagon": 7}
 _POINTS = {f"star{count}": count for count in range(3, 8)}
+OUTLINES = ("square", "circle", "ellipse", "cross", *_CORNERS, *_POINTS)
 _STAR_WAIST, _CROSS_WAIST, _ELLIPSE_WAIST = 0.6, 0.35, 0.65  # In radii.
 _SMOOTH = 48  # The corners of an ellipse.
 _MARGIN = 4  # Room around a shape for its outline, however it is turned.
@@ -37,6 +39,8 @@ def paste(ink: UInt8[np.ndarray, "side side"], component: Region, shape: Shape) 
 def _sprite(
     side: float, outline: str, line: int, size: int, color: int, angle: int
 ) -> UInt8[np.ndarray, "extent extent"]:
+    if outline not in OUTLINES:
+        raise unknown("outline", outline, OUTLINES)
     radius = int(SIDE / 2 * side * SIZES[size])
     middle = radius + _MARGIN
     centre = (middle, middle)
@@ -60,8 +64,60 @@ def _sprite(
         else:
             cv2.fillPoly(sprite, [corners], (fill,))
         cv2.polylines(sprite, [corners], True, (255,), line)
-    rotation = cv2.getRotationMatrix2D(centre, ANGLES[angle], 1)
-    return cv2.warpAffine(sprite, rotation, sprite.shape, flags=cv2.INTER_LINEAR)
+    return _turned(sprite, ANGLES[angle])
+
+
+def _turned(
+    sprite: UInt8[np.ndarray, "extent extent"], degrees: int
+) -> UInt8[np.ndarray, "extent extent"]:
+    """Turns anticlockwise, bilinearly. `cv2.warpAffine` rounds otherwise in each of its releases.
+
+    The pixels are those of OpenCV 5.1 on x86, which datasets' fingerprints depend on.
+    """
+    if degrees % 90 == 0:
+        return np.rot90(sprite, degrees // 90).copy()
+    extent = len(sprite)
+    padded = np.zeros((extent + 2, extent + 2), np.float32)
+    padded[1:-1, 1:-1] = sprite
+    corner, down, across = _origins(extent, degrees)
+    pixels = padded.ravel()
+    offsets = (0, 1, len(padded), len(padded) + 1)
+    top_left, top_right, bottom_left, bottom_right = (pixels[x:].take(corner) for x in offsets)
+    top, bottom = _between(top_left, top_right, across), _between(bottom_left, bottom_right, across)
+    return np.rint(_between(top, bottom, down)).astype(np.uint8)
+
+
+def _between(
+    start: Float[np.ndarray, "*shape"],
+    end: Float[np.ndarray, "*shape"],
+    share: Float[np.ndarray, "*shape"],
+) -> Float[np.ndarray, "*shape"]:
+    """Interpolates in single precision, but rounds once, as a fused multiply-add does."""
+    return (start + np.multiply(share, end - start, dtype=np.float64)).astype(np.float32)
+
+
+@functools.cache  # There are some 70 extents and four such angles, of 30 MB in all.
+def _origins(
+    extent: int, degrees: int
+) -> tuple[
+    Integer[np.ndarray, "extent extent"],
+    Float[np.ndarray, "extent extent"],
+    Float[np.ndarray, "extent extent"],
+]:
+    """Returns where each pixel of a turned sprite comes from, in the sprite padded by one.
+
+    That is the flat index of the pixel above and left of the point, and how far down and across
+    from there it lies.
+    """
+    middle = extent // 2
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    rows, columns = np.indices((extent, extent)) - middle
+    exact = np.stack([cos * rows + sin * columns, cos * columns - sin * rows]) + middle
+    points = exact.astype(np.float32).clip(-1, extent - 1)  # A sprite's edge is blank.
+    whole = np.floor(points)
+    row, column = whole.astype(np.int32) + 1
+    down, across = points - whole
+    return row * (extent + 2) + column, down, across
 
 
 def _around(count: int) -> Float[np.ndarray, "corner 2"]:
