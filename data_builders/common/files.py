@@ -9,12 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from data_builders.common.errors import Busy, UserError
+from data_builders.common.errors import UserError
+from data_builders.common.locks import locked
 
 DRAFT = ".scl-jax-draft"  # The ending of a file or a folder that is still being written.
-_LOCK = ".lock"
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -59,14 +57,6 @@ def new_folder(folder: Path) -> Iterator[Path]:
                 contents.rename(folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-
-
-def locked(folder: Path, refusal: str) -> filelock.AcquireReturnProxy:
-    """Holds a folder for one process. The system frees the lock however the process ends."""
-    try:
-        return filelock.FileLock(folder / _LOCK).acquire(timeout=0)
-    except filelock.Timeout:
-        raise Busy(refusal) from None
 
 
 def write_file(path: Path, data: bytes | str, replace: bool = False, sync: bool = True) -> None:
