@@ -95,8 +95,8 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         """Yields the examples."""
 
     def _describe(self) -> str:
-        part = self.subset or self.regime
-        return f"{part} in {self.source}" if part else str(self.source)
+        part, name = self.subset or self.regime, self.source.name if self.source else ""
+        return f"{part} in {name}" if part else name
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {key: tfds.features.Text() for key in Row._fields[1:]}

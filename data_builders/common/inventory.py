@@ -63,7 +63,7 @@ class Inventory:
     def nothing_found(self, what: str) -> UserError:
         """Returns the error for a source without a single example."""
         text = f"{self.source} holds no {'good ' * bool(self.skipped)}{what}."
-        if passed_over := self.skipped | self._archives:
+        if passed_over := self.skipped | self._archives | self.left_out:
             text += " For example, {}: {}.".format(*next(iter(passed_over.items())))
         return UserError(text)
 

@@ -18,7 +18,7 @@ from data_builders.common.errors import UserError
 from data_builders.common.examples import CANDIDATES
 from data_builders.common.sources import READ_ERRORS
 
-_FAULTS: tuple[type[Exception], ...] = (*READ_ERRORS, ValueError, SyntaxError, TokenError)
+FAULTS: tuple[type[Exception], ...] = (*READ_ERRORS, ValueError, SyntaxError, TokenError)
 _PIECE = 1 << 18  # PGM's 3 MB of int64 become bytes piece by piece, within the CPU's cache.
 
 
@@ -41,7 +41,7 @@ def read_arrays(data: bytes, keys: Collection[str]) -> dict[str, np.ndarray]:
                         arrays[key] = _read_array(file, key)
     except UserError:
         raise
-    except _FAULTS as error:
+    except FAULTS as error:
         raise UserError(f"it is cut off, or not an .npz file ({error})") from error
     return arrays
 
@@ -89,13 +89,19 @@ class _Inflater(io.RawIOBase):
         return data
 
 
-def _read_array(file: Any, key: str) -> np.ndarray:
+def read_header(file: Any, key: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Reads up to an array's values. Returns its shape, whether it is Fortran's, and its type."""
     header = file.read(8)
     header += file.read(2 if header[6:7] == b"\1" else 4)  # Its length, by the format's version.
     header += file.read(min(int.from_bytes(header[8:], "little"), _PIECE))
     shape, is_fortran, dtype = _parse_header(header)
     if dtype.hasobject:
         raise UserError(f"its {key!r} is a pickled array, and pickles can run code")
+    return shape, is_fortran, dtype
+
+
+def _read_array(file: Any, key: str) -> np.ndarray:
+    shape, is_fortran, dtype = read_header(file, key)
     size = math.prod(shape) * dtype.itemsize
     if not 0 <= size <= limits.NPZ_BYTES:
         limit = f"the limit is {limits.NPZ_BYTES // limits.MIB} MiB"

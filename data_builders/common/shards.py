@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm.auto import tqdm
@@ -28,18 +27,18 @@ from data_builders.common.documents import Damaged, read_json
 from data_builders.common.errors import UserError, first_line, unknown
 from data_builders.common.examples import CANDIDATES, SPLITS, Example
 from data_builders.common.files import local_path, write_json
+from data_builders.common.locks import waiting_for
 from data_builders.common.plain_paths import plain_path
+from data_builders.common.tfds_options import FILE_FORMAT, check_download_config, check_file_format
 from data_builders.common.workers import parallel_map, worker_count
 
 FORMAT_VERSION = 1
 _PUZZLE = ("panels", "target")
-_FILE_FORMAT = "array_record"
 _TFDS_DEFAULT = "~/tensorflow_datasets"
 
 # One record to a group gives random access. Panels are mostly white, and shrink 20-fold.
 _WRITER_OPTIONS = "group_size:1,zstd:1"
 
-logger = logging.getLogger("scl_jax.data")
 # TFDS warns of any builder config that is made on the spot, as many of ours are.
 logging.getLogger("absl").addFilter(lambda line: "custom data configuration" not in str(line.msg))
 
@@ -69,6 +68,7 @@ class Record(NamedTuple):
     digest: int
     question: str = ""
     id: str = ""
+    file_side: int = 0
 
     @classmethod
     def of(cls, example: Example, features: Any, content: bytes = b"") -> "Record":
@@ -76,8 +76,10 @@ class Record(NamedTuple):
         digest = hashlib.sha256(content or example["panels"].tobytes() + bytes([example["target"]]))
         candidates = features["target"].num_classes if "target" in features else 0
         question, name = duplicates.question_of(example, candidates), str(example.get("id", ""))
-        data = features.serialize_example(example)
-        return cls(data, int.from_bytes(digest.digest()[:8]), question, name)
+        stored = dict(example)
+        side = stored.pop(duplicates.FILE_SIDE, 0)
+        data = features.serialize_example(stored)
+        return cls(data, int.from_bytes(digest.digest()[:8]), question, name, side)
 
 
 class ShardWriter:
@@ -88,14 +90,14 @@ class ShardWriter:
 
     def __init__(self, path: Path, split: str) -> None:
         self._path, self._split, self._digest = path, split, 0
-        self._examples: list[tuple[str, str]] = []
+        self._examples: list[tuple[str, str, int]] = []
         self._writer = self._attempt(ArrayRecordWriter, str(plain_path(path)), _WRITER_OPTIONS)
 
     def write(self, record: Record) -> None:
         """Appends a record."""
         self._attempt(self._writer.write, record.data)
         self._digest += record.digest
-        self._examples.append((record.question, record.id))
+        self._examples.append((record.question, record.id, record.file_side))
 
     def close(self) -> Written:
         """Finishes the file, and makes sure that it is on disk before any receipt for it."""
@@ -142,8 +144,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         version: str | None = None,
         file_format: Any = None,
     ) -> None:
-        if file_format and getattr(file_format, "value", file_format) != _FILE_FORMAT:
-            raise UserError(f"{self.name} is written only as {_FILE_FORMAT}, not {file_format}.")
+        check_file_format(self.name, file_format)
         if version not in (None, "experimental_latest") and not self.VERSION.match(str(version)):
             raise UserError(f"{self.name} has the version {self.VERSION}, and no {version}.")
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -174,7 +175,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
             root.mkdir(parents=True, exist_ok=True)
         with opening(self.folder):
             config = self._variant or tfds.core.BuilderConfig(name=self.folder.parent.name)
-            super().__init__(config=config, data_dir=plain_path(root), file_format=_FILE_FORMAT)
+            super().__init__(config=config, data_dir=plain_path(root), file_format=FILE_FORMAT)
             if self.folder.exists():
                 self._use_features(tfds.features.FeaturesDict.from_config(self.data_dir))
 
@@ -186,14 +187,25 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
     def _write(self, scratch: Path) -> list[Written]:
         """Writes the shards into `scratch`, which outlives an interruption. Sets the metadata."""
 
-    def download_and_prepare(self, **unused: Any) -> None:
-        """Builds the dataset unless it exists. Nothing is downloaded."""
+    def download_and_prepare(
+        self,
+        *,
+        download_dir: str | Path | None = None,
+        download_config: tfds.download.DownloadConfig | None = None,
+        file_format: Any = None,
+        permissions: Any = None,
+    ) -> None:
+        """Builds the dataset unless it exists. Nothing is downloaded, so `download_dir` is idle."""
+        check_download_config(self.name, download_config)
+        check_file_format(self.name, file_format)
+        if permissions is not None:
+            raise UserError(f"The builder of {self.name} takes no permissions. Set the umask.")
         final = self.folder
         staging, lock = final.with_name("incomplete"), final.with_name(".lock")
         if final.exists() and not lock.exists():
             return
         final.parent.mkdir(parents=True, exist_ok=True)
-        with _waiting_for(lock):
+        with waiting_for(lock):
             if not final.exists():
                 try:
                     self._build(Path(self.data_dir).with_name(staging.name))
@@ -207,7 +219,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         self.info.read_from_directory(self.data_dir)
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
-        self.download_and_prepare()
+        self.download_and_prepare(download_config=download_config)
 
     def _described(
         self, description: str, features: Mapping[str, Any], supervised: tuple[str, str] = _PUZZLE
@@ -244,7 +256,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         if not (receipt := scratch / "all.json").exists():
             written = self._write(scratch)
             paths = [(x.split, scratch / x.file) for s in SPLITS for x in written if x.split == s]
-            self.info.metadata["duplicates"] = duplicates.find_duplicates(paths)
+            self.info.metadata["duplicates"] = duplicates.find_duplicates(paths, self.info.features)
             write_json(receipt, [written, self.info.metadata, self.info.features.to_json()])
         rows, metadata, *features = json.loads(receipt.read_text())
         if features:
@@ -264,7 +276,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
 
     def _place(self, staging: Path, split: str, shards: list[Written]) -> tfds.core.SplitInfo:
         template = tfds.core.ShardedFileTemplate(
-            data_dir=staging, dataset_name=self.name, split=split, filetype_suffix=_FILE_FORMAT
+            data_dir=staging, dataset_name=self.name, split=split, filetype_suffix=FILE_FORMAT
         )
         paths = [Path(path) for path in template.sharded_filepaths(len(shards))]
         for shard, path in zip(shards, paths, strict=True):
@@ -307,15 +319,6 @@ def opening(folder: Path) -> Iterator[None]:
 def _sync(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
-
-
-def _waiting_for(path: Path) -> filelock.AcquireReturnProxy:
-    lock = filelock.FileLock(path)
-    try:
-        return lock.acquire(timeout=0)
-    except filelock.Timeout:
-        logger.info("Waiting for another process that is building %s", path.parent)
-        return lock.acquire()
 
 
 def _write_shard(features_json: Any, job: tuple[Shard, Path]) -> Written:

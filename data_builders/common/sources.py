@@ -60,6 +60,11 @@ class Member:
     fault: str = ""
     link: str = ""
 
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        return len(self.data)
+
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
@@ -67,12 +72,14 @@ class Entry:
 
     Attributes:
       opener: Opens it. None if it is a link in a tar, or no plain file.
+      path: Where it lies, unless it is in an archive.
     """
 
     name: str
     size: int = 0
     opener: Callable[[], Any] | None = None
     link: str = ""
+    path: Path | None = None
 
     def open(self) -> IO[bytes]:
         """Opens it, whatever its size."""
@@ -92,7 +99,8 @@ class Entry:
             with self.opener() as file:
                 return Member(self.name, file.read(self.size))
         except READ_ERRORS as error:
-            return Member(self.name, fault=f"it cannot be read ({error})")
+            cause = getattr(error, "strerror", None) or error  # Without the path, as it is stored.
+            return Member(self.name, fault=f"it cannot be read ({cause})")
 
 
 def signature(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> tuple[str, int]:
@@ -139,7 +147,7 @@ def in_jobs(files: Iterable[Member]) -> Iterator[list[Member]]:
     job, size = [], 0
     for member in files:
         job.append(member)
-        size += max(len(member.data), _JOB_BYTES // 64)
+        size += max(member.size, _JOB_BYTES // 64)
         if size >= _JOB_BYTES:
             yield job
             job, size = [], 0
@@ -158,8 +166,9 @@ def suffix(name: str) -> str:
 
 
 def _on_disk(path: Path, name: str) -> Entry:
-    is_file = path.is_file()
-    return Entry(name, path.stat().st_size, partial(path.open, "rb")) if is_file else Entry(name)
+    if not path.is_file():
+        return Entry(name)
+    return Entry(name, path.stat().st_size, partial(path.open, "rb"), path=path)
 
 
 def _tidy(name: str) -> str:

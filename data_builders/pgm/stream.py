@@ -19,6 +19,7 @@ import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
 from data_builders.common import sources
+from data_builders.common.duplicates import FILE_SIDE
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import ABSENT, CANDIDATES
 from data_builders.common.files import write_json
@@ -165,7 +166,8 @@ def _decode(features: Any, side: int, member: Member) -> _Decoded:
     except UserError as error:
         target = CANDIDATES if isinstance(error, OnePastTheEnd) else ABSENT
         return _Decoded(member.name, "", fault=str(error), target=target)
-    is_enlarged = example["panels"].shape[-1] < side
+    example[FILE_SIDE] = example["panels"].shape[-1]
+    is_enlarged = example[FILE_SIDE] < side
     example["id"] = f"{regime}/{posixpath.basename(member.name)}"
     example["panels"] = resize(example["panels"], side)
     record = Record.of(example, features)

@@ -38,6 +38,6 @@ def downloaded_archive(regime: str, data_dir: str | Path | None) -> Path:
     if not path.exists():
         raise UserError(
             f"PGM's files are never downloaded for you. Put {path.name} into {path.parent}, "
-            "or give its path to the builder as source."
+            "or give its path to the builder as source. TFDS's manual_dir is not searched."
         )
     return path

@@ -23,7 +23,7 @@ from data_builders.raven import npz, variants, xml
 from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
 from data_builders.raven.layouts import KNOWN, LAYOUTS, RANDOM, Layout, find_layouts, nameable
 from data_builders.raven.problem import laid_over, unlabelled
-from data_builders.raven.spool import Entry, Spool, read_entries
+from data_builders.raven.spool import SUFFIXES, Entry, Spool, read_entries
 from data_builders.raven.withholding import withheld_in
 
 
@@ -38,8 +38,8 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       tfds.data_source("raven/raven-fair", split="train")[0]["panels"]
 
     Args:
-      source: A folder or an archive of `.npz` files, or a generator. None is the generator
-        of the `config`.
+      source: A folder or an archive of `.npz` or Parquet files, or a generator. None is the
+        generator of the `config`.
       image_size: The side of the stored panels.
       layouts: The layouts to keep. None named means all.
       problems_per_layout: How many to keep, lowest numbers first. None means all of a
@@ -90,7 +90,7 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             label, identity = "generated", {**source.identity(), "revision": REVISION}
         else:
             self.source, self._blank = local_path(source), unlabelled()
-            digest, self._size = sources.signature(self.source)
+            digest, self._size = sources.signature(self.source, SUFFIXES)
             label, identity = "files", {"files": digest, "skip_bad_files": skip_bad_files}
             identity |= {"regime": regime, "reader": READER_REVISION}
         identity |= {"layouts": [layout.name for layout in self.layouts], "limit": self.limit}
@@ -122,9 +122,9 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         path, side = scratch / "spool", self.image_size
         spool = Spool(self.source, path, side, self.skip_bad_files, regime=self.regime)
         if not (entries := spool.fill(worker_count(self.workers, worthwhile))):
-            raise spool.inventory.nothing_found(".npz files")
+            raise spool.inventory.nothing_found(".npz files or Parquet tables of problems")
         entries = self._select(entries)
-        source = f"{self.regime} in {self.source}" if self.regime else str(self.source)
+        source = f"{self.regime} in {self.source.name}" if self.regime else self.source.name
         self.info.metadata.update(spool.inventory.metadata(), origin="files", source=source)
         if spool.further:
             self._use_features(tfds.features.FeaturesDict(self._features_like(spool.blank())))

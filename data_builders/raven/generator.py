@@ -199,9 +199,9 @@ class RavenGenerator:
                 return layout, plans
 
     def _plan(self, rng: Random, component: Component, is_test: bool) -> Plan:
-        rules = component.choose_rules(rng)
+        rules = _chosen_rules(rng, component)
         while self.regime and not REGIMES[self.regime].admits(rules, component, is_test):
-            rules = component.choose_rules(rng)
+            rules = _chosen_rules(rng, component)
         if self.relations:
             looks = [look for look in LOOKS if len(component.levels(look)) > 1]
             for look in rng.sample(looks, max(len(looks) - self.relations, 0)):
@@ -214,6 +214,24 @@ class RavenGenerator:
         on_both = attribute == "position" and rule == Rule("Constant", "number")
         matches = rule.name == name and (rule.attribute == attribute or on_both)
         return matches and len(component.levels(attribute)) > 1
+
+
+def _chosen_rules(rng: Random, component: Component) -> dict[str, Rule]:
+    """Refuses what a user's component may choose, but labels and wrong answers cannot express."""
+    rules = component.choose_rules(rng)
+    where = f"{type(component).__name__}.choose_rules"
+    if rules.keys() != {"number", *LOOKS}:
+        raise UserError(f"{where} must give a rule for each of number, {', '.join(LOOKS)}.")
+    for key, rule in rules.items():
+        if rule.name not in RULES:
+            raise UserError(
+                f"{where} gives the rule {rule.name!r}, but RAVEN's labels have only "
+                f"{', '.join(RULES)}.\n"
+                "Use one of those names, or make a dataset of your own with register_dataset."
+            )
+        if rule.attribute != key and (key, rule.attribute) != ("number", "position"):
+            raise UserError(f"{where} gives a rule on {rule.attribute!r} as that of {key}.")
+    return rules
 
 
 def _has_single_slots(layout: Layout) -> bool:

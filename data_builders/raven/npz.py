@@ -1,5 +1,6 @@
 """RAVEN's `.npz` files: reading them, and writing them for other people's loaders."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,17 @@ _NODES = (
     "In_Distribute_Four",
 )
 _COLUMNS = "rules_down_columns"  # An array of our own.
+ARRAYS = ("image", "target", "meta_matrix", "structure", _COLUMNS)  # Those that are read.
 _MOST_NODES = 100  # Of a `structure`. RAVEN's have up to 16.
 
 
 def read_problem(data: bytes) -> Example:
     """Returns a file's panels and target, and its rules and layout if it has them."""
-    arrays = read_arrays(data, ["image", "target", "meta_matrix", "structure", _COLUMNS])
+    return problem_in(read_arrays(data, ARRAYS))
+
+
+def problem_in(arrays: Mapping[str, np.ndarray]) -> Example:
+    """Does the same, given the file's arrays."""
     example = {"panels": panels_of(arrays.get("image")), "target": target_of(arrays)}
     words = np.ravel(arrays.get("structure", []))[:_MOST_NODES].tolist()
     nodes = {x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in words}

@@ -20,6 +20,7 @@ import safetensors.numpy
 from tqdm.auto import tqdm
 
 from data_builders.common import sources
+from data_builders.common.duplicates import FILE_SIDE
 from data_builders.common.errors import UserError
 from data_builders.common.examples import ABSENT, CANDIDATES, SPLIT_WORDS, Example
 from data_builders.common.inventory import Inventory
@@ -30,9 +31,11 @@ from data_builders.common.sources import Member
 from data_builders.common.workers import parallel_map
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
+from data_builders.raven.bundles import PARQUET, Row, members_of
 from data_builders.raven.layouts import KNOWN, RANDOM, Layout, nameable
 from data_builders.raven.problem import laid_over, unlabelled
 
+SUFFIXES = (*sources.MAX_BYTES, PARQUET)
 _FURTHER = frozenset(("mesh_rules", "slots", "columns"))
 
 
@@ -44,6 +47,7 @@ class Entry(NamedTuple):
     name: str
     split: str
     spans: tuple[tuple[int, int], ...]  # Offset and length of each decoded file.
+    side: int = 0  # In its file.
 
 
 class _Decoded(NamedTuple):
@@ -53,6 +57,7 @@ class _Decoded(NamedTuple):
     span: tuple[int, int] = (0, 0)
     target: int = ABSENT
     further: frozenset[str] = frozenset()
+    row: int | None = None  # Its number in a file of many problems.
 
 
 @dataclasses.dataclass
@@ -86,10 +91,10 @@ class Spool:
         xml = {_stem(name): file for name, file in files.items() if sources.suffix(name) == ".xml"}
         entries = []
         for name, file in files.items():
-            if sources.suffix(name) == ".npz" and (
-                entry := self._entry(name, file, xml.pop(_stem(name), None))
-            ):
-                entries.append(entry)
+            if sources.suffix(name) != ".xml":
+                twin = xml.pop(_stem(name), None) if file.row is None else None
+                if entry := self._entry(name, file, twin):
+                    entries.append(entry)
         inventory.left_out |= {x.member.name: "it has no .npz beside it" for x in xml.values()}
         if small := sum(0 < file.side < self.side for file in files.values()):
             inventory.notes.append(f"{small:,} problems were enlarged to side {self.side}.")
@@ -107,11 +112,11 @@ class Spool:
 
     def _members(self) -> Iterator[Member]:
         """Once it is clear that the source will be refused, only its names are needed."""
-        for entry in self.inventory.entries(tuple(sources.MAX_BYTES)):
+        for entry in self.inventory.entries(SUFFIXES):
             if self._regimes.wants(entry.name) and not self._regimes.must_choose:
                 if (layout := self._layout_by_folder(entry.name)) != ABSENT:
                     self._regimes.claim(entry.name, _key(entry.name, layout))
-                yield entry.read()
+                yield from members_of(entry, self.path.parent, self.inventory)
 
     def _layout_by_folder(self, name: str) -> int:
         return self._folders.get((self.source / name).parent.name.lower(), ABSENT)
@@ -126,7 +131,7 @@ class Spool:
                     name, data, fault = file.member.name, file.member.data, file.member.fault
                     if name in files:
                         raise UserError(f"{name} occurs twice in {self.source}.")
-                    if fault and sources.suffix(name) == ".npz" and file.target == ABSENT:
+                    if fault and sources.suffix(name) != ".xml" and file.target == ABSENT:
                         self.inventory.reject(name, fault)  # Now, not after reading all the rest.
                     emptied = dataclasses.replace(file.member, data=b"")
                     files[name] = file._replace(member=emptied, span=(out.tell(), len(data)))
@@ -144,6 +149,10 @@ class Spool:
         files = [npz, xml] if xml else [npz]
         words = re.split(r"[\W_]+", posixpath.basename(_stem(name)).lower())
         splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+        place = name
+        if npz.row is not None and (folder := (self.source / name).parent.name) in SPLIT_WORDS:
+            # Hugging Face also stores a split as a folder, as in center_single/train/0000.parquet.
+            splits, place = splits or {SPLIT_WORDS[folder]}, posixpath.dirname(name)
         layouts = {file.layout for file in files} - {ABSENT}
         if bad := [file.member for file in files if file.member.fault]:
             self.inventory.reject(bad[0].name, bad[0].fault)
@@ -154,9 +163,11 @@ class Spool:
         elif len(layouts) > 1:
             self.inventory.reject(name, "its XML file describes another layout")
         else:
-            layout = layouts.pop() if layouts else self._layout_by_folder(name)
+            layout = layouts.pop() if layouts else self._layout_by_folder(place)
             number = next((int(word) for word in words if word.isdecimal()), 0)
-            return Entry(layout, number, name, splits.pop(), tuple(file.span for file in files))
+            number = number if npz.row is None else npz.row
+            spans = tuple(file.span for file in files)
+            return Entry(layout, number, name, splits.pop(), spans, npz.side)
         return None
 
 
@@ -171,8 +182,8 @@ def read_entries(
                 file.seek(offset)
                 arrays = safetensors.numpy.load(zlib.decompress(file.read(length)))
                 example = laid_over(example, arrays)
-            target = example["target"].item()
-            yield example | {"id": entry.name, "layout": entry.layout, "target": target}
+            known = {"id": entry.name, "layout": entry.layout, FILE_SIDE: entry.side}
+            yield example | known | {"target": example["target"].item()}
 
 
 def _key(name: str, layout: int) -> str:
@@ -194,18 +205,22 @@ def _decode(side: int, member: Member) -> _Decoded:
     if member.fault or member.link:
         return _Decoded(member)
     stored_side, target = 0, ABSENT
+    row = member.number if isinstance(member, Row) else None
     try:
         if sources.suffix(member.name) == ".xml":
             arrays = raven_xml.read_labels(member.data)
         else:
-            arrays = raven_npz.read_problem(member.data)
+            if isinstance(member, Row):
+                arrays = raven_npz.problem_in(member.arrays())
+            else:
+                arrays = raven_npz.read_problem(member.data)
             stored_side, target = arrays["panels"].shape[-1], arrays["target"]
             arrays["panels"] = resize(arrays["panels"], side)
     except UserError as error:
         target = CANDIDATES if isinstance(error, OnePastTheEnd) else ABSENT
-        return _Decoded(Member(member.name, fault=str(error)), target=target)
+        return _Decoded(Member(member.name, fault=str(error)), target=target, row=row)
     layout = arrays.pop("layout", ABSENT)
     packed = safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
     decoded = Member(member.name, zlib.compress(packed, 1))
     further = _FURTHER & {*arrays, *["slots"] * (layout == RANDOM.index)}
-    return _Decoded(decoded, layout, stored_side, target=target, further=further)
+    return _Decoded(decoded, layout, stored_side, target=target, further=further, row=row)

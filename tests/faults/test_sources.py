@@ -1,6 +1,7 @@
 """Every file and row of a source is used or named, and datasets are never merged unasked."""
 
 import gzip
+import io
 import json
 import shutil
 from pathlib import Path
@@ -9,8 +10,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import reference_data
+from PIL import Image
 
 from data_builders.common import sources
+from data_builders.raven.generator import RavenGenerator
+from data_builders.raven.layouts import LAYOUTS
 from scl_jax.data.dataset import Dataset
 
 RAVEN = ("prepare", "--config=configs/raven.py")
@@ -122,6 +126,69 @@ def test_a_copied_pgm_problem_is_reported(pgm, run):
     shutil.copy(original, pgm / "PGM_neutral_test_99.npz")
     run(*PGM, at(pgm))
     assert f"PGM_neutral_test_99.npz (test) repeats neutral/{original.name}" in run.messages
+
+
+def resized(image, side, method=Image.Resampling.BILINEAR):
+    panels = image.reshape(16, 160, 160).astype(np.uint8)
+    return np.stack([Image.fromarray(panel).resize((side, side), method) for panel in panels])
+
+
+@pytest.mark.parametrize("stored", [32, 80, 160])
+def test_resized_copies_are_named_as_exact_ones_are(stored, source, run):
+    ways = [(80, "BILINEAR"), (64, "LANCZOS"), (32, "BOX"), (224, "BICUBIC"), (128, "NEAREST")]
+    paths = sorted(source.rglob("*.npz"))
+    for path, (side, method) in zip(paths, ways * 4, strict=True):
+        image = resized(np.load(path)["image"], side, Image.Resampling[method])
+        image = image[[*range(8), *range(15, 7, -1)]] / 255
+        np.savez(path.with_suffix(".small.npz"), image=image, target=7 - np.load(path)["target"])
+    about = run(*RAVEN, at(source), f"--config.data.image_size={stored}")
+    names = [str(path.relative_to(source)) for path in paths]
+    pairs = {(first[1], second[1]) for first, second in about["lists"]["duplicates"]["pairs"]}
+    assert pairs == {(name, name.replace(".npz", ".small.npz")) for name in names}
+    assert "20 problems repeat another" in run.messages
+
+
+def test_a_resized_copy_of_a_pgm_problem_is_reported_across_splits(pgm, run):
+    original = min(pgm.glob("*_train_*"))
+    shutil.copy(original, copy := pgm / "PGM_neutral_test_99.npz")
+    change(copy, image=resized(np.load(original)["image"], 64))
+    assert run(*PGM, at(pgm))["lists"]["duplicates"]["between_splits"] == 1
+    assert f"{copy.name} (test) repeats neutral/{original.name}" in run.messages
+
+
+def test_problems_that_share_only_their_context_are_no_resized_copies(tmp_path, run):
+    for answers, side in (("raven", 160), ("i-raven", 96), ("raven-fair", 64)):
+        generator = RavenGenerator(answers=answers)
+        for number in range(40):
+            problem = generator.problem(LAYOUTS[5], number)  # O-IC's candidates differ least.
+            image = resized(generator.panels(problem, number), side)
+            np.savez(tmp_path / f"{answers}_{number}_test.npz", image=image, target=problem.target)
+    assert "duplicates" not in run(*RAVEN, at(tmp_path))
+
+
+@reference_data.needed
+def test_distinct_problems_of_the_original_generator_are_no_resized_copies(tmp_path, run):
+    members = sources.members(reference_data.FOLDER / "raven.tar.xz")
+    for number, member in enumerate(x for x in members if x.name.endswith(".npz")):
+        image = resized(np.load(io.BytesIO(member.data))["image"], (160, 80, 48)[number % 3])
+        np.savez(tmp_path / f"{number}_test.npz", image=image, target=0)
+    assert "duplicates" not in run(*RAVEN, at(tmp_path))
+
+
+def test_a_prepared_folder_and_generated_files_hold_no_path(source, pgm, tmp_path, run):
+    (tmp_path / "test.csv").write_text("article,highlights\nA team won.,Won.\n")
+    (source / "center_single/RAVEN_18_test.npz").write_text("Cut off.")
+    texts = ("prepare", "--config=configs/can.py:summaries")
+    for command, path in ((RAVEN, source), (PGM, pgm), (texts, tmp_path / "test.csv")):
+        flags = (at(path), f"--config.data.dir={tmp_path}/data", "--config.data.skip_bad_files")
+        assert path.name in run(*command, *flags)["source"]
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        assert tmp_path.name.encode() not in path.read_bytes(), path
+
+
+def test_a_file_that_cannot_be_read_is_listed_without_its_path(tmp_path):
+    entry = sources.Entry("a.npz", 1, (tmp_path / "a.npz").open)
+    assert entry.read().fault == "it cannot be read (No such file or directory)"
 
 
 def test_clean_files_get_no_remark(clean, run):
