@@ -83,7 +83,9 @@ class _Survey:
     def __init__(self, dataset: Dataset) -> None:
         self.kind, self.geometry = find_dataset(dataset.name), geometry_of(dataset.assets)
         self.total, self.side = sum(dataset.counts.values()), 0
-        self.repeats = Repeats(self.geometry)
+        self.repeats = Repeats(
+            self.geometry, dataset.metadata.get("duplicates", {}).get("pairs", ())
+        )
         self.frequencies: dict[str, Any] = collections.defaultdict(
             lambda: collections.defaultdict(lambda: dict.fromkeys(dataset.counts, 0))
         )

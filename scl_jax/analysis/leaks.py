@@ -1,7 +1,7 @@
 """Finds the problems that repeat an earlier one, in their own split or in another."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from data_builders.raven.scenes import LOOKS
 # From the closest likeness down. A problem counts only under the first that holds.
 LIKENESSES = {
     "identical": "the same pixels, with the candidates in any order",
+    "resized": "the same pixels, but for the side that they had in their files",
     "same_objects": "the same objects by their labels, but turned or drawn otherwise",
     "same_context": "the same context, with other candidates or its full rows in another order",
 }
@@ -23,12 +24,18 @@ _MOST_PAIRS = 20  # That are named, of each likeness between splits, and within 
 class Repeats:
     """Is shown every problem, split by split.
 
+    Args:
+      geometry: That of every problem.
+      copies: The pairs that the builder found, of a first problem and its repeat. Only it saw
+        the files' sides.
+
     Attributes:
       found: By likeness: the counts `within` and `between` splits, and some of their `pairs`.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, copies: Sequence[Any] = ()) -> None:
         self._geometry = geometry
+        self._originals = {tuple(repeat): tuple(first) for first, repeat in copies}
         self._firsts: dict[str, dict[str, tuple[str, str]]] = {name: {} for name in LIKENESSES}
         self.found: dict[str, Any] = {
             name: {"between": 0, "within": 0, "pairs": []} for name in LIKENESSES
@@ -36,10 +43,14 @@ class Repeats:
 
     def see(self, split: str, example: Example) -> None:
         """Notes a problem, and counts it if it is like an earlier one."""
-        place, matches = (split, example["id"].decode()), []
+        place = split, example["id"].decode()
+        matches: list[tuple[str, Any]] = []
         for likeness, digest in self._digests(example):
             if (first := self._firsts[likeness].setdefault(digest, place)) is not place:
                 matches.append((likeness, first))
+        if place in self._originals:
+            matches.append(("resized", self._originals[place]))
+            matches.sort(key=lambda match: list(LIKENESSES).index(match[0]))
         if not matches:
             return
         leaks = [match for match in matches if match[1][0] != split]

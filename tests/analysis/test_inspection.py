@@ -8,6 +8,7 @@ import pytest
 import reference_data
 
 from data_builders.common.examples import STANDARD
+from data_builders.common.panels import resize
 from scl_jax.analysis import shortcuts
 
 FIRST = "center_single/RAVEN_0_train"
@@ -29,13 +30,22 @@ def swap_rows(arrays):
     arrays["image"] = arrays["image"][np.r_[3:6, :3, 6:16]]
 
 
+def shrink(arrays):
+    arrays["image"] = resize(arrays["image"], 96)
+
+
 def dim(arrays):
     arrays["image"] = arrays["image"].clip(0, 250)
 
 
 @pytest.mark.parametrize(
     ("change", "likeness"),
-    [(shuffle_candidates, "identical"), (swap_rows, "same_context"), (dim, "same_objects")],
+    [
+        (shuffle_candidates, "identical"),
+        (swap_rows, "same_context"),
+        (shrink, "resized"),
+        (dim, "same_objects"),
+    ],
 )
 def test_a_planted_leak_is_found_and_named(change, likeness, source, tmp_path, run):
     plant(source, "RAVEN_98_test", change, with_labels=change is dim)
