@@ -12,6 +12,7 @@ import concurrent.futures
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -46,15 +47,17 @@ def run(name: str, flags: argparse.Namespace, seconds: float) -> dict[str, Any]:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # With any processes that it started.
             process.wait()
-            _make_shareable(Path(log.name))
+            _make_shareable(folder)
     result = {"status": "failed", "exit status": process.returncode}
     if (path := folder / gpu_checks.RESULT).exists():
         result = json.loads(path.read_text())
     return result | {"seconds": round(time.monotonic() - started)}
 
 
-def _make_shareable(log: Path) -> None:
-    """A report is sent to others, and a traceback names the user's folders."""
+def _make_shareable(folder: Path) -> None:
+    """A report is sent to others. Tracebacks and Orbax's checkpoints name the user's folders."""
+    shutil.rmtree(folder / "run" / "checkpoints", ignore_errors=True)
+    log = folder / "log.txt"
     log.write_text(without_folders(log.read_text(errors="replace")))
 
 

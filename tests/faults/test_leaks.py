@@ -18,6 +18,7 @@ from reference_data import ROOT
 from tiny_runs import CONFIG, TINY, train
 
 import scl_jax
+from data_builders.common.sharing import without_folders
 from scl_jax.experiments.catalogue import EXPERIMENTS
 from scl_jax.models import MODELS
 from scl_jax.storage.figures import save_figure
@@ -195,7 +196,11 @@ def test_the_report_on_a_card_names_no_folder_in_its_results_or_its_logs(work, m
     checks = f"""import sys
 sys.path.append({str(ROOT / "benchmarks")!r})
 import gpu_checks
-gpu_checks.CHECKS["device"] = lambda size, folder: open(folder.resolve() / "absent.txt")
+def check(size, folder):
+    config = gpu_checks.scl_jax.load_config({TINY!r}, {{"train.steps": 1}})
+    gpu_checks.scl_jax.train(config, folder / "run")
+    open(folder.resolve() / "absent.txt")
+gpu_checks.CHECKS["device"] = check
 gpu_checks.main(*sys.argv[1:])
 """
     Path("checks.py").write_text(checks)
@@ -205,7 +210,7 @@ gpu_checks.main(*sys.argv[1:])
     assert gpu_report.main() == 1
     assert not leaks("card", words=(*TELLTALES, sys.prefix, str(ROOT)))
     assert "absent.txt" in Path("card/report.jsonl").read_text()
-    assert 'File "checks.py", line 4' in Path("card/device/log.txt").read_text()
+    assert 'File "checks.py", line 7' in Path("card/device/log.txt").read_text()
 
 
 def test_the_shipped_weights_name_no_folder(tmp_path):
@@ -216,8 +221,6 @@ def test_the_shipped_weights_name_no_folder(tmp_path):
 
 
 def test_any_path_in_a_phrase_is_cut_to_its_last_name():
-    from data_builders.common.sharing import without_folders
-
     random = np.random.default_rng(0)
     words = ["a", "Jane Doe", "O'Neil", "x, y", "in", "数据", "v1.2", "(old) b", "a=b", ".cache"]
     for _ in range(500):
