@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from data_builders.common.errors import Busy, UserError
 from data_builders.common.files import write_file
+from data_builders.common.locks import waiting_for
 from data_builders.common.sharing import shareable_paths, shareable_setting, without_folders
 from scl_jax.api import train
 from scl_jax.experiments.grid import Point
@@ -89,7 +88,7 @@ def _summarise(points: Sequence[Point], workdir: Path) -> tuple[Record, Table]:
     """Processes that share a sweep take turns at this, so the last one sees every result."""
     workdir.mkdir(parents=True, exist_ok=True)
     paths = {suffix: workdir / f"{_NAME}{suffix}" for suffix in _SUFFIXES}
-    with filelock.FileLock(workdir / f".{_NAME}.lock"):
+    with waiting_for(workdir / f".{_NAME}.lock"):
         for path in paths.values():
             summaries.check_replaceable(path)
         summary = _summary(points, workdir)

@@ -1,9 +1,11 @@
 """The paper's experiments run end to end, and `compare` pairs only what belongs together."""
 
+import contextlib
 import csv
 import json
 import random
 import re
+import types
 from pathlib import Path
 
 import flax.linen as nn
@@ -17,6 +19,7 @@ from scl_jax.experiments.catalogue import EXPERIMENTS
 from scl_jax.experiments.plan import plan
 from scl_jax.models import Recipe, register
 from scl_jax.settings import flatten
+from scl_jax.storage import run_folder
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -231,3 +234,14 @@ def test_runs_on_the_mesh_start_from_one_run_on_plain_problems(stand_in, tmp_pat
     assert records[start]["config"]["train"]["share"] == 1
     assert all(records[x]["config"]["data"]["mesh"] for x in listed)
     assert [records[x]["config"]["train"]["init_from"] for x in listed] == ["", *[str(start)] * 2]
+
+
+def test_a_task_waits_for_the_shared_run_that_another_holds(stand_in, tmp_path, run, monkeypatch):
+    (job,) = plan("mesh", "tiny", models=["stand_in"], only=["after-1/2"]).jobs
+    with contextlib.ExitStack() as other_task:
+        other_task.enter_context(run_folder.locked(job.start.folder_in(tmp_path)))
+        clock = types.SimpleNamespace(sleep=lambda seconds: other_task.close())
+        monkeypatch.setattr(runner, "time", clock, raising=False)
+        flags = (*stand_in[:2], f"--workdir={tmp_path}", "--only=after-1/2", "--index=0")
+        assert run("experiment", "mesh", *flags)["runs"][0]["done"]
+    assert "Waiting for the process that trains" in run.messages
