@@ -21,6 +21,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import connect
 from scl_jax.runtime.messages import show_messages
 from scl_jax.settings import DataSettings, Settings
+from scl_jax.storage.suffixes import check_folder_name
 from scl_jax.tasks.task import Callback
 
 if TYPE_CHECKING:
@@ -124,6 +125,7 @@ def generate(
     """Writes problems in their original file format or as pictures, and says what it wrote."""
     if format not in _FORMATS:
         raise unknown("format", format, _FORMATS)
+    check_folder_name(out, "Name a folder, which gets a file for each problem.")
     data = settings_of(config).data
     if format == "npz":
         if split != "all":

@@ -13,8 +13,6 @@ import re
 import shlex
 import shutil
 import socket
-import string
-import subprocess
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -104,15 +102,6 @@ def has_flags_that_parse(name, flags):
         benchmark.main()
 
 
-def is_valid_shell(line):
-    subprocess.run(["bash", "-n", "-c", line], check=True)
-
-
-def is_a_valid_slurm_task(flags):
-    slurm = {"FIRST": "node", "SLURM_NTASKS": 8, "SLURM_PROCID": 5, "SLURM_LOCALID": 1}
-    has_valid_settings(shlex.split(string.Template(flags).substitute(slurm)))
-
-
 def has_valid_settings(arguments):
     flags = parse(arguments, COMMANDS, None)
     settings_of(scl_jax.load_config(flags.config, flags.overrides))
@@ -127,8 +116,6 @@ ONLY_CHECKED = {
         r"(?:JAX_PLATFORMS=cpu )?(?:\.venv/bin/)?python benchmarks/(train_speed|gpu_\w+)\.py(.*)",
         has_flags_that_parse,
     ),
-    "it asks Slurm": (r"(export FIRST=\$\(scontrol .+)", is_valid_shell),
-    "it needs a cluster": (r"srun bash -c 'scl-jax ([^']+)'", is_a_valid_slurm_task),
 }
 
 
@@ -153,6 +140,8 @@ def run_command(command):
 
 
 def run_block(language, code, names):
+    if code.startswith("#!/bin/bash\n#SBATCH"):
+        return  # faults/test_slurm.py runs it.
     if language == "sh":
         for command in commands(code):
             print("$", command)  # A failure's output then ends with the command that failed.

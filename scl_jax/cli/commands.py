@@ -13,6 +13,7 @@ from data_builders.common import limits
 from data_builders.common.errors import UserError
 from data_builders.common.files import check_absent, local_path
 from scl_jax.cli import printing
+from scl_jax.storage.suffixes import check_file_name, check_folder_name
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -66,7 +67,7 @@ def inspect(flags: argparse.Namespace) -> Result:
 
 def evaluate(flags: argparse.Namespace) -> Result:
     """Score a model on a split."""
-    predictions = _new_file(flags.predictions) if flags.predictions else None
+    predictions = _new_file(flags.predictions, ".csv") if flags.predictions else None
     solver = _solver(flags)
     report = scl_jax.evaluate(solver, _dataset(flags, solver), flags.split, predictions)
     title = f"{flags.model} on {report['data']['source']}, split {flags.split}"
@@ -79,7 +80,7 @@ def solve(flags: argparse.Namespace) -> Result:
     from scl_jax.inference.examination import Examiner
     from scl_jax.inference.explanation import check_explains
 
-    plot = _new_file(flags.plot) if flags.plot else None
+    plot = _new_plot(flags.plot) if flags.plot else None
     if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
         raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
     solver = _solver(flags, brief=len(flags.files) <= _FEW_PUZZLES)
@@ -109,7 +110,7 @@ def export(flags: argparse.Namespace) -> Result:
     """Write a model as one safetensors file."""
     from scl_jax.storage.weights import write_weights
 
-    path = _new_file(flags.out)
+    path = _new_file(flags.out, ".safetensors")
     write_weights(_solver(flags).weights, path)
     return {"path": str(path)}, f"Wrote {path}"
 
@@ -127,11 +128,12 @@ def compare(flags: argparse.Namespace) -> Result:
 
     for name in flags.overrides:
         raise UserError(f"--config.{name} has no effect on compare.")
+    check_folder_name(flags.out or "", "Name a folder, which gets the tables in each format.")
     found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient, flags.columns)
     curves = comparison.curves(flags.runs, flags.names)
     if flags.plot and not curves:
         raise UserError("--plot needs run folders: a prediction file has no curves.")
-    plot = _new_file(flags.plot) if flags.plot else None
+    plot = _new_plot(flags.plot) if flags.plot else None
     if flags.out:
         from scl_jax.experiments.comparison_files import write_comparison
 
@@ -227,12 +229,36 @@ def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
     else:
         raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")
     config.data.image_size = solver.weights.image_size
+    if not (source or flags.config) and (recorded := config.data.source):
+        if not local_path(recorded).exists():
+            raise UserError(
+                f"{flags.model} learned from {recorded}, which is not here. Pass --source."
+            )
+        _check_is_trained_on(dataset := scl_jax.prepare(config), solver, recorded)
+        if not flags.overrides:
+            return dataset
     return scl_jax.prepare(
         override(config, flags.overrides | ({"data.source": source} if source else {}))
     )
 
 
-def _new_file(name: str) -> Path:
+def _check_is_trained_on(dataset: "Dataset", solver: "scl_jax.Solver", source: str) -> None:
+    """Files may have changed since, and an exported file knows only their folder's name."""
+    if dataset.describe()["fingerprint"] != solver.weights.card.get("data", {}).get("fingerprint"):
+        raise UserError(
+            f"{source} holds other problems than the model learned from.\n"
+            "Pass --source, with those or with any others to score."
+        )
+
+
+def _new_plot(name: str) -> Path:
+    from scl_jax.storage.figures import figure_format
+
+    return _new_file(name, f".{figure_format(name)}")
+
+
+def _new_file(name: str, suffix: str) -> Path:
+    check_file_name(name, suffix)
     path = check_absent(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

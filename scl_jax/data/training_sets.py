@@ -97,8 +97,8 @@ class TrainingSet:
         return found
 
     def _series(self) -> Sequence[Series]:
-        given = _generating(self.generator or {})
-        settings = {name: tuple(x) if isinstance(x, list) else x for name, x in given.items()}
+        settings = _generating(self.generator or {})
+        settings |= {name: tuple(x) for name, x in settings.items() if isinstance(x, list)}
         data = DataSettings(self.name, image_size=1, **settings)
         return DATASETS[self.name].builder(data).series if self.name in DATASETS else ()
 

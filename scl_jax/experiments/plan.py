@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.regimes import ALL
+from data_builders.common.sharing import shareable_setting
 from scl_jax.config import default_config, model_name, override, resolve
 from scl_jax.data.registry import GENERATOR_SETTINGS, find_dataset
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
@@ -144,7 +145,7 @@ def plan(
                 seeded = override(config, {"seed": seed, "seeds": ()})
                 start = _start(experiment, model, variant, seeded)
                 jobs.append(Job(model, variant, resolve(seeded), start=start))
-    changes = ", ".join(f"{key}={value}" for key, value in overrides.items())
+    changes = ", ".join(f"{key}={shareable_setting(key, x)}" for key, x in overrides.items())
     conditions = f"Budget {budget}: {BUDGETS[budget].description}."
     return Plan(name, experiment, jobs, conditions + f" Changed: {changes}." * bool(changes))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from data_builders.common.errors import UserError
-from scl_jax.models.protocols import HasEncoders, HasPretrainedStage
+from scl_jax.models.protocols import PRETRAINED, HasEncoders, HasPretrainedStage
 from scl_jax.models.registry import build, find_model
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import AXIS, Devices
@@ -91,6 +91,10 @@ def _pretrained_stage(config: Settings) -> Variables | None:
     if not isinstance(model := build(dict(config.model)), HasPretrainedStage):
         return None
     kind, source = model.pretrained_stage()
+    if config.train.init_from and source.startswith("./"):
+        start = find_weights(config.train.init_from)
+        if source in start.model.values():  # An exported file has the stage, but not its path.
+            return next(iter(start.variables[PRETRAINED].values()))
     weights = find_weights(source)
     if weights.model["name"] != kind:
         raise UserError(f"{source} holds the model {weights.model['name']}, and not a {kind}.")

@@ -50,7 +50,9 @@ def test_a_command_has_its_flags(command, capsys):
 
 
 def test_every_setting_has_its_default():
-    assert OFFERED["settings"].items() <= as_json(default_config()).items()
+    config = default_config()
+    config.model.name = resolve(config).model.name  # It is unset, for `train.init_from` to give.
+    assert OFFERED["settings"].items() <= as_json(config).items()
 
 
 @pytest.mark.parametrize("preset", OFFERED["presets"])
