@@ -95,7 +95,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         """Yields the examples."""
 
     def _describe(self) -> str:
-        part, name = self.subset or self.regime, self.source.name if self.source else ""
+        part, name = self.subset or self.regime, self.inventory.source_name
         return f"{part} in {name}" if part else name
 
     def _info(self) -> tfds.core.DatasetInfo:

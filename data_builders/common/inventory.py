@@ -9,6 +9,7 @@ from typing import Any
 from data_builders.common import sources
 from data_builders.common.errors import UserError, bad_file
 from data_builders.common.examples import CANDIDATES
+from data_builders.common.sharing import below_home, shareable_path
 
 # Part of the name of every dataset built from files. Raise it whenever they are read otherwise.
 READER_REVISION = 2
@@ -32,6 +33,11 @@ class Inventory:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
     _archives: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def source_name(self) -> str:
+        """What a prepared dataset, which people share, says of where its source lay."""
+        return posixpath.basename(shareable_path(str(self.source)))
 
     def entries(self, suffixes: tuple[str, ...]) -> Iterator[sources.Entry]:
         """Yields the files with these endings, and notes all others."""
@@ -69,6 +75,10 @@ class Inventory:
 
     def metadata(self) -> dict[str, Any]:
         """Returns the entries of a dataset's `metadata.json`. Archives come first."""
-        left_out = list((self._archives | self.left_out).items())
+        left_out = _shareable(self._archives | self.left_out)
         listing = {"count": len(left_out), "names": dict(left_out[:MOST_NAMED])}
-        return {"skipped": self.skipped, "left_out": listing, "notes": self.notes}
+        return {"skipped": dict(_shareable(self.skipped)), "left_out": listing, "notes": self.notes}
+
+
+def _shareable(listing: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(below_home(name), what) for name, what in listing.items()]

@@ -41,12 +41,14 @@ class Series:
     Attributes:
       example: Gives `id`, `panels` of any side, `target`, and any labels.
       files: Gives the problem's files in the original format, by their paths.
+      number_named: Gives the number of the training problem whose file's name has a number.
     """
 
     count: int
     example: Callable[[int], Example]
     files: Callable[[int], Mapping[str, bytes]]
     split_of: Callable[[int], str] = split_of
+    number_named: Callable[[int], int] = int
 
     def __post_init__(self) -> None:
         if self.count > (limit := limits.GENERATED_PROBLEMS):

@@ -17,7 +17,9 @@ Panels = UInt8[np.ndarray, "panel side side"]
 # Distances are in grey levels.
 _NEIGHBOURS, _FARTHEST_NEIGHBOUR = 8, 40
 _THUMBNAIL_SIDE = 20
-_TOLERANCE, _FINE_SIDE = 20, 80  # Below that side, the tolerance grows as the pixels do.
+# Smooth resizing, even to side 32, moves a thumbnail by up to 17. Among 4,000 problems of O-IC,
+# the layout that varies least, the nearest two are 38 apart.
+_TOLERANCE = 20
 _CANDIDATE_FACTOR, _CANDIDATE_SLACK = 2, 4
 
 
@@ -41,27 +43,27 @@ def resized_copies(
             sketches[one], _NEIGHBOURS, distance_upper_bound=_FARTHEST_NEIGHBOUR
         )
         for other in near[np.isfinite(distances)].tolist():
-            smaller, larger = sorted(sides[[one, other]].tolist())
-            if smaller < larger and is_copy(panels_of(one), panels_of(other), candidates, smaller):
+            if sides[one] != sides[other] and _is_copy(
+                panels_of(one), panels_of(other), candidates
+            ):
                 yield one, other
 
 
-def is_copy(one: Panels, other: Panels, candidates: int, side: int) -> bool:
-    """Returns whether resizing to `side` explains all that differs between two problems.
+def _is_copy(one: Panels, other: Panels, candidates: int) -> bool:
+    """Returns whether resizing explains all that differs between two problems.
 
     RAVEN's variants share their contexts, and may differ only slightly in their candidates. So the
     candidates must match about as well as the contexts do, which show what the resizing did.
     """
     first, second = _thumbnails(one), _thumbnails(other)
-    tolerance = _TOLERANCE * max(_FINE_SIDE / side, 1)
     of_context = np.abs(first[:-candidates] - second[:-candidates]).max()
-    if of_context > tolerance:
+    if of_context > _TOLERANCE:
         return False
     from scipy.optimize import linear_sum_assignment
 
     distances = np.abs(first[-candidates:, None] - second[None, -candidates:]).max(axis=(2, 3))
     of_candidates = distances[linear_sum_assignment(distances**2)].max()
-    return bool(of_candidates <= min(tolerance, _CANDIDATE_FACTOR * of_context + _CANDIDATE_SLACK))
+    return bool(of_candidates <= min(_TOLERANCE, _CANDIDATE_FACTOR * of_context + _CANDIDATE_SLACK))
 
 
 def _sketch(panels: Panels, candidates: int) -> Float[np.ndarray, " value"]:

@@ -17,7 +17,14 @@ from data_builders.common.shards import Written
 from data_builders.common.workers import worker_count
 from data_builders.pgm import npz, variants
 from data_builders.pgm.drawing import draw
-from data_builders.pgm.generator import PROBLEMS, REVISION, PgmGenerator, name_of, split_of
+from data_builders.pgm.generator import (
+    PROBLEMS,
+    REVISION,
+    PgmGenerator,
+    name_of,
+    number_named,
+    split_of,
+)
 from data_builders.pgm.stream import SPAN, Stream
 
 _MOST_READERS = 8  # More would wait for the one process that reads the source.
@@ -108,7 +115,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         self.info.metadata.update(
             stream.inventory.metadata(),
             origin="generated" if is_generated else "files",
-            source=f"{kind} in {self.source}{part}",
+            source=f"{kind} in {stream.inventory.source_name}{part}",
             regime=stream.regime,
             limit=self.limit,
         )
@@ -124,7 +131,7 @@ def write_pgm(
 
 def _series(generator: PgmGenerator, count: int) -> Series:
     example, files = (functools.partial(function, generator) for function in (_example, _files))
-    return Series(count, example, files, split_of)
+    return Series(count, example, files, split_of, number_named)
 
 
 def _example(generator: PgmGenerator, number: int) -> Example:

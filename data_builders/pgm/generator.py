@@ -44,6 +44,12 @@ def name_of(number: int) -> str:
     return f"neutral/PGM_neutral_{split}_{1 + (8 * tens + units if units < 8 else tens)}.npz"
 
 
+def number_named(in_name: int) -> int:
+    """Undoes `name_of` for a training problem."""
+    tens, units = divmod(in_name - 1, 8)
+    return 10 * tens + units
+
+
 @dataclasses.dataclass(frozen=True)
 class PgmGenerator:
     """Makes PGM-style problems in symbols. `drawing.draw` turns them into panels."""

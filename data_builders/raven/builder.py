@@ -124,7 +124,8 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         if not (entries := spool.fill(worker_count(self.workers, worthwhile))):
             raise spool.inventory.nothing_found(".npz files or Parquet tables of problems")
         entries = self._select(entries)
-        source = f"{self.regime} in {self.source.name}" if self.regime else self.source.name
+        name = spool.inventory.source_name
+        source = f"{self.regime} in {name}" if self.regime else name
         self.info.metadata.update(spool.inventory.metadata(), origin="files", source=source)
         if spool.further:
             self._use_features(tfds.features.FeaturesDict(self._features_like(spool.blank())))

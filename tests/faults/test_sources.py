@@ -167,12 +167,16 @@ def test_problems_that_share_only_their_context_are_no_resized_copies(tmp_path, 
 
 
 @reference_data.needed
-def test_distinct_problems_of_the_original_generator_are_no_resized_copies(tmp_path, run):
-    members = sources.members(reference_data.FOLDER / "raven.tar.xz")
-    for number, member in enumerate(x for x in members if x.name.endswith(".npz")):
-        image = resized(np.load(io.BytesIO(member.data))["image"], (160, 80, 48)[number % 3])
-        np.savez(tmp_path / f"{number}_test.npz", image=image, target=0)
-    assert "duplicates" not in run(*RAVEN, at(tmp_path))
+def test_of_the_original_generators_most_alike_problems_only_true_copies_are_paired(tmp_path, run):
+    members = sources.members(reference_data.FOLDER / "i-raven.tar.xz")
+    alike = [x for x in members if "/in_center_single" in x.name and x.name.endswith(".npz")]
+    for number, member in enumerate(alike):
+        for side in (160, 32):
+            image = resized(np.load(io.BytesIO(member.data))["image"], side)
+            np.savez(tmp_path / f"{number}_test.{side}.npz", image=image, target=0)
+    pairs = run(*RAVEN, at(tmp_path))["lists"]["duplicates"]["pairs"]
+    assert len(pairs) == len(alike) > 100
+    assert all(one.partition(".")[0] == other.partition(".")[0] for (_, one), (_, other) in pairs)
 
 
 def test_a_prepared_folder_and_generated_files_hold_no_path(source, pgm, tmp_path, run):
@@ -184,6 +188,19 @@ def test_a_prepared_folder_and_generated_files_hold_no_path(source, pgm, tmp_pat
         assert path.name in run(*command, *flags)["source"]
     for path in filter(Path.is_file, tmp_path.rglob("*")):
         assert tmp_path.name.encode() not in path.read_bytes(), path
+
+
+def test_a_prepared_folder_holds_no_user_name(source, tmp_path, run, monkeypatch):
+    monkeypatch.setenv("USER", "alice")
+    (source / "notes.txt").write_text("Mine.")
+    (source / FIRST).write_text("Cut off.")
+    home = shutil.copytree(source, tmp_path / "root/home/alice")
+    for path in (home, shutil.make_archive(tmp_path / "mine", "tar", tmp_path / "root")):
+        about = run(*RAVEN, at(path), "--config.data.skip_bad_files")
+        stored = Path(about["path"], "metadata.json").read_text()
+        assert "notes.txt" in stored
+        assert FIRST in stored
+        assert "alice" not in stored
 
 
 def test_a_file_that_cannot_be_read_is_listed_without_its_path(tmp_path):
