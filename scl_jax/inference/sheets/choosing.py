@@ -124,17 +124,19 @@ class Chooser:
     @functools.cached_property
     def _others(self) -> marks.Shapes:
         """The page's shapes outside the matrix."""
+        return marks.shapes_among(self._marks, LARGEST_SQUARE * sizes(self._matrix).min())
+
+    @functools.cached_property
+    def _marks(self) -> marks.Marks:
         papers = [cleaning.paper_of(self._page.glimpse(x, _GLIMPSE)) for x in self._matrix[:3]]
         mask = marks.ink_mask(self._page.grey, float(np.median(papers)))
         left, top, right, bottom = np.rint(union(self._matrix)[0]).astype(int).clip(0)
         mask[top:bottom, left:right] = 0
-        return marks.shapes_among(
-            marks.find_marks(mask), LARGEST_SQUARE * sizes(self._matrix).min()
-        )
+        return marks.find_marks(mask)
 
     def _left_out(self, cells: Cells, has_frames: bool) -> int:
         """Counts the shapes outside the cells that are about as large as those inside."""
-        radii = np.concatenate([self._given, *cells.shapes])[:, 2]
+        radii = np.concatenate(cells.shapes)[:, 2]
         least = _ABOUT_AS_LARGE * radii.min(initial=1) * sizes(cells.boxes).min()
         points = self._others[self._others[:, 2] > least, :2]
         if not has_frames:
@@ -148,7 +150,9 @@ class Chooser:
         narrow, wide = np.sort(sizes(found.boxes)).T
         is_cut = (found.boxes[:, 2:] >= grey.shape[::-1]).any(1) & found.could_be_shape
         is_large = (wide > 2 * least) & (narrow > least) & (wide < _MARGIN**2 * side)
-        return centres(found.boxes[(found.is_shape | is_cut) & is_large])
+        is_plain = contain(found.boxes, self._marks.circles[:, :2]).any(1)  # Or writing.
+        is_faint, is_full = found.is_shape & ~is_plain, found.is_shape & (narrow > side / 2)
+        return centres(found.boxes[(is_faint | is_full | is_cut) & is_large])
 
     def _is_below_or_beside(self, boxes: Boxes) -> bool:
         (left, top, right, bottom), (columns, rows) = union(self._matrix)[0], centres(boxes).T

@@ -68,9 +68,10 @@ def is_missing(panel: Picture) -> bool:
     across, down = (centres(found.boxes) / len(panel) - 0.5).T
     is_frame = (np.minimum(width, height) > _FRAME) & (found.circles[:, 2] > 0.5 * len(panel))
     pieces = cv2.connectedComponents(mask)[1]
+    dark_pieces = _middle(pieces)[_middle(panel) < marks.MID_GREY]
     for outline in itertools.compress(found.outlines, is_frame):
         column, row = outline[0, 0]
-        if pieces[row, column] in _middle(pieces):  # Lines that join shapes are no empty frame.
+        if pieces[row, column] in dark_pieces:  # Lines that join shapes are no empty frame.
             return False
     counts = (np.maximum(abs(across), abs(down)) < _CENTRAL) & (np.maximum(width, height) > _SPECK)
     counts |= found.could_be_shape & (np.minimum(width, height) > 1.5 * _SPECK)

@@ -1,6 +1,7 @@
 """From a picture of a whole puzzle to its panels."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -117,7 +118,7 @@ def find_sheet(picture: Picture) -> Sheet:
             if choice := found.candidates:
                 count = len(choice.cells.boxes)
                 has_more = count > CANDIDATES or choice.left_out >= CONTEXT
-                if has_more and (_has_another(found) or _has_one_in_each_half(page)):
+                if has_more and _has_another(found):
                     raise UserError(_SEVERAL)
                 if count <= CANDIDATES:
                     return _sheet(found, choice)
@@ -140,10 +141,13 @@ def _has_another(found: Found) -> bool:
     left, top, right, bottom = np.rint(union(found.matrix)[0]).astype(int).clip(0)
     rest = found.context.pages[0].grey.copy()
     rest[top:bottom, left:right] = np.median(rest)
-    for other in _puzzles_in(rest):
-        sides = sizes(found.matrix)[0, 0], sizes(other.matrix)[0, 0]
-        if max(sides) < _MOST_UNEQUAL * min(sides):
-            return True
+    side = sizes(found.matrix)[0, 0]
+    # The first puzzle's candidates may hide the second matrix, unless the page is halved.
+    halves = (half for axis in range(2) for half in np.array_split(rest, 2, axis))
+    for part in itertools.chain([rest], halves):
+        for other in _puzzles_in(part):
+            if 1 / _MOST_UNEQUAL < sizes(other.matrix)[0, 0] / side < _MOST_UNEQUAL:
+                return True
     return False
 
 

@@ -16,7 +16,7 @@ _NODES = tuple(int(SIDE * x) for x in (NEAR, MIDDLE, FAR))
 _SIDE_IN_PITCHES = SIDE / (_NODES[1] - _NODES[0])
 _SLACK = 3  # In pixels: by so much a line may be out of place, or short of a node.
 _MOSTLY_BLANK = 0.25  # The share of an edge without a line that shapes may cover.
-_SHORTEST_EDGE = 0.2  # Of a picture's side.
+_SHORTEST_EDGE, _THICKEST_LINE = 0.2, 0.04  # Of a picture's side.
 _FEWEST_PANELS = 4  # In fewer, the sides of shapes may have passed for a lattice.
 _SMALLEST = 48  # In pixels. In a smaller picture, lines are lost.
 _SOLID = 0.95  # The share of ink in a row of a frame.
@@ -53,7 +53,7 @@ def _around_lattice(pictures: Sequence[Picture], paper: float) -> list[Picture] 
         return None
     masks = np.stack([ink_mask(x, paper) for x in pictures])
     shortest = min(masks.shape[1:])
-    if shortest < _SMALLEST or not masks.any():
+    if shortest < _SMALLEST or not _has_open_lines(masks):
         return None
     pitches = np.arange(round(_SHORTEST_EDGE * shortest), shortest // 2 + 1)
     down, across = (_track_scores(x, pitches) for x in (masks, masks.swapaxes(1, 2)))
@@ -65,6 +65,22 @@ def _around_lattice(pictures: Sequence[Picture], paper: float) -> list[Picture] 
     for axis, middle in ((1, down[best].argmax()), (2, across[best].argmax())):
         cropped = cropped.take(middle - side // 2 + np.arange(side), axis, mode="clip")
     return list(cropped)
+
+
+def _has_open_lines(masks: UInt8[np.ndarray, "panel row column"]) -> bool:
+    """Whether lines that enclose nothing run both ways. A divider runs only one way."""
+    side = min(masks.shape[1:])
+    thick = np.ones((round(_THICKEST_LINE * side) | 1,) * 2, np.uint8)
+    stroke = np.ones((1, round(_SHORTEST_EDGE * side)), np.uint8)
+    thin = []
+    for mask in masks:
+        outlines = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        filled = cv2.drawContours(mask.copy(), outlines, -1, (255,), cv2.FILLED)
+        thin.append(cv2.morphologyEx(filled, cv2.MORPH_TOPHAT, thick))
+    return all(
+        any(cv2.morphologyEx(x, cv2.MORPH_OPEN, way).any() for x in thin)
+        for way in (stroke, stroke.T)
+    )
 
 
 def _track_scores(
