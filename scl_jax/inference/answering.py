@@ -168,7 +168,7 @@ def _attempt(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) 
             why = why and examiner.against_favourite(panels, why, choice)
         against += doubts.about_rules(reading, choice, favourite)
         against = against or doubts.about_shades(scenes, reading, choice)
-        against = against or doubts.about_scores(probabilities)
+        against = against or doubts.about_score(probabilities[choice])
 
     is_checked = bool(against) or reading is not None
     return Answer(

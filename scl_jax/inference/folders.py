@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def _read(files: list[Path], notes: list[str], wanted: Wanted) -> Puzzle:
 
 
 def _as_panels(
-    files: list[Path], greys: list[Picture], shapes: list[tuple[int, ...]], wanted: Wanted
+    files: list[Path], greys: list[Picture], shapes: Sequence[tuple[int, ...]], wanted: Wanted
 ) -> Puzzle:
     if wanted.is_raven and (with_mesh := meshes.panels_with_mesh(greys)):
         greys, shapes = with_mesh, [x.shape for x in with_mesh]

@@ -77,11 +77,11 @@ def about_shades(scenes: Scenes, reading: Reading, answer: int) -> list[str]:
     ]
 
 
-def about_scores(probabilities: Float[np.ndarray, " candidate"]) -> list[str]:
+def about_score(probability: float) -> list[str]:
     """Says if the model itself hesitates."""
-    if probabilities.max() >= LEAST_PROBABILITY:
+    if probability >= LEAST_PROBABILITY:
         return []
-    return [f"The model gives its answer a probability of only {probabilities.max():.0%}."]
+    return [f"The model gives its answer a probability of only {probability:.0%}."]
 
 
 @functools.cache

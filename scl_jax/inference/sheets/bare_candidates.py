@@ -132,7 +132,7 @@ def candidates_among(page: Page, shapes: Shapes, context: Shapes, matrix: Boxes)
             boxes = around(middles, side * zoom)
             is_held = contain(boxes, others[:, :2])
             score += np.log(STRAY) * (~is_held.any(0)).sum()
-            is_blank = ~is_held.any(1)
+            is_blank = is_held.sum(1) == 0
             score -= _COST_OF_A_BLANK * is_blank.sum()
             if score > best and is_blank.sum() <= 1 and not is_blank[-1]:
                 best, cells = score, boxes

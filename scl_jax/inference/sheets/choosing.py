@@ -146,7 +146,8 @@ class Chooser:
     def _spoiled(self, least: float, side: float) -> Points:
         """Returns where shapes lie that are faint, fill a cell, or are cut by the page's edge."""
         grey = cv2.blur(self._page.grey, (3, 3))
-        found = marks.find_marks(np.uint8(abs(grey - np.median(grey[::4, ::4])) > _FAINT))
+        is_ink = abs(grey - np.median(grey[::4, ::4])) > _FAINT
+        found = marks.find_marks(is_ink.view(np.uint8))
         narrow, wide = np.sort(sizes(found.boxes)).T
         is_cut = (found.boxes[:, 2:] >= grey.shape[::-1]).any(1) & found.could_be_shape
         is_large = (wide > 2 * least) & (narrow > least) & (wide < _MARGIN**2 * side)

@@ -88,8 +88,8 @@ def _track_scores(
 ) -> Float[np.ndarray, "pitch row"]:
     """Scores the three level tracks of a lattice, for each pitch and each row as the middle one."""
     stroke = np.ones((1, pitches[0]), np.uint8)
-    lines = sum(cv2.morphologyEx(x, cv2.MORPH_OPEN, stroke).mean(1) for x in masks)
-    lines = np.convolve(lines, (1, 2, 3, 2, 1), "same")
+    lengths = np.sum([cv2.morphologyEx(x, cv2.MORPH_OPEN, stroke).mean(1) for x in masks], axis=0)
+    lines = np.convolve(lengths, (1, 2, 3, 2, 1), "same")
     rows, steps = np.arange(masks.shape[1])[None], pitches[:, None]
     tracks = [lines.take(rows + k * steps, mode="clip") for k in (-1, 0, 1)]
     first, last = np.flatnonzero(masks.any(axis=(0, 2)))[[0, -1]]
