@@ -16,7 +16,7 @@ from scl_jax.models.optimizers import optimizer_code
 from scl_jax.models.registry import changed_code, find_model
 from scl_jax.settings import DataSettings, Settings, TrainSettings, flatten
 from scl_jax.storage import checkpoints, metrics
-from scl_jax.storage.migrations import DEFAULTS_REVISION, first_defaults
+from scl_jax.storage.migrations import DEFAULTS_REVISION, first_defaults, is_only_redrawn
 from scl_jax.storage.run_files import (
     FORMAT_VERSION,
     OTHER_TESTS,
@@ -196,7 +196,8 @@ def best_weights(folder: Path) -> Weights:
 def _check_data(
     folder: Path, record: Mapping[str, Any], data: Mapping[str, Any], assets: Mapping[str, Any]
 ) -> None:
-    if record["data"]["fingerprint"] != data["fingerprint"]:
+    is_same = record["data"]["fingerprint"] == data["fingerprint"]
+    if not (is_same or is_only_redrawn(record, data)):
         raise UserError(
             f"{folder} was trained on other problems than those of data.source now "
             f"(then: {record['data']['source']}). {_ANOTHER}"

@@ -18,7 +18,7 @@ from scl_jax.storage.sources import find_weights
 
 pytestmark = pytest.mark.usefixtures("brief")
 SMALL = {"data.layouts": ("Center",), "data.problems_per_layout": 10, "train.batch_size": 6}
-SCL = SMALL | {"model.name": "scl", "model.relations": 1, "data.image_size": 32}
+SCL = SMALL | {"model.name": "scl", "model.relations": 2, "data.image_size": 32}
 WHOLE = {"data__problems_per_layout": 20, "train__batch_size": 24}  # One batch is the split.
 
 
@@ -175,3 +175,15 @@ def test_an_experiment_finds_its_stored_runs_under_their_old_names():
 
     assert folder("a-i-raven") == "scl_objects-74552e4e9e"
     assert folder("layouts", **{"model.even_start": False}) == "scl_objects-b00368a4ab"
+
+
+def test_a_run_whose_problems_were_drawn_by_another_opencv_resumes(trained):
+    record = json.loads((trained / "config.json").read_text())
+    record["data"]["fingerprint"] = "0" * 16
+    (trained / "config.json").write_text(json.dumps(record))
+    with pytest.raises(UserError, match="trained on other problems"):
+        train(trained, train__steps=13)
+
+    del record["defaults"]
+    (trained / "config.json").write_text(json.dumps(record))
+    assert train(trained, train__steps=13)["resumed_from_step"] == 12
