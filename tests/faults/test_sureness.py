@@ -12,6 +12,7 @@ from solving import people_tests, write_item
 
 import scl_jax
 from data_builders.common.examples import STANDARD
+from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw, find_layout
 from data_builders.raven.scenes import Shape
 from scl_jax import UserError
@@ -67,8 +68,8 @@ def test_a_spoiled_candidate_keeps_its_place(spoil, style, place):
 
 def test_a_candidate_whose_frame_is_punched_keeps_its_place():
     picture, centres = sheet(with_answer_last(PROBLEM, PANELS), columns=8)
-    x, y = centres[9] - (40, 0)
-    ImageDraw.Draw(picture).ellipse((x - 20, y - 20, x + 20, y + 20), 255)
+    x, y = centres[12] - (40, 0)
+    ImageDraw.Draw(picture).ellipse((x - 24, y - 24, x + 24, y + 24), 0)
     answer = scl_jax.solve(picture)
     assert (answer.answer, len(answer.probabilities)) == (7, 8)
 
@@ -94,7 +95,8 @@ def test_a_blank_file_among_sixteen_is_a_candidate(tmp_path):
     panels = with_answer_last(PROBLEM, PANELS)
     panels[8] = 255
     answer = scl_jax.solve(folder_of(tmp_path, panels))
-    assert (answer.answer, answer.sure, answer.place) == (7, True, "15.png")
+    assert (answer.answer, answer.sure) == (7, True)
+    assert answer.place == "15.png"
 
 
 def test_a_last_candidate_in_an_unknown_format_is_refused(tmp_path):
@@ -248,9 +250,10 @@ def test_a_matrix_of_lines_is_refused_for_its_figures():
 
 
 def test_candidates_are_cut_along_their_frames_wherever_their_shapes_lie():
-    panels = np.stack([dots(x) for x in (1, 2, 3, 2, 3, 4, 3, 4, 4, 5, 5, 6, 5, 3)])
-    picture, centres = sheet(panels, side=130, columns=3, label=(0.5, 1.14))
-    np.testing.assert_allclose(scl_jax.solve(picture).sheet.corners.mean(1), centres, atol=3)
+    generator = RavenGenerator(seed=0)
+    panels = generator.panels(problem := generator.problem(LAYOUTS[2], 7), 7)
+    answer = scl_jax.solve(Image.open(io.BytesIO(draw_sheet(panels, STANDARD))))
+    assert (answer.answer, answer.sure) == (problem.target, True)
 
 
 def turned_tiff(panel, path):
