@@ -90,9 +90,10 @@ def shortcuts(problem):
 def test_every_original_file_is_read_pixel_for_pixel(archive, regime, count):
     settings = {"data.source": str(reference_data.FOLDER / archive), "data.regime": regime}
     config = scl_jax.load_config("configs/raven.py", settings | {"data.image_size": 160})
-    split = scl_jax.prepare(config).split("all")
+    dataset = scl_jax.prepare(config)
+    split = dataset.split("all")
     assert split.count == count
-    assert set(split.withheld) == set(TABLE[regime][0] if regime else ())
+    assert set(dataset.metadata.get("withheld", ())) == set(TABLE[regime][0] if regime else ())
     files = reference_data.files_in(archive)
     folder = f"A-I-RAVEN/{regime}" if regime else "I-RAVEN-Mesh"
     for row in range(count):
@@ -257,20 +258,18 @@ def test_generated_files_give_the_dataset_that_the_generator_gives(setting, tmp_
         np.testing.assert_array_equal(direct[key], stored[key])
 
 
-def test_eval_reports_by_the_withheld_rule_and_by_the_meshs(run):
+def test_eval_reports_by_the_meshs_rule(run):
     flags = (
         "--config.data.regime=color",
         "--config.data.mesh=True",
         "--config.data.layouts=Center",
     )
     report = run("eval", "--model=iraven", *flags, "--config.data.problems_per_layout=300")
-    withheld, of_mesh = report["by_withheld_rule"], report["by_mesh_rule"]
-    assert set(withheld) == {"color/Progression", "color/Arithmetic", "color/Distribute_Three"}
-    assert len(of_mesh) == 7
-    for table in (withheld, of_mesh):
-        assert sum(row["count"] for row in table.values()) == report["count"] == 60
-        right = sum(row["count"] * row["accuracy"] for row in table.values())
-        assert right == pytest.approx(60 * report["accuracy"])
+    table = report["by_mesh_rule"]
+    assert len(table) == 7
+    assert sum(row["count"] for row in table.values()) == report["count"] == 60
+    right = sum(row["count"] * row["accuracy"] for row in table.values())
+    assert right == pytest.approx(60 * report["accuracy"])
 
 
 @pytest.mark.parametrize(
