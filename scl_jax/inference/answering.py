@@ -113,7 +113,8 @@ def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = F
     result = _attempt(examiner, puzzle, name, is_explained)
     if puzzle.reverse:
         result = _either(result, _attempt(examiner, puzzle.reverse, name, is_explained))
-    if not result.sure and examiner.wanted.is_raven:
+    is_hopeless = puzzle.has_hues or (puzzle.sheet and puzzle.sheet.doubts)  # At any zoom.
+    if not (result.sure or is_hopeless) and examiner.wanted.is_raven:
         result = _retried(examiner, puzzle, name, is_explained) or result
     for warning in result.warnings:
         logger.warning("%s: %s", name, warning)

@@ -53,7 +53,8 @@ def unexplained(
         outlines = _placed(ink[k], centres, radii, looks.outline[k, found].argmax(1))
         differs[k] = _differs(ink[k], outlines, radii, 255 * looks.shade[k, found, 0])
         is_inside[k] = _discs(side, centres, radii)
-    differs &= is_inside | _stray(_ink(panels), is_inside)
+    if (differs & ~is_inside).any():
+        differs &= is_inside | _stray(_ink(panels), is_inside)
     areas = np.count_nonzero(is_inside, axis=(1, 2)).clip(*_AREAS)
     return np.count_nonzero(differs[:, _RIM:-_RIM, _RIM:-_RIM], axis=(1, 2)) / areas
 
@@ -72,7 +73,7 @@ def _placed(
     edges = cv2.blur(cv2.morphologyEx(ink, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)), (3, 3))
     outlines = []
     for centre, radius, kind in zip(centres, radii, kinds, strict=True):
-        turned = centre + radius * np.outer(_TURNS, _unit_outline(OUTLINES[kind]))
+        turned = centre + radius * _turned_outlines(OUTLINES[kind])
         columns, rows = turned.real.astype(np.float32), turned.imag.astype(np.float32)
         along = cv2.remap(edges, columns, rows, cv2.INTER_LINEAR)
         outlines.append(turned[along.sum(1).argmax()])
@@ -120,7 +121,7 @@ def _stray(
 
 
 @functools.cache
-def _unit_outline(name: str) -> Outline:
+def _turned_outlines(name: str) -> Complex[np.ndarray, "turn point"]:
     """Traces the generator's own drawing of a shape, and gives it the radius 1."""
     ink = np.zeros((drawing.SIDE, drawing.SIDE), np.uint8)
     region = Region("", "", ((0.5, 0.5),), 1, outlines=(name,), line=1)
@@ -128,4 +129,4 @@ def _unit_outline(name: str) -> Outline:
     drawing.paste(ink, region, Shape(0, 1, len(drawing.SIZES) - 1, black, upright))
     (traced,), _ = cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     columns, rows = traced[np.arange(_POINTS) * len(traced) // _POINTS, 0].T - drawing.SIDE // 2
-    return (columns + 1j * rows) / (drawing.SIZES[-1] * drawing.SIDE / 2)
+    return np.outer(_TURNS, columns + 1j * rows) / (drawing.SIZES[-1] * drawing.SIDE / 2)
