@@ -245,6 +245,7 @@ def test_a_matrix_of_lines_is_refused_for_its_figures():
     panels = np.full((14, 160, 160), 255, np.uint8)
     for k, panel in enumerate(panels):
         cv2.line(panel, (30, 30 + 7 * k), (130, 130 - 7 * k), 0, 3)
+    panels[5] = cv2.line(panels[5] | 255, (30, 30), (130, 30), 0, 3)  # Its middle is blank.
     with pytest.raises(UserError, match="other figures than closed, regular shapes"):
         scl_jax.solve(sheet(panels)[0])
 

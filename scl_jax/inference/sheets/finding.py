@@ -10,8 +10,9 @@ from jaxtyping import Float
 from data_builders.common.errors import UserError
 from data_builders.common.examples import CANDIDATES, CONTEXT
 from data_builders.common.wear import Picture
-from scl_jax.inference.sheets import cleaning
+from scl_jax.inference.sheets import cleaning, frames, marks
 from scl_jax.inference.sheets.boxes import CELLS, sizes, union
+from scl_jax.inference.sheets.cells import Cells
 from scl_jax.inference.sheets.choosing import Choice
 from scl_jax.inference.sheets.page import Page, shrunk
 from scl_jax.inference.sheets.search import Found, puzzles_on
@@ -25,6 +26,7 @@ _FULL, _LEAST_ZOOM, _MOST_ZOOM = 0.88, 1.08, 1.25
 _OUT_OF_LINE = 0.2  # Of a panel's side.
 _SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
 _CUT_OFF = 0.1  # Of a frame's side.
+_CLEAR, _ACROSS = 20, 0.9  # A line lies so many pixels inside a panel, and spans this share of it.
 _MOST_UNEQUAL = 2  # The ratio of the sides of two puzzles on a page.
 
 # Why a picture is refused, from the least telling cause on.
@@ -167,9 +169,12 @@ def _puzzles_in(upright: Picture) -> Iterator[Found]:
 
 
 def _is_drawn_in(found: Found) -> bool:
-    """Whether each cell has a drawing of its own, unlike the squares of a chart."""
-    is_drawn = [not cleaning.is_blank(panel) for panel in found.context.panels]
-    return all(is_drawn) and not found.is_completed
+    """Whether each cell has a drawing, and no line of a chart's grid crosses the last."""
+    is_drawn = frames.is_filled(found.context.pages[0], found.matrix[:CONTEXT])
+    last = found.matrix[CONTEXT:]
+    is_ink = marks.ink_mask(Cells(found.context.pages[:1], last, last).panels[0], 255) > 0
+    is_crossed = (is_ink[_CLEAR:-_CLEAR].mean(1) > _ACROSS).any() and is_ink.mean() < 0.5
+    return all(is_drawn) and not (found.is_completed or is_crossed)
 
 
 def _sheet(found: Found, choice: Choice) -> Sheet:
