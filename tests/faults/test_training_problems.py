@@ -3,10 +3,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from tiny_runs import CONFIG, TINY, train
 
 import scl_jax
+from data_builders.common.duplicates import question_of
 from data_builders.common.errors import UserError
 from data_builders.pgm.builder import write_pgm
 from data_builders.pgm.generator import PgmGenerator
@@ -111,6 +113,12 @@ def test_analyze_leaves_them_out_too(tmp_path):
     train(tmp_path)
     dataset = scl_jax.prepare(scl_jax.load_config(TINY))
     assert len(activations(scl_jax.load(tmp_path), dataset, "all").scores) == 16
+
+
+def test_the_digest_by_which_stored_weights_know_a_problem_stays_the_same():
+    panels = np.arange(16 * 4, dtype=np.uint8).reshape(16, 2, 2)
+    assert question_of({"panels": panels}, 8) == "6a37c8f83db2dfc3"
+    assert question_of({"input": "jump twice"}, 8) == "96afab4f7ff373f8"
 
 
 def test_general_knows_the_problems_of_its_first_stage():
