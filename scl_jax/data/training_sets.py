@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, UInt64
+from jaxtyping import Bool, Integer, UInt64
 from tqdm.auto import tqdm
 from zlib_ng import zlib_ng
 
@@ -218,9 +218,14 @@ def _marks(example: Example, geometry: Geometry) -> frozenset[int]:
 
     One is of its pixels. RAVEN's labels give another, which holds however the objects are drawn.
     """
-    forms = [example["panels"]]
+    forms = [[panel.tobytes() for panel in example["panels"]]]
     if "meta_matrix" in example and (example["objects"] != ABSENT).any():
-        forms.append(example["objects"].astype(np.int8))
+        forms.append([_listed(objects) for objects in example["objects"]])
     # Rules down the columns only put the same panels in another order.
-    panels = (sorted(panel.tobytes() for panel in form[: geometry.context]) for form in forms)
-    return frozenset(zlib_ng.crc32(b"".join(parts)) for parts in panels)
+    return frozenset(zlib_ng.crc32(b"".join(sorted(form[: geometry.context]))) for form in forms)
+
+
+def _listed(objects: Integer[np.ndarray, "component slot attribute"]) -> bytes:
+    """Leaves out the empty slots, of which datasets with random layouts have more."""
+    is_filled = (objects != ABSENT).any(axis=-1)
+    return repr((np.argwhere(is_filled).tolist(), objects[is_filled].tolist())).encode()

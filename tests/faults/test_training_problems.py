@@ -121,6 +121,13 @@ def test_the_digest_by_which_stored_weights_know_a_problem_stays_the_same():
     assert question_of({"input": "jump twice"}, 8) == "96afab4f7ff373f8"
 
 
+def test_problems_of_every_kind_are_known_when_they_are_drawn_plainly(tmp_path, run):
+    train(tmp_path / "run", data__varied=True, data__layouts=("2x2", "Random"))
+    write_raven(RavenGenerator(), tmp_path / "files", ["2x2"], 20)
+    report = run("eval", f"--model={tmp_path}/run", f"--source={tmp_path}/files", "--split=all")
+    assert counts(report) == (8, 12)
+
+
 def test_general_knows_the_problems_of_its_first_stage():
     stages = find_weights("general").card["trained_on"]
     assert [x["generator"]["problems_per_layout"] for x in stages] == [7000, 10_000]

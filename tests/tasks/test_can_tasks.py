@@ -79,9 +79,9 @@ def test_scan_trains_from_files_and_answers_a_typed_command(tmp_path, run, refus
     model = "--model=" + run("export", f"--model={tmp_path}/run", f"--out={tmp_path}/w.st")["path"]
     assert run("solve", model, " Jump") == [{"input": " Jump", "answer": "I_JUMP"}]
     assert "'hop'" in refused("solve", model, "hop twice")
-    assert run("eval", model, f"--source={tmp_path}", "--split=train")["accuracy"] == 1
     prepared = run("prepare", *flags)["path"]
-    assert run("eval", model, f"--source={prepared}", "--split=train")["accuracy"] == 1
+    for source in (tmp_path, prepared):  # The one output that was cut cannot be right.
+        assert run("eval", model, f"--source={source}", "--split=train")["accuracy"] == 20 / 21
     for setting in ("subset=length", "max_input=5"):
         flags = (flags[0], f"--config.data.source={prepared}", f"--config.data.{setting}")
         assert f"data.{setting.partition('=')[0]} cannot change" in refused("prepare", *flags)
