@@ -13,6 +13,7 @@ from scl_jax.inference.solver import Solver
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.task import Variables
 
+_PROBLEMS = 3500
 _LABELS = ("target", "layout", "rules", "objects", "triples")
 
 
@@ -41,11 +42,16 @@ class Activations:
 
 
 def activations(
-    solver: Solver, dataset: Dataset, split: str = "test", problems: int = 3500
+    solver: Solver, dataset: Dataset, split: str = "test", problems: int = _PROBLEMS
 ) -> Activations:
     """Runs a model on at most so many problems of a split, evenly spaced."""
-    task = PuzzleTask(solver.model)
-    part = unseen_split(solver, dataset, split)[0].thinned(problems)
+    new, _ = unseen_split(solver, dataset, split)
+    return activations_on(solver, new, problems)
+
+
+def activations_on(solver: Solver, split: Split, problems: int = _PROBLEMS) -> Activations:
+    """Does the same for a split that has been opened."""
+    task, part = PuzzleTask(solver.model), split.thinned(problems)
     return Activations.of(part, run_on_split(solver, part, lambda *x: read_out(task, *x)))
 
 

@@ -13,14 +13,14 @@ from data_builders.common.errors import UserError
 from data_builders.common.files import check_unused, local_path, new_folder, write_file, write_json
 from data_builders.common.sharing import shareable_setting
 from scl_jax.analysis import plots
-from scl_jax.analysis.activations import activations
+from scl_jax.analysis.activations import activations_on
 from scl_jax.analysis.clusters import relation_clusters
 from scl_jax.analysis.composition import Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.analysis.pages import render
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.training_sets import LEFT_OUT
-from scl_jax.inference.evaluation import announce_left_out, check_fit, run_on_split, unseen_split
+from scl_jax.inference.evaluation import check_fit, run_on_split, unseen_split
 from scl_jax.inference.solver import Solver
 from scl_jax.storage import metrics
 from scl_jax.storage.figures import save_figure
@@ -89,15 +89,14 @@ class _Study:
     def __post_init__(self) -> None:
         self.figures: dict[str, Figure] = {}
         self.task = PuzzleTask(self.solver.model)
-        self.problems, self.left_out = unseen_split(self.solver, self.dataset, self.split)
-        announce_left_out(self.left_out)
-        self.found = activations(self.solver, self.dataset, self.split)
+        self.problems, self.is_seen = unseen_split(self.solver, self.dataset, self.split)
+        self.found = activations_on(self.solver, self.problems)
         self.predictions = run_on_split(self.solver, self.problems, self.task.predict)
 
     def accuracy(self) -> dict[str, Any]:
         report = self.task.report(self.predictions, self.problems)
         self.figures["accuracy"] = plots.plot_accuracy(report)
-        return with_intervals(report) | {LEFT_OUT: self.left_out}
+        return with_intervals(report) | {LEFT_OUT: int(self.is_seen.sum())}
 
     def curves(self) -> dict[str, Any]:
         if not (rows := metrics.read_rows(self.solver.run) if self.solver.run else []):
@@ -125,7 +124,8 @@ class _Study:
         return {"by_layout": rows}
 
     def masked_context(self) -> dict[str, Any]:
-        blank, _ = unseen_split(self.solver, self.dataset.masked(), self.split)
+        whole = self.dataset.masked().split(self.split, self.solver.weights.image_size)
+        blank = whole.without(self.is_seen)
         report = self.task.report(run_on_split(self.solver, blank, self.task.predict), blank)
         return with_intervals({key: report[key] for key in ("accuracy", "count", "by_layout")})
 

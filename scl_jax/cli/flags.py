@@ -8,6 +8,7 @@ import scl_jax
 from data_builders.common.errors import UserError
 from scl_jax.cli.examples import EXAMPLES
 from scl_jax.cli.manual import settings_help
+from scl_jax.inference.panel_names import CONTEXTS
 
 
 def _words(text: str) -> list[str]:
@@ -47,7 +48,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         "--plot": {"help": "an image file that shows what was found, and the answers"},
         "--explain": {"action": "store_true", "help": "name the rules, and the runner-up's fault"},
         "--context": {
-            "choices": ("numbers", "letters"),
+            "choices": CONTEXTS,
             "help": "which files are the context, in a folder that has 1 to 8 and A to H",
         },
         "files": {"nargs": "+", "help": "pictures, folders or .npz files; or else texts"},

@@ -56,10 +56,10 @@ class Dataset:
         """What a model of this data must keep beside its weights, such as a vocabulary."""
         return self.metadata.get("assets", {})
 
-    def masked(self) -> "Dataset":
-        """Returns the same problems with their context panels blank."""
+    def masked(self, is_masked: bool = True) -> "Dataset":
+        """Returns the same problems with their context panels blank, or else as they are stored."""
         masked = copy.copy(self)
-        masked._is_masked = True
+        masked._is_masked = is_masked
         return masked
 
     def describe(self) -> dict[str, Any]:

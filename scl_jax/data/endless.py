@@ -45,7 +45,7 @@ def endless_split(dataset: Dataset, data: DataSettings) -> tuple[Split, Layouts]
         {key: x.dtype for key, x in first.items() if key != "id"},
         data.image_size,
         candidates,
-        _held_out(Dataset(dataset.path), data.image_size, candidates),
+        _held_out(dataset.masked(False), data.image_size, candidates),
         blank=geometry.context * data.mask_context,
     )
     layouts = np.array([series.example(0).get("layout", ABSENT) for series in builder.series])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Integer
+from jaxtyping import Bool, Integer
 
 from data_builders.common.examples import Geometry
 
@@ -43,10 +43,13 @@ class Split:
     def thinned(self, most: int) -> "Split":
         """Returns at most so many of the examples, evenly spaced."""
         chosen = np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int)
-        return self.only(chosen)
+        return self._only(chosen)
 
-    def only(self, chosen: Rows) -> "Split":
-        """Returns the examples in these rows."""
+    def without(self, is_left_out: Bool[np.ndarray, " row"]) -> "Split":
+        """Returns the other examples, of which there may be none."""
+        return self._only(np.flatnonzero(~is_left_out)) if is_left_out.any() else self
+
+    def _only(self, chosen: Rows) -> "Split":
         digest = hashlib.sha256(chosen.tobytes()).hexdigest()
         return dataclasses.replace(
             self,

@@ -62,12 +62,12 @@ class TrainingSet:
     @classmethod
     def of(cls, dataset: Dataset, data: DataSettings, with_questions: bool = True) -> "TrainingSet":
         """Describes the training split of a dataset that these settings gave."""
-        train = Dataset(dataset.path).split("train")  # As it is stored, with no context masked.
         about = cls(dataset.name, dataset.describe()["fingerprint"], withheld=_withheld(dataset))
         if not data.source:
             return dataclasses.replace(about, generator=_generating(vars(data)))
         if not with_questions:
             return about
+        train = dataset.masked(False).split("train")
         panels = train.read(np.arange(1)).get("panels")
         digests = np.unique(_questions(train, geometry_of(dataset.assets)))
         return dataclasses.replace(
@@ -78,8 +78,8 @@ class TrainingSet:
 
     def holds(self, dataset: Dataset, split: str) -> Bool[np.ndarray, " problem"]:
         """Returns which problems of a split are among these."""
-        dataset, geometry = Dataset(dataset.path), geometry_of(dataset.assets)
-        problems = dataset.split(split, self.side)
+        problems = dataset.masked(False).split(split, self.side)
+        geometry = geometry_of(dataset.assets)
         found = np.zeros(problems.count, bool)
         if dataset.name != self.name:
             return found
@@ -121,8 +121,10 @@ def training_sets(card: Mapping[str, Any]) -> list[TrainingSet]:
     return [own]
 
 
-def unseen(dataset: Dataset, split: Split, sets: Sequence[TrainingSet]) -> Split:
-    """Returns a split less the problems that weights were trained on. It may be empty.
+def unseen(
+    dataset: Dataset, split: Split, sets: Sequence[TrainingSet]
+) -> tuple[Split, Bool[np.ndarray, " problem"]]:
+    """Returns a split less the problems that weights were trained on, and which those are.
 
     The training split is left whole, since whoever names it asks for them.
     """
@@ -131,7 +133,7 @@ def unseen(dataset: Dataset, split: Split, sets: Sequence[TrainingSet]) -> Split
     is_seen = np.zeros(split.count, bool)
     for training_set in sets if split.name != "train" else ():
         is_seen |= training_set.holds(dataset, split.name)
-    return split.only(np.flatnonzero(~is_seen)) if is_seen.any() else split
+    return split.without(is_seen), is_seen
 
 
 def _generating(data: Mapping[str, Any]) -> dict[str, Any]:

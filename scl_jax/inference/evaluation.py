@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from data_builders.common.errors import UserError
 from scl_jax.data.dataset import Dataset
@@ -48,14 +49,13 @@ def evaluate(
     """
     warnings = check_fit(solver, dataset, split)
     task = solver.task
-    problems, left_out = unseen_split(solver, dataset, split)
-    announce_left_out(left_out)
+    problems, is_seen = unseen_split(solver, dataset, split)
     examples = task.examples(problems)
     outputs = run_on_split(solver, examples, task.predict, batch_size)
     if predictions:
         write_predictions(predictions, task, examples, outputs)
     return task.report(outputs, examples) | {
-        LEFT_OUT: left_out,
+        LEFT_OUT: int(is_seen.sum()),
         "criterion": task.criterion,
         "split": split,
         "data": dataset.describe(),
@@ -63,22 +63,20 @@ def evaluate(
     }
 
 
-def unseen_split(solver: Solver, dataset: Dataset, split: str) -> tuple[Split, int]:
-    """Returns a split without the solver's training problems, and how many those are."""
+def unseen_split(
+    solver: Solver, dataset: Dataset, split: str
+) -> tuple[Split, Bool[np.ndarray, " problem"]]:
+    """Returns a split without the solver's training problems, and which those are."""
     problems = dataset.split(split, solver.weights.image_size)
-    new = unseen(dataset, problems, training_sets(solver.weights.card))
+    new, is_seen = unseen(dataset, problems, training_sets(solver.weights.card))
     if not new.count:
         raise UserError(
             f"The weights were trained on every problem in the split {split} of "
             f"{dataset.describe()['source']}.\nScore other problems, or name the split train."
         )
-    return new, problems.count - new.count
-
-
-def announce_left_out(count: int) -> None:
-    """Says how many problems `unseen_split` left out, if any."""
-    if count:
-        logger.warning(f"Left out {count:,} problems that the weights were trained on.")
+    if is_seen.any():
+        logger.warning(f"Left out {is_seen.sum():,} problems that the weights were trained on.")
+    return new, is_seen
 
 
 def check_fit(solver: Solver, dataset: Dataset, split: str) -> list[str]:

@@ -72,14 +72,11 @@ def sound_results(folder: Path) -> dict[str, Any] | None:
 
 def read_training_sets(folder: Path) -> list[Any] | None:
     """Returns what a run was trained on, or None if that is not recorded."""
-    path = folder / TRAINED_ON
-    return checked_training_sets(read_json(path, list), path) if path.exists() else None
-
-
-def checked_training_sets(sets: list[Any], where: Path) -> list[Any]:
-    """Refuses a list whose entries are not training sets."""
+    if not (path := folder / TRAINED_ON).exists():
+        return None
+    sets = read_json(path, list)
     for entry in sets:
-        check_form(entry, _TRAINING_SET, where, "a training set")
+        check_form(entry, _TRAINING_SET, path, "a training set")
     return sets
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from data_builders.common import files
+from data_builders.common import files, locks
 from data_builders.common.documents import Damaged
 from data_builders.common.errors import UserError
 from data_builders.common.user_code import PYTHON
@@ -50,7 +50,7 @@ logger = logging.getLogger(__name__)
 def locked(folder: Path) -> Iterator[None]:
     """Holds a folder for one run."""
     folder.mkdir(parents=True, exist_ok=True)
-    with files.locked(folder, f"Another run is using {folder}. Stop it, or use another --workdir."):
+    with locks.locked(folder, f"Another run is using {folder}. Stop it, or use another --workdir."):
         yield
 
 

@@ -25,7 +25,7 @@ def check_file_name(name: str | os.PathLike[str], suffix: str) -> None:
         )
 
 
-def check_folder_name(name: str | os.PathLike[str], cure: str = "Name a folder.") -> None:
+def check_folder_name(name: str | os.PathLike[str], cure: str) -> None:
     """Refuses the name of a folder that is still to be made."""
     if (promised := _promised(name)) and not os.path.isdir(os.path.expanduser(name)):
         raise UserError(f"{name} would be a folder, and not a {promised} file. {cure}")

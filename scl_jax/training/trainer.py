@@ -151,14 +151,12 @@ class Trainer:
         """Returns the report for variables just as they are, as `scl_jax.evaluate` gives it."""
         return self._report(self._predict(variables, self.feed(split)), split)
 
-    def open(self, workdir: str | os.PathLike[str]) -> contextlib.AbstractContextManager[Run]:
+    @contextlib.contextmanager
+    def open(self, workdir: str | os.PathLike[str]) -> Iterator[Run]:
         """Holds a run folder. Its run has the newest checkpoint's state, or else a new one."""
         if self.config.seeds:
             raise UserError("A loop of your own trains one seed. Set seed, and not seeds.")
-        return self._opened(local_path(workdir), self.config.seed)
-
-    @contextlib.contextmanager
-    def _opened(self, folder: Path, seed: int) -> Iterator[Run]:
+        folder, seed = local_path(workdir), self.config.seed
         callers = (x.frame for x in inspect.stack(0)[1:] if x.filename != contextlib.__file__)
         self._loop = loop_digest(next(callers), self)
         with machine.one_blas_thread(), claimed(folder, self.config, seed):
@@ -308,9 +306,10 @@ class Trainer:
         """Returns a split without any training problems, and what its reports must say of that."""
         if self._dataset.metadata.get("duplicates", {}).get("between_splits") == 0:
             own = TrainingSet.of(self._dataset, self.config.data, with_questions=False)
-            new = unseen(self._dataset, split, [own, *self._earlier_sets()])
+            sets = [own, *self._earlier_sets()]
         else:
-            new = unseen(self._dataset, split, self._training_sets)
+            sets = self._training_sets
+        new, _ = unseen(self._dataset, split, sets)
         if not new.count:  # As in a check that a model can learn a few problems by heart.
             return split, {ALL_TRAINED_ON: True}
         if left_out := split.count - new.count:
