@@ -21,6 +21,7 @@ import numpy as np
 from data_builders.common.errors import UserError, unknown
 from data_builders.common.examples import SPLITS
 from data_builders.common.files import local_path, write_json
+from data_builders.common.sharing import shareable_setting
 from scl_jax.data.augment import check_augmentations
 from scl_jax.data.building import build_dataset
 from scl_jax.data.curriculum import curriculum
@@ -256,13 +257,14 @@ class Trainer:
         """Scores a run's best variables, and writes its predictions and results."""
         started, progress, feed = time.monotonic(), run.progress, self.feed("test")
         predictions = self._predict(run.best, feed)
+        start = shareable_setting("init_from", self._transfer_report)
         views = progress.timed_steps * self.schedule.batch_size
         results = {
             "criterion": self.task.criterion,
             "val": self.score(run.best),
             "test": self._report(predictions, "test"),
             **self.sizes(run.best),
-            **({"init_from": self._transfer_report} if self._start else {}),
+            **({"init_from": start} if self._start else {}),
             "steps": progress.step,
             "best_step": progress.best_step,
             "resumed_from_step": progress.resumed_from_step,

@@ -230,3 +230,9 @@ def test_any_path_in_a_phrase_is_cut_to_its_last_name():
         phrase = f"{before}/{'/'.join(folders)}/{name}{after}"
         assert without_folders(phrase) == f"{before}{name}{after}"
     assert without_folders("from '/a/b' to /c/d and 1 / 2") == "from 'b' to d and 1 / 2"
+
+
+def test_a_runs_results_name_its_first_weights_without_their_folder(work):
+    results = train("further", **SETTINGS, train__init_from=str(work / "run"))
+    assert results["init_from"]["source"] == "./run"
+    assert not leaks("further/results.json")
