@@ -42,6 +42,7 @@ class DataSettings:
     answers: str = "i-raven"
     held_out: tuple[str, ...] = _optional(())
     relations: int = 0
+    unruled: str = _optional("")
     columns: bool = _optional(False)
     appearance: tuple[str, ...] = _optional(())
     varied: bool = _optional(False)

@@ -18,7 +18,7 @@ from data_builders.raven.matrices import Plan
 from data_builders.raven.problem import Problem
 from data_builders.raven.random_layouts import random_layout
 from data_builders.raven.rules import Rule, options
-from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region
+from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region, Scene
 from data_builders.raven.withholding import REGIMES, regime_name
 
 # Part of every generated dataset's name. Raise it whenever a seed gives other problems.
@@ -31,7 +31,8 @@ _COLUMN_SHARE, _REL_SHARE = 0.3, 0.1
 _MESH_SHARE = 0.25  # Of those in fixed layouts, without Rel-k, if a mesh is asked for.
 _LOOKS = {"plain": 0.25, "coarse": 0.3, "changed": 0.45}
 _CHANGE_SHARE = 0.75  # The probability of each of `ALL`, in a changed problem.
-_LATER_SETTINGS = ("columns", "appearance", "varied", "mesh", "regime")
+_LATER_SETTINGS = ("columns", "appearance", "varied", "mesh", "regime", "unruled")
+_UNRULED = {"": "", "cell": "for each cell", "problem": "once for each problem"}
 
 
 def name_of(layout: Layout, number: int) -> str:
@@ -56,6 +57,8 @@ class RavenGenerator:
       mesh: Whether lines with a rule of their own lie over the panels, as in I-RAVEN-Mesh. With
         `varied`, they do so in a quarter of the problems.
       regime: Nothing, or a regime of A-I-RAVEN. See `withholding.REGIMES`.
+      unruled: How often Rel-k draws an attribute that has no rule. Nothing means for every panel.
+        With `cell`, the candidates share one draw, and with `problem` all panels do.
     """
 
     seed: int = 0
@@ -67,6 +70,7 @@ class RavenGenerator:
     varied: bool = False
     mesh: bool = False
     regime: str = ""
+    unruled: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "appearance", checked(self.appearance))
@@ -91,12 +95,18 @@ class RavenGenerator:
             raise UserError("Rel-k has its own answers: use relations without answers or held_out.")
         if self.relations and (self.mesh or self.regime):
             raise UserError("Rel-k has its own rules: use relations without mesh or regime.")
+        if self.unruled not in _UNRULED:
+            raise unknown("value of unruled", self.unruled, ["cell", "problem"])
+        if self.unruled and not self.relations:
+            raise UserError("unruled is for Rel-k, so it needs relations.")
         if self.held_out and self.regime:
             raise UserError("held_out and regime both keep rules for the test. Choose one.")
 
     def describe(self) -> str:
         """Returns the kind of data, in words."""
         kind = f"Rel-{self.relations}" if self.relations else self.answers.upper()
+        if self.unruled:
+            kind += f" with unruled attributes drawn {_UNRULED[self.unruled]}"
         held_out = (
             f" with {self.held_out[1]} on {self.held_out[0]} held out" if self.held_out else ""
         )
@@ -179,6 +189,10 @@ class RavenGenerator:
         rng.shuffle(candidates)
         target = rng.randrange(len(candidates) + 1)
         candidates.insert(target, right)
+        if self.unruled:
+            candidates = [_with_unruled_of(right, scene, plans) for scene in candidates]
+        if self.unruled == "problem":
+            context = [_with_unruled_of(right, scene, plans) for scene in context]
         return Problem(
             layout,
             scenes=(*context, *candidates),
@@ -232,6 +246,15 @@ def _chosen_rules(rng: Random, component: Component) -> dict[str, Rule]:
         if rule.attribute != key and (key, rule.attribute) != ("number", "position"):
             raise UserError(f"{where} gives a rule on {rule.attribute!r} as that of {key}.")
     return rules
+
+
+def _with_unruled_of(source: Scene, scene: Scene, plans: Sequence[Plan]) -> Scene:
+    """Returns a scene whose attributes without a rule have the levels that they have in another."""
+    groups = []
+    for plan, (model,), (shape,) in zip(plans, source, scene, strict=True):
+        levels = {look: getattr(model, look) for look in LOOKS if look not in plan.rules}
+        groups.append((shape._replace(**levels),))
+    return tuple(groups)
 
 
 def _has_single_slots(layout: Layout) -> bool:

@@ -19,7 +19,7 @@ from scl_jax.settings import DataSettings
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
 GENERATOR_SETTINGS = (
     *("seed", "answers", "held_out", "relations"),
-    *("columns", "appearance", "varied", "mesh"),
+    *("columns", "appearance", "varied", "mesh", "unruled"),
 )
 TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
 _PUZZLE_SETTINGS = ("problems_per_layout", "mask_context", "endless")

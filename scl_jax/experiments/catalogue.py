@@ -117,6 +117,12 @@ _PAIRS = {
     for rule in ("Constant", "Progression", "Distribute_Three")
 }
 _RELATIONS = {f"Rel-{k}": {"data.relations": k} for k in (1, 2, 3)}
+# The paper leaves open how often an attribute without a rule is drawn.
+_REL_TESTS = _RELATIONS | {
+    f"Rel-{k}/{unruled}": {"data.relations": k, "data.unruled": unruled}
+    for unruled in ("cell", "problem")
+    for k in (1, 2)
+}
 _OURS = ("scl_objects", "scl_plus")
 # Stored as drawn, one copy of a test set serves models of every side.
 _CHANGES: dict[str, Overrides] = {
@@ -149,8 +155,8 @@ def _rel(layout: str, figures: Published | None = None) -> Experiment:
         ("scl", "copinet"),
         {"data.layouts": (layout,)},
         variants=_RELATIONS,
-        columns=tuple(_RELATIONS),
-        other_tests=_RELATIONS,
+        columns=tuple(_REL_TESTS),
+        other_tests=_REL_TESTS,
         published=figures or {},
     )
 

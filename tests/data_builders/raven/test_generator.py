@@ -89,6 +89,25 @@ def test_rel_k_rules_k_attributes_and_no_other_by_accident(seed, layout, number,
                 assert not any(checker.levels_obey(rule, look, levels) for rule in RULES)
 
 
+@seeded
+@given(seeds, st.sampled_from(SINGLE), numbers, st.integers(1, 2))
+@pytest.mark.parametrize(("unruled", "first_alike"), [("cell", 8), ("problem", 0)])
+def test_the_other_readings_of_rel_k_change_only_what_has_no_rule(
+    unruled, first_alike, seed, layout, number, k
+):
+    usual = RavenGenerator(seed, relations=k).problem(layout, number)
+    problem = RavenGenerator(seed, relations=k, unruled=unruled).problem(layout, number)
+    assert check(problem).is_sound
+    for index, rules in enumerate(problem.rules):
+        for look in LOOKS:
+            levels, before = (
+                [getattr(s[index][0], look) for s in x.scenes] for x in (problem, usual)
+            )
+            if look not in rules:
+                before[first_alike:] = [before[8 + usual.target]] * (16 - first_alike)
+            assert levels == before
+
+
 def test_raven_fair_never_repeats_an_image():
     layout = find_layout("O-IG")  # Its two smallest squares look the same.
     for number in range(150):
@@ -147,6 +166,8 @@ def test_generate_writes_files_that_read_back_as_the_generated_data(run, tmp_pat
         (["held_out=color"], "an attribute and a rule"),
         (["relations=4"], "relations"),
         (["relations=1"], "2x2"),
+        (["unruled=cell"], "needs relations"),
+        (["relations=1", "unruled=cells"], "Did you mean 'cell'"),
         (["answers=iraven"], "Did you mean 'i-raven'"),
         (["layouts=Centre"], "Did you mean 'Center'"),
     ],
