@@ -11,10 +11,10 @@ import time
 
 import numpy as np
 
-from data_builders.common.panels import resize
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw
 from scl_jax.config import load_config, resolve
+from scl_jax.core.panels import resize
 from scl_jax.data.feeds import batch_rows
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices

@@ -19,14 +19,14 @@ import optax
 from safetensors.numpy import save
 
 import scl_jax
-from data_builders.common import wear
-from data_builders.common.files import write_file
-from data_builders.common.panels import resize
 from data_builders.raven.appearance import restyled
 from data_builders.raven.drawing import GREYS, SIDE, SIZES
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, RANDOM, draw
-from scl_jax.inference.reasons import readout
+from scl_jax.core import wear
+from scl_jax.core.panels import resize
+from scl_jax.files.writing import write_file
+from scl_jax.inference.raven import readout
 from scl_jax.models.scl_objects.finding import SAME_OBJECT
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine

@@ -24,15 +24,15 @@ import train_speed
 from contenders import our_loop
 
 import scl_jax
-from data_builders.common.examples import STANDARD
-from data_builders.common.sharing import without_folders
 from data_builders.drawings.generator import drawing
 from scl_jax.config import settings_of
+from scl_jax.core.geometry import STANDARD
 from scl_jax.data.patch_numbering import PatchNumbering
 from scl_jax.data.patches import PatchTables
 from scl_jax.data.sheets import draw_sheet
+from scl_jax.files.sharing import without_folders
 from scl_jax.models import MODELS, SCL
-from scl_jax.models.scl.patch_encoder import Patches
+from scl_jax.models.scl.fast.patch_encoder import Patches
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.storage.sources import find_weights

@@ -21,11 +21,11 @@ from pathlib import Path
 import numpy as np
 from measure import Measurement, measure
 
-from data_builders.common import sources
-from data_builders.common.workers import parallel_map, worker_count
 from data_builders.pgm import npz as pgm_npz
 from data_builders.pgm.drawing import draw
 from data_builders.pgm.generator import PgmGenerator, name_of
+from scl_jax.core.workers import parallel_map, worker_count
+from scl_jax.files import archives
 
 REGIME = 1_420_000
 _DISTINCT = 400  # Files repeat under new names, too far apart for gzip to notice.
@@ -68,7 +68,7 @@ def inflating_rate(archive: Path) -> float:
 
 def _inflate(archive: Path) -> float:
     start, count = time.perf_counter(), 0
-    for member in sources.members(archive):
+    for member in archives.members(archive):
         header = zipfile.ZipFile(io.BytesIO(member.data)).getinfo("image.npy").header_offset
         skip = header + 30 + int(np.frombuffer(member.data, "<u2", 2, header + 26).sum())
         stream, packed = zlib.decompressobj(-zlib.MAX_WBITS), member.data[skip:]

@@ -29,8 +29,6 @@ from PIL import Image
 from sheet_styles import Sheet, draw_sheet
 
 import scl_jax
-from data_builders.common import sources
-from data_builders.common.examples import CONTEXT, STANDARD, split_of
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven import npz, xml
@@ -38,8 +36,11 @@ from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
 from data_builders.raven.problem import Problem
 from data_builders.raven.scenes import ATTRIBUTES
+from scl_jax.core.examples import split_of
+from scl_jax.core.geometry import CONTEXT, STANDARD
 from scl_jax.data import sheets as own_sheets
-from scl_jax.inference.reasons import doubts
+from scl_jax.files import archives
+from scl_jax.inference.raven import doubts
 
 Case = tuple[Problem, np.ndarray]
 
@@ -56,7 +57,7 @@ def cases(source: Path | None, count: int, seed: int) -> list[Case]:
         numbers = (k for k in itertools.count() if split_of(k) == "val")
         pairs = itertools.islice(((x, k) for k in numbers for x in LAYOUTS), count)
         return [(p := generator.problem(x, k), generator.panels(p, k)) for x, k in pairs]
-    files = {member.name: member.data for member in sources.members(source)}
+    files = {member.name: member.data for member in archives.members(source)}
     names = sorted(name for name in files if name.endswith(".xml"))
     found = []
     for name in Random(seed).sample(names, min(count, len(names))):

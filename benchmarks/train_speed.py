@@ -25,9 +25,9 @@ from unittest import mock
 import numpy as np
 
 import scl_jax
-from data_builders.common.panels import resize
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw
+from scl_jax.core.panels import resize
 
 # What scl_jax.machine.keep_freed_memory sets.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62), "MALLOC_ARENA_MAX": "1"}

@@ -9,8 +9,8 @@ Example:
 import os
 from typing import TYPE_CHECKING
 
-from data_builders.common.aliases import lazy
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
+from scl_jax.core.lazy import lazy
 
 if TYPE_CHECKING:
     from scl_jax import models as models

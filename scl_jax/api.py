@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.files import check_unused, local_path
 from scl_jax.config import as_begun, default_config, load_config, override, settings_of
+from scl_jax.core.errors import UserError, unknown
 from scl_jax.data import pictures
 from scl_jax.data.building import build_dataset, generate_files, is_prepared
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.endless import endless_split
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.sequence import Problems
+from scl_jax.files.suffixes import check_folder_name
+from scl_jax.files.writing import check_unused, local_path
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import connect
 from scl_jax.runtime.messages import show_messages
 from scl_jax.settings import DataSettings, Settings
-from scl_jax.storage.suffixes import check_folder_name
 from scl_jax.tasks.task import Callback
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from typing import Any
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from data_builders.common.errors import UserError, unknown
 from data_builders.raven.layouts import find_layout
+from scl_jax.core.errors import UserError, unknown
 from scl_jax.data.registry import DATASETS, GENERATOR_SETTINGS, find_dataset
 from scl_jax.models import MODELS
 from scl_jax.models.optimizers import OPTIMIZERS

@@ -12,7 +12,6 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from data_builders.common.aliases import lazy
 from scl_jax.cli import failures
 from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
@@ -22,9 +21,6 @@ from scl_jax.runtime.messages import drop_unwritten_output, output_to_stderr, sa
 # Importing and tracing make many objects that live to the end. Searching them for garbage, at the
 # usual rate and again at exit, would take a tenth of the time of `solve`.
 _RARELY = 50_000
-
-# Released programs may import the commands from this file.
-__getattr__ = lazy("scl_jax.cli", **{x.__name__: "commands" for x in COMMANDS.values()})
 
 
 def main(argv: Sequence[str] | None = None) -> int:

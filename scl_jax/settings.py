@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from data_builders.common.limits import PANEL_SIDE
+from scl_jax.core.limits import PANEL_SIDE
 
 LARGEST_SEED = 2**31 - 1
 MOST_STEPS = 2**31 - 1  # The step is an int32.

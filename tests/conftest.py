@@ -6,16 +6,17 @@ import shutil
 import tempfile
 
 import pytest
-from jaxtyping import install_import_hook
+import shape_checks
 
 # Subprocesses and parallel workers inherit these, and so share compiled programs.
-if "SCL_JAX_TEST_CACHE" not in os.environ:
+# A folder that the caller names is kept, which makes the next run faster.
+MAKES_CACHE = "SCL_JAX_TEST_CACHE" not in os.environ
+if MAKES_CACHE:
     os.environ["SCL_JAX_TEST_CACHE"] = tempfile.mkdtemp(prefix="scl-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = os.environ["SCL_JAX_TEST_CACHE"]
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
-with install_import_hook("scl_jax.models", "beartype.beartype"):
-    import scl_jax.models  # noqa: F401
+shape_checks.install("scl_jax", "data_builders")
 
 import jax
 
@@ -40,7 +41,7 @@ def pytest_runtest_setup(item):
 
 
 def pytest_unconfigure(config):
-    if not hasattr(config, "workerinput"):
+    if MAKES_CACHE:
         shutil.rmtree(os.environ["SCL_JAX_TEST_CACHE"], ignore_errors=True)
 
 

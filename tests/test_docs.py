@@ -20,7 +20,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from pages import FENCE, NOT_CODE, STUDY, blocks, file_name
+from manual_pages import FENCE, NOT_CODE, STUDY, blocks, file_name
 from reference_data import ROOT
 
 import run as run_script

@@ -10,10 +10,10 @@ from PIL import Image
 from reference_data import ROOT
 
 import scl_jax
-from data_builders.common.examples import Geometry
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import KNOWN, LAYOUTS, Component, Layout, register_layout
 from data_builders.raven.problem import check
+from scl_jax.core.geometry import Geometry
 from scl_jax.data.registry import DATASETS
 
 MANUAL = (ROOT / "docs/extending.md").read_text()

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from reference_data import ROOT
 
-from data_builders.common.errors import UserError
 from scl_jax.config import default_config, load_config, resolve
+from scl_jax.core.errors import UserError
 from scl_jax.data.augment import augment
 from scl_jax.runtime import machine
 from scl_jax.settings import flatten

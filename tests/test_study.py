@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from flax.traverse_util import flatten_dict
-from pages import STUDY, blocks, file_name
+from manual_pages import STUDY, blocks, file_name
 from reference_data import ARCHIVES, FOLDER
 
 from data_builders.raven.builder import write_raven

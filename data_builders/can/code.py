@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from data_builders.can.texts import Row, TextBuilder
-from data_builders.common.lines import read_lines
+from scl_jax.files.lines import read_lines
 
 # A string that stands alone as the first statement after a colon, and any comments.
 _DOCSTRING = re.compile(

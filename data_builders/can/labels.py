@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.tables import number_in
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.files.tables import number_in
 
 SMILES = ("smiles", "mol")
 MISSING = "?"

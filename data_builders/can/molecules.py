@@ -8,9 +8,9 @@ from typing import IO
 
 from data_builders.can.labels import SMILES, Table, label_columns, label_in
 from data_builders.can.texts import Row, TextBuilder, stem_of
-from data_builders.common import limits
-from data_builders.common.errors import UserError, optional, unknown
-from data_builders.common.tables import SUFFIXES
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError, optional, unknown
+from scl_jax.files.tables import SUFFIXES
 
 _LONGEST_CHARACTER = 4  # In bytes of UTF-8.
 _TOO_LONG = f"longer than the limit of {limits.SMILES_CHARACTERS:,} characters"

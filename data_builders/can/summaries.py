@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from data_builders.can.texts import Row, TextBuilder
-from data_builders.common.tables import SUFFIXES
+from scl_jax.files.tables import SUFFIXES
 
 
 class Summaries(TextBuilder, skip_registration=True):  # type: ignore[call-arg]

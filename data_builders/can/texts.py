@@ -17,16 +17,16 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from tqdm.auto import tqdm
 
-from data_builders.common import sources
-from data_builders.common.errors import UserError, first_line
-from data_builders.common.examples import SPLIT_WORDS, Example
-from data_builders.common.files import local_path
 from data_builders.common.inventory import READER_REVISION, Inventory
-from data_builders.common.plain_paths import plain_path
 from data_builders.common.regimes import Regimes
 from data_builders.common.shards import ParallelBuilder, Record, ShardWriter, Written
-from data_builders.common.tables import read_table
-from data_builders.common.vocabulary import Vocabulary
+from scl_jax.core.errors import UserError, first_line
+from scl_jax.core.examples import SPLIT_WORDS, Example
+from scl_jax.core.vocabulary import Vocabulary
+from scl_jax.files import archives
+from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.tables import read_table
+from scl_jax.files.writing import local_path
 
 _FITTING_EXAMPLES = 50_000  # For subwords. Other vocabularies see every training example.
 
@@ -83,7 +83,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         self.lengths = max_input or self.LENGTHS[0], max_output or self.LENGTHS[1]
         self.vocabulary, self.skip_bad_files = vocabulary, skip_bad_files
         identity = {key: x for key, x in vars(self).items() if key != "source"}
-        identity["files"] = self.source and sources.signature(self.source, self.SUFFIXES)[0]
+        identity["files"] = self.source and archives.signature(self.source, self.SUFFIXES)[0]
         if self.source:
             identity |= {"regime": regime, "reader": READER_REVISION}
         self.regime, self.inventory = regime, Inventory(self.source, skip_bad_files)
@@ -157,7 +157,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
                     yield row
                 else:
                     self.inventory.reject(row.id, "one of its texts is empty")
-        except sources.READ_ERRORS as error:
+        except archives.READ_ERRORS as error:
             raise UserError(
                 f"{self.source} is cut off or damaged ({first_line(error)})."
             ) from error

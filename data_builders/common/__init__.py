@@ -1,1 +1,1 @@
-"""What the datasets share: reading archives, and writing shards and files."""
+"""What the TFDS builders share."""

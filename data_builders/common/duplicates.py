@@ -14,11 +14,11 @@ import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
 from zlib_ng import zlib_ng
 
-from data_builders.common.examples import Example
-from data_builders.common.files import write_file
 from data_builders.common.inventory import MOST_NAMED
-from data_builders.common.plain_paths import plain_path
 from data_builders.common.resized_copies import resized_copies
+from scl_jax.core.examples import Example
+from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.writing import write_file
 
 FILE_SIDE = "file_side"  # An example's key for the side that it had in its file. It is not stored.
 _DIGITS = 16

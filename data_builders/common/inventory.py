@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from data_builders.common import sources
-from data_builders.common.errors import UserError, bad_file
-from data_builders.common.examples import CANDIDATES
-from data_builders.common.sharing import below_home, shareable_path
+from scl_jax.core.errors import UserError, bad_file
+from scl_jax.core.geometry import CANDIDATES
+from scl_jax.files import archives
+from scl_jax.files.sharing import below_home, shareable_path
 
 # Part of the name of every dataset built from files. Raise it whenever they are read otherwise.
 READER_REVISION = 2
@@ -39,12 +39,12 @@ class Inventory:
         """What a prepared dataset, which people share, says of where its source lay."""
         return posixpath.basename(shareable_path(str(self.source)))
 
-    def entries(self, suffixes: tuple[str, ...]) -> Iterator[sources.Entry]:
+    def entries(self, suffixes: tuple[str, ...]) -> Iterator[archives.Entry]:
         """Yields the files with these endings, and notes all others."""
-        for entry in sources.entries(self.source, suffixes, True) if self.source else ():
+        for entry in archives.entries(self.source, suffixes, True) if self.source else ():
             if entry.name.lower().endswith(suffixes):
                 yield entry
-            elif entry.name.lower().endswith(sources.ARCHIVES):
+            elif entry.name.lower().endswith(archives.ARCHIVES):
                 self._archives[entry.name] = "it is an archive, which must be unpacked first"
             elif posixpath.basename(entry.name) != NOTICE:
                 self.left_out[entry.name] = f"it is not {' or '.join(suffixes)}"

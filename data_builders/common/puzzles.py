@@ -13,22 +13,16 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
-from data_builders.common import limits, user_code
-from data_builders.common.errors import UserError
-from data_builders.common.examples import (
-    PROBLEMS_PER_LAYOUT,
-    SPLITS,
-    STANDARD,
-    Example,
-    Geometry,
-    split_of,
-)
-from data_builders.common.files import local_path, new_folder, write_file, write_json
 from data_builders.common.inventory import NOTICE
-from data_builders.common.npz import packed, target_of
-from data_builders.common.panels import resize, unpacked
 from data_builders.common.shards import ParallelBuilder, Shard, Written, puzzle_features
-from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.core import limits, user_code
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, SPLITS, Example, split_of
+from scl_jax.core.geometry import STANDARD, Geometry
+from scl_jax.core.panels import resize, unpacked
+from scl_jax.core.workers import parallel_map, worker_count
+from scl_jax.files.npz import packed, target_of
+from scl_jax.files.writing import local_path, new_folder, write_file, write_json
 
 _JOB_SIZE = 50  # Problems that a worker writes as files at a time.
 _SAMPLE = 10

@@ -8,8 +8,8 @@ import collections
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import SPLIT_WORDS
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.examples import SPLIT_WORDS
 
 ALL = "all"  # As `data.regime`, it asks for the datasets to be merged.
 _PREFIX = "i-raven-attributeless-"  # Of the folders of A-I-RAVEN's regimes.

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Integer, UInt8
 
-from data_builders.common.panels import resize
+from scl_jax.core.panels import resize
 
 Panels = UInt8[np.ndarray, "panel side side"]
 

@@ -23,14 +23,15 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm.auto import tqdm
 
 from data_builders.common import duplicates
-from data_builders.common.documents import Damaged, read_json
-from data_builders.common.errors import UserError, first_line, unknown
-from data_builders.common.examples import CANDIDATES, SPLITS, Example
-from data_builders.common.files import local_path, write_json
-from data_builders.common.locks import waiting_for
-from data_builders.common.plain_paths import plain_path
 from data_builders.common.tfds_options import FILE_FORMAT, check_download_config, check_file_format
-from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.core.errors import UserError, first_line, unknown
+from scl_jax.core.examples import SPLITS, Example
+from scl_jax.core.geometry import CANDIDATES
+from scl_jax.core.workers import parallel_map, worker_count
+from scl_jax.files.documents import Damaged, read_json
+from scl_jax.files.locks import waiting_for
+from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.writing import local_path, write_json
 
 FORMAT_VERSION = 1
 _PUZZLE = ("panels", "target")

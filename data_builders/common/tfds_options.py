@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 
 FILE_FORMAT = "array_record"
 

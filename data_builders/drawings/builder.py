@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow_datasets as tfds
 
-from data_builders.common.examples import Example
-from data_builders.common.npz import packed
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import puzzle_features
 from data_builders.drawings.generator import REVISION, drawing
+from scl_jax.core.examples import Example
+from scl_jax.files.npz import packed
 
 COUNT = 100_000
 _PERIOD = 50  # Of so many drawings, one is for validation and one for the test.

@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from data_builders.common import wear
-from data_builders.common.examples import Example
 from data_builders.drawings.outlines import random_outline
+from scl_jax.core import wear
+from scl_jax.core.examples import Example
 
 # Part of the dataset's name. Raise it whenever a seed gives other drawings.
 REVISION = 1

@@ -1,5 +1,5 @@
 """PGM: the builder `Pgm`, the reader, and a generator and checker of problems in its style."""
 
-from data_builders.common.aliases import lazy
+from scl_jax.core.lazy import lazy
 
 __getattr__ = lazy(__name__, Pgm="builder", PgmGenerator="generator")

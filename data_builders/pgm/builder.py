@@ -7,14 +7,9 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from data_builders.common import sources
-from data_builders.common.errors import UserError
-from data_builders.common.examples import Example
-from data_builders.common.files import local_path
 from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Written
-from data_builders.common.workers import worker_count
 from data_builders.pgm import npz, variants
 from data_builders.pgm.drawing import draw
 from data_builders.pgm.generator import (
@@ -26,6 +21,11 @@ from data_builders.pgm.generator import (
     split_of,
 )
 from data_builders.pgm.stream import SPAN, Stream
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import Example
+from scl_jax.core.workers import worker_count
+from scl_jax.files import archives
+from scl_jax.files.writing import local_path
 
 _MOST_READERS = 8  # More would wait for the one process that reads the source.
 
@@ -89,7 +89,7 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             label, identity = "generated", {"seed": source.seed, "revision": REVISION}
         else:
             self.source = local_path(str(source))
-            digest, self._size = sources.signature(self.source)
+            digest, self._size = archives.signature(self.source)
             identity = {"files": digest, "skip_bad_files": skip_bad_files}
             identity |= {"regime": self.regime, "reader": READER_REVISION}
             label = "limited" if problems else "files"

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from data_builders.common.examples import CONTEXT, Verdict
 from data_builders.pgm.problem import RELATIONS, Line, PgmProblem, Scene, Shape, Triple
+from scl_jax.core.examples import Verdict
+from scl_jax.core.geometry import CONTEXT
 
 Grid = Bool[np.ndarray, "3 3 level"]  # Which levels of one attribute each panel shows.
 

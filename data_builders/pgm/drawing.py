@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from data_builders.common.panels import resize
 from data_builders.pgm.problem import Scene
+from scl_jax.core.panels import resize
 
 SIDE = 160
 SHAPES = ("circle", "triangle", "square", "pentagon", "hexagon", "octagon", "star")

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-from data_builders.common.examples import CANDIDATES, CONTEXT, STANDARD
 from data_builders.pgm import rules
 from data_builders.pgm.problem import OBJECTS, Line, PgmProblem, Scene, Shape, Triple
 from data_builders.pgm.rules import LARGEST_SET, LEVELS, PLACES, SET_RELATIONS, Value
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD
 
 # Part of every generated dataset's name. Raise it whenever a seed gives other problems.
 REVISION = 1

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int8, Integer, UInt8
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT
 
 REGIMES = (
     *("neutral", "interpolation", "extrapolation", "attr.rel.pairs", "attr.rels"),

@@ -18,19 +18,20 @@ from typing import Any
 import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
-from data_builders.common import sources
 from data_builders.common.duplicates import FILE_SIDE
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import ABSENT, CANDIDATES
-from data_builders.common.files import write_json
 from data_builders.common.inventory import Inventory
-from data_builders.common.npz import OnePastTheEnd
-from data_builders.common.panels import resize
 from data_builders.common.shards import Record, ShardWriter, Written
-from data_builders.common.sources import Member
-from data_builders.common.workers import parallel_map
 from data_builders.pgm import npz
 from data_builders.pgm.generator import split_of
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.examples import ABSENT
+from scl_jax.core.geometry import CANDIDATES
+from scl_jax.core.panels import resize
+from scl_jax.core.workers import parallel_map
+from scl_jax.files import archives
+from scl_jax.files.archives import Member
+from scl_jax.files.npz import OnePastTheEnd
+from scl_jax.files.writing import write_json
 
 SPAN = 10_000  # A whole regime then has 142 shards a split, which can usually all stay open.
 
@@ -74,7 +75,7 @@ class Stream:
                 span.shards = [Written(*shard) for shard in span.shards]
                 spans.append(span)
                 bar.update(sum(1 for _ in itertools.islice(files, SPAN)))
-            jobs = sources.in_jobs(entry.read() for entry in files)
+            jobs = archives.in_jobs(entry.read() for entry in files)
             decode = functools.partial(_decode_job, self.features.to_json(), self.side)
             decoded = itertools.chain.from_iterable(parallel_map(decode, jobs, workers))
             for first in decoded:
@@ -85,7 +86,7 @@ class Stream:
             self.inventory.notes.append(f"{enlarged:,} problems were enlarged to side {self.side}.")
         return spans
 
-    def _chosen(self) -> Iterator[sources.Entry]:
+    def _chosen(self) -> Iterator[archives.Entry]:
         """Yields the wanted files. Only names decide, so a resumed build chooses the same."""
         room = collections.Counter(map(split_of, range(self.limit or 0)))
         seen: dict[str, set[int]] = collections.defaultdict(set)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import tensorflow_datasets as tfds
 
-from data_builders.common.errors import UserError
 from data_builders.common.shards import data_root
 from data_builders.pgm.problem import REGIMES
+from scl_jax.core.errors import UserError
 
 GENERATED = "generated"
 

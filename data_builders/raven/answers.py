@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 
-from data_builders.common.examples import CANDIDATES
 from data_builders.raven import edits
 from data_builders.raven.edits import Edit
 from data_builders.raven.layouts import Layout, draw
 from data_builders.raven.matrices import Plan, moved
 from data_builders.raven.rules import Slots, T, slot_sets
 from data_builders.raven.scenes import LOOKS, Group, Scene
+from scl_jax.core.geometry import CANDIDATES
 
 _EDITS = 3  # Each is made or not, which gives eight candidates.
 

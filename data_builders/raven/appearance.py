@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from data_builders.common import wear
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.panels import on_paper, resize
 from data_builders.raven.drawing import SIDE, SIZES
 from data_builders.raven.layouts import Layout, draw
 from data_builders.raven.problem import Problem
+from scl_jax.core import wear
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.panels import on_paper, resize
 
 ALL = ("shapes", "line", "scale", "place", "color", "blur", "noise", "jpeg")
 CHANGES = (*ALL, "shrink", "coarse")  # `shrink` is `scale` at its strongest.

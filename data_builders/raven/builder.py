@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from data_builders.common import sources
-from data_builders.common.errors import UserError
-from data_builders.common.examples import SPLITS, Example
-from data_builders.common.files import local_path
 from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Shard, Written
-from data_builders.common.workers import worker_count
 from data_builders.raven import npz, variants, xml
 from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
 from data_builders.raven.layouts import KNOWN, LAYOUTS, RANDOM, Layout, find_layouts, nameable
 from data_builders.raven.problem import laid_over, unlabelled
 from data_builders.raven.spool import SUFFIXES, Entry, Spool, read_entries
 from data_builders.raven.withholding import withheld_in
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import SPLITS, Example
+from scl_jax.core.workers import worker_count
+from scl_jax.files import archives
+from scl_jax.files.writing import local_path
 
 
 class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -90,7 +90,7 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             label, identity = "generated", {**source.identity(), "revision": REVISION}
         else:
             self.source, self._blank = local_path(source), unlabelled()
-            digest, self._size = sources.signature(self.source, SUFFIXES)
+            digest, self._size = archives.signature(self.source, SUFFIXES)
             label, identity = "files", {"files": digest, "skip_bad_files": skip_bad_files}
             identity |= {"regime": regime, "reader": READER_REVISION}
         identity |= {"layouts": [layout.name for layout in self.layouts], "limit": self.limit}

@@ -18,12 +18,13 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from data_builders.common import limits, npz, sources
-from data_builders.common.errors import UserError, first_line
-from data_builders.common.examples import PANELS
 from data_builders.common.inventory import Inventory
-from data_builders.common.sources import Entry, Member
 from data_builders.raven.npz import ARRAYS
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError, first_line
+from scl_jax.core.geometry import PANELS
+from scl_jax.files import archives, npz
+from scl_jax.files.archives import Entry, Member
 
 PARQUET = ".parquet"
 _PICTURES = ("panels", "choices")
@@ -70,7 +71,7 @@ class Row(Member):
 
 def members_of(entry: Entry, scratch: Path, inventory: Inventory) -> Iterator[Member]:
     """Yields the rows of a file that holds many problems. Yields any other file whole."""
-    suffix = sources.suffix(entry.name)
+    suffix = archives.suffix(entry.name)
     is_small = suffix == ".npz" and entry.size <= limits.NPZ_BYTES
     if suffix == ".xml" or entry.opener is None:
         yield entry.read()
@@ -100,14 +101,14 @@ def _seekable(entry: Entry, scratch: Path) -> Iterator[IO[bytes]]:
         try:
             with entry.open() as file:
                 shutil.copyfileobj(file, copy)
-        except sources.READ_ERRORS as error:
+        except archives.READ_ERRORS as error:
             raise UserError(f"Cannot unpack {entry.name} ({first_line(error)}).") from error
         yield copy
 
 
 def _rows(entry: Entry, file: IO[bytes], inventory: Inventory) -> Iterator[Member]:
     """A file is bad if it fails before its first row. Later, it would spoil rows already given."""
-    read = _table_rows if sources.suffix(entry.name) == PARQUET else _packed_rows
+    read = _table_rows if archives.suffix(entry.name) == PARQUET else _packed_rows
     count = 0
     try:
         for row in read(entry.name, file, inventory):

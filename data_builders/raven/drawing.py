@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Integer, UInt8
 
-from data_builders.common.errors import unknown
 from data_builders.raven.scenes import Region, Shape
+from scl_jax.core.errors import unknown
 
 SIDE = 160
 TYPES = ("none", "triangle", "square", "pentagon", "hexagon", "circle")

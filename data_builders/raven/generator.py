@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import CONTEXT, PROBLEMS_PER_LAYOUT, split_of
 from data_builders.raven.answers import ANSWERS, TooFewEdits, partial_answers
 from data_builders.raven.appearance import ALL, Panels, checked, draw_changed
 from data_builders.raven.layouts import LAYOUTS, Component, Layout, find_layout, find_layouts
@@ -20,6 +18,9 @@ from data_builders.raven.random_layouts import random_layout
 from data_builders.raven.rules import Rule, options
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region, Scene
 from data_builders.raven.withholding import REGIMES, regime_name
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, split_of
+from scl_jax.core.geometry import CONTEXT
 
 # Part of every generated dataset's name. Raise it whenever a seed gives other problems.
 REVISION = 1

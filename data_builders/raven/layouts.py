@@ -9,12 +9,12 @@ from random import Random
 import numpy as np
 from jaxtyping import UInt8
 
-from data_builders.common.errors import UserError, unknown
 from data_builders.raven.checker import holds
 from data_builders.raven.drawing import GREYS, SIDE, SIZES, paste
 from data_builders.raven.matrices import Plan, fill_matrix
 from data_builders.raven.rules import Rule, draw_rules
 from data_builders.raven.scenes import Group, Region, Scene, Shape
+from scl_jax.core.errors import UserError, unknown
 
 MOST_COMPONENTS, MOST_SLOTS = 2, 9  # What a prepared example has room for.
 MOST_PARTS = 3  # Of a random layout. A dataset that has any makes room for so many.

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from data_builders.common.examples import ABSENT, PANELS, Example
 from data_builders.raven.lines import LINE, MESH
 from data_builders.raven.scenes import LOOKS, RULES, Group
+from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.geometry import PANELS
 
 SLOTS = len(MESH.slots)
 ATTRIBUTES = ("number", "position")  # A line has no others.

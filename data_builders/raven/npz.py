@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT, CANDIDATES, CONTEXT, PANELS, Example
-from data_builders.common.npz import packed, read_arrays, target_of
-from data_builders.common.panels import grey_values, unpacked
 from data_builders.raven import mesh
 from data_builders.raven.edits import differences
 from data_builders.raven.layouts import KNOWN, MOST_COMPONENTS, MOST_PARTS, RANDOM
 from data_builders.raven.problem import Problem, rules_of, unlabelled
 from data_builders.raven.scenes import ATTRIBUTES
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, PANELS
+from scl_jax.core.panels import grey_values, unpacked
+from scl_jax.files.npz import packed, read_arrays, target_of
 
 # The columns of `meta_structure`.
 _NODES = (

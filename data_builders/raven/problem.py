@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from jaxtyping import Int8, UInt8
 
-from data_builders.common.examples import ABSENT, CONTEXT, PANELS, STANDARD, Example, Verdict
 from data_builders.raven import mesh
 from data_builders.raven.layouts import (
     KNOWN,
@@ -19,6 +18,8 @@ from data_builders.raven.layouts import (
 from data_builders.raven.lines import with_mesh
 from data_builders.raven.random_layouts import layout_of
 from data_builders.raven.scenes import ATTRIBUTES, RULES, Scene, Shape
+from scl_jax.core.examples import ABSENT, Example, Verdict
+from scl_jax.core.geometry import CONTEXT, PANELS, STANDARD
 
 _MATRIX_ROWS = 4  # Of `meta_matrix`, for each component. Number and position share one.
 

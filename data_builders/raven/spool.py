@@ -19,23 +19,24 @@ import numpy as np
 import safetensors.numpy
 from tqdm.auto import tqdm
 
-from data_builders.common import sources
 from data_builders.common.duplicates import FILE_SIDE
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT, CANDIDATES, SPLIT_WORDS, Example
 from data_builders.common.inventory import Inventory
-from data_builders.common.npz import OnePastTheEnd
-from data_builders.common.panels import resize
 from data_builders.common.regimes import Regimes
-from data_builders.common.sources import Member
-from data_builders.common.workers import parallel_map
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
 from data_builders.raven.bundles import PARQUET, Row, members_of
 from data_builders.raven.layouts import KNOWN, RANDOM, Layout, nameable
 from data_builders.raven.problem import laid_over, unlabelled
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT, SPLIT_WORDS, Example
+from scl_jax.core.geometry import CANDIDATES
+from scl_jax.core.panels import resize
+from scl_jax.core.workers import parallel_map
+from scl_jax.files import archives
+from scl_jax.files.archives import Member
+from scl_jax.files.npz import OnePastTheEnd
 
-SUFFIXES = (*sources.MAX_BYTES, PARQUET)
+SUFFIXES = (*archives.MAX_BYTES, PARQUET)
 _FURTHER = frozenset(("mesh_rules", "slots", "columns"))
 
 
@@ -88,10 +89,10 @@ class Spool:
         files, inventory = self._decode_all(workers), self.inventory
         self._regimes.check()
         inventory.check_targets({name: file.target for name, file in files.items()})
-        xml = {_stem(name): file for name, file in files.items() if sources.suffix(name) == ".xml"}
+        xml = {_stem(name): file for name, file in files.items() if archives.suffix(name) == ".xml"}
         entries = []
         for name, file in files.items():
-            if sources.suffix(name) != ".xml":
+            if archives.suffix(name) != ".xml":
                 twin = xml.pop(_stem(name), None) if file.row is None else None
                 if entry := self._entry(name, file, twin):
                     entries.append(entry)
@@ -124,14 +125,14 @@ class Spool:
     def _decode_all(self, workers: int) -> dict[str, _Decoded]:
         files: dict[str, _Decoded] = {}
         decode = functools.partial(_decode_job, self.side, KNOWN)
-        jobs = sources.in_jobs(self._members())
+        jobs = archives.in_jobs(self._members())
         with self.path.open("wb") as out, tqdm(desc="Reading", unit=" files", disable=None) as bar:
             for results in parallel_map(decode, jobs, workers):
                 for file in results:
                     name, data, fault = file.member.name, file.member.data, file.member.fault
                     if name in files:
                         raise UserError(f"{name} occurs twice in {self.source}.")
-                    if fault and sources.suffix(name) != ".xml" and file.target == ABSENT:
+                    if fault and archives.suffix(name) != ".xml" and file.target == ABSENT:
                         self.inventory.reject(name, fault)  # Now, not after reading all the rest.
                     emptied = dataclasses.replace(file.member, data=b"")
                     files[name] = file._replace(member=emptied, span=(out.tell(), len(data)))
@@ -207,7 +208,7 @@ def _decode(side: int, member: Member) -> _Decoded:
     stored_side, target = 0, ABSENT
     row = member.number if isinstance(member, Row) else None
     try:
-        if sources.suffix(member.name) == ".xml":
+        if archives.suffix(member.name) == ".xml":
             arrays = raven_xml.read_labels(member.data)
         else:
             if isinstance(member, Row):

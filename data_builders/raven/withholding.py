@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from data_builders.common.errors import unknown
 from data_builders.common.regimes import plain_name
 from data_builders.raven.rules import Rule
 from data_builders.raven.scenes import Region
+from scl_jax.core.errors import unknown
 
 
 class Regime(NamedTuple):

@@ -9,8 +9,6 @@ from xml.etree.ElementTree import Element, SubElement
 import defusedxml.ElementTree
 import numpy as np
 
-from data_builders.common.errors import UserError, first_line
-from data_builders.common.examples import CONTEXT, PANELS, Example
 from data_builders.raven import drawing
 from data_builders.raven.edits import differences
 from data_builders.raven.layouts import KNOWN, MOST_PARTS, MOST_SLOTS, RANDOM, Component, Layout
@@ -18,6 +16,9 @@ from data_builders.raven.lines import MESH, with_mesh
 from data_builders.raven.problem import Problem
 from data_builders.raven.random_layouts import layout_of
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Group, Scene, Shape
+from scl_jax.core.errors import UserError, first_line
+from scl_jax.core.examples import Example
+from scl_jax.core.geometry import CONTEXT, PANELS
 
 _UNIFORM = "3"  # The one level of `Uniformity` that means yes.
 _DOWN_COLUMNS = {"direction": "columns"}

@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float, Integer
 from threadpoolctl import threadpool_limits
 
-from data_builders.common.examples import ABSENT, CONTEXT
 from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.analysis.activations import Activations
 from scl_jax.analysis.composition import Subject, Unavailable, fit_probe, subjects
+from scl_jax.core.examples import ABSENT
+from scl_jax.core.geometry import CONTEXT
 
 _NEIGHBOURS = 5
 _FEWEST_POINTS = 12

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Integer, Real
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT
 from data_builders.raven.layouts import KNOWN, Layout
 from data_builders.raven.scenes import LOOKS
 from scl_jax.analysis.activations import Activations
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT
 
 _FEWEST_PROBLEMS = 4
 

@@ -8,8 +8,9 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from data_builders.common.duplicates import question_of
-from data_builders.common.examples import ABSENT, Example, Geometry
 from data_builders.raven.scenes import LOOKS
+from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.geometry import Geometry
 
 # From the closest likeness down. A problem counts only under the first that holds.
 LIKENESSES = {

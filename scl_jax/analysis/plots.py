@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT
 from data_builders.raven.scenes import RULES
 from scl_jax.analysis.activations import Activations
 from scl_jax.analysis.clusters import Clusters
 from scl_jax.analysis.composition import fit_probe, subjects
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.analysis.puzzle_plot import plot_panel, plot_puzzles
-from scl_jax.storage.escaping import printable
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT
+from scl_jax.files.escaping import printable
 
 __all__ = ["plot_accuracy", "plot_clusters", "plot_curves", "plot_neurons", "plot_puzzles"]
 

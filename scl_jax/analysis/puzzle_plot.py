@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Polygon, Rectangle
 
-from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.inference.answering import Answer
 from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.ordinals import ordinal
-from scl_jax.inference.sheets.finding import Sheet
+from scl_jax.pages.sheets.finding import Sheet
 
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from data_builders.common.errors import UserError
-from data_builders.common.files import check_unused, local_path, new_folder, write_file, write_json
-from data_builders.common.sharing import shareable_setting
 from scl_jax.analysis import plots
 from scl_jax.analysis.activations import activations_on
 from scl_jax.analysis.clusters import relation_clusters
 from scl_jax.analysis.composition import Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.analysis.pages import render
+from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.training_sets import LEFT_OUT
+from scl_jax.files.figures import save_figure
+from scl_jax.files.sharing import shareable_setting
+from scl_jax.files.suffixes import check_folder_name
+from scl_jax.files.writing import check_unused, local_path, new_folder, write_file, write_json
 from scl_jax.inference.evaluation import check_fit, run_on_split, unseen_split
 from scl_jax.inference.solver import Solver
 from scl_jax.storage import metrics
-from scl_jax.storage.figures import save_figure
-from scl_jax.storage.suffixes import check_folder_name
 from scl_jax.tasks.puzzles import PuzzleTask
 
 _MISTAKES = 6

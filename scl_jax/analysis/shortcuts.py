@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from data_builders.common.examples import ABSENT, Example, Geometry
-from data_builders.common.panels import resize
 from data_builders.raven.scenes import LOOKS
 from scl_jax.analysis.intervals import wilson_interval
+from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.geometry import Geometry
+from scl_jax.core.panels import resize
 
 # A guess is a shortcut if it beats chance by this margin, with this confidence. So many
 # problems would otherwise make a fraction of a point count.

@@ -6,23 +6,22 @@ Each imports what it needs, so that `solve` and `--help` start quickly.
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import scl_jax
-from data_builders.common import limits
-from data_builders.common.errors import UserError
-from data_builders.common.files import check_absent, local_path
 from scl_jax.cli import printing
-from scl_jax.storage.suffixes import check_file_name, check_folder_name
+from scl_jax.cli.arguments import Result, load_model, new_file, new_plot
+from scl_jax.cli.solving import solve
+from scl_jax.core.errors import UserError
+from scl_jax.files.suffixes import check_folder_name
+from scl_jax.files.writing import local_path
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from scl_jax.data.dataset import Dataset
 
-Result = tuple[Any, str]
 _DEFAULT_CONFIG = "configs/raven.py"
-_FEW_PUZZLES = 50
 
 
 def train(flags: argparse.Namespace) -> Result:
@@ -67,64 +66,32 @@ def inspect(flags: argparse.Namespace) -> Result:
 
 def evaluate(flags: argparse.Namespace) -> Result:
     """Score a model on a split."""
-    predictions = _new_file(flags.predictions, ".csv") if flags.predictions else None
-    solver = _solver(flags)
+    predictions = new_file(flags.predictions, ".csv") if flags.predictions else None
+    solver = load_model(flags)
     report = scl_jax.evaluate(solver, _dataset(flags, solver), flags.split, predictions)
     title = f"{flags.model} on {report['data']['source']}, split {flags.split}"
     return report, printing.accuracy_table(report, title, True, report["criterion"])
-
-
-def solve(flags: argparse.Namespace) -> Result:
-    """Answer puzzles: pictures, folders of panels or .npz files. A model of texts takes texts."""
-    from scl_jax.inference.batches import Failure, answer_files
-    from scl_jax.inference.examination import Examiner
-    from scl_jax.inference.explanation import check_explains
-
-    plot = _new_plot(flags.plot) if flags.plot else None
-    if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
-        raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
-    solver = _solver(flags, brief=len(flags.files) <= _FEW_PUZZLES)
-    if not solver.takes_panels:
-        if plot or flags.explain:
-            raise UserError("--plot and --explain are for puzzles, not texts.")
-        replies: list[Any] = [solver(text) for text in flags.files]
-        return replies, "\n".join(map(printing.reply_line, replies))
-    if flags.explain:
-        check_explains(solver)
-    examiner, rows, drawn = Examiner(solver), [], []
-    for result in answer_files(examiner, flags.files, flags.explain, flags.context):
-        rows.append(result.to_json())
-        if plot and not isinstance(result, Failure):
-            drawn.append(result)
-    with_features = not examiner.finds_objects  # Its own objects say more than its features do.
-    if plot and drawn:
-        from scl_jax.analysis.puzzle_plot import plot_answers
-        from scl_jax.storage.figures import save_figure
-
-        save_figure(plot_answers(drawn, solver.geometry, with_features), plot)
-    lines = [printing.answer_lines(row, with_features) for row in rows if "error" not in row]
-    return rows, "\n".join(lines)
 
 
 def export(flags: argparse.Namespace) -> Result:
     """Write a model as one safetensors file."""
     from scl_jax.storage.weights import write_weights
 
-    path = _new_file(flags.out, ".safetensors")
-    write_weights(_solver(flags).weights, path)
+    path = new_file(flags.out, ".safetensors")
+    write_weights(load_model(flags).weights, path)
     return {"path": str(path)}, f"Wrote {path}"
 
 
 def analyze(flags: argparse.Namespace) -> Result:
     """Write a report on what a model has learned."""
-    solver = _solver(flags)
+    solver = load_model(flags)
     numbers = scl_jax.analyze(solver, _dataset(flags, solver), flags.out, flags.split)
     return numbers, f"Wrote {Path(flags.out, 'report.html')}"
 
 
 def compare(flags: argparse.Namespace) -> Result:
     """Compare runs or prediction files on one test set."""
-    from scl_jax.experiments import comparison
+    from scl_jax.comparison import comparison
 
     for name in flags.overrides:
         raise UserError(f"--config.{name} has no effect on compare.")
@@ -133,14 +100,14 @@ def compare(flags: argparse.Namespace) -> Result:
     curves = comparison.curves(flags.runs, flags.names)
     if flags.plot and not curves:
         raise UserError("--plot needs run folders: a prediction file has no curves.")
-    plot = _new_plot(flags.plot) if flags.plot else None
+    plot = new_plot(flags.plot) if flags.plot else None
     if flags.out:
-        from scl_jax.experiments.comparison_files import write_comparison
+        from scl_jax.comparison.comparison_files import write_comparison
 
         write_comparison(found, curves, flags.against, local_path(flags.out))
     if plot:
         from scl_jax.analysis.plots import plot_curves
-        from scl_jax.storage.figures import save_figure
+        from scl_jax.files.figures import save_figure
 
         save_figure(plot_curves(curves, flags.against), plot)
     return found.details, "\n".join(x.markdown() for x in (found, *found.others.values()))
@@ -202,15 +169,6 @@ def _config_name(flags: argparse.Namespace) -> str:
     return Path(flags.config).name.replace(".py", "").replace(":", "-")
 
 
-def _solver(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":
-    for name in flags.overrides:
-        if flags.command not in ("eval", "analyze") or not name.startswith("data."):
-            raise UserError(f"--config.{name} has no effect on {flags.command}.")
-    if flags.config:
-        scl_jax.load_config(flags.config)  # It may register the model.
-    return scl_jax.load(flags.model, brief)
-
-
 def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
     """Takes the data settings from the flags, else the config, else the model's training."""
     from scl_jax.config import default_config, override
@@ -249,16 +207,3 @@ def _check_is_trained_on(dataset: "Dataset", solver: "scl_jax.Solver", source: s
             f"{source} holds other problems than the model learned from.\n"
             "Pass --source, with those or with any others to score."
         )
-
-
-def _new_plot(name: str) -> Path:
-    from scl_jax.storage.figures import figure_format
-
-    return _new_file(name, f".{figure_format(name)}")
-
-
-def _new_file(name: str, suffix: str) -> Path:
-    check_file_name(name, suffix)
-    path = check_absent(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path

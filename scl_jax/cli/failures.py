@@ -3,8 +3,8 @@
 import os
 import traceback
 
-from data_builders.common.errors import UserError, first_line
-from data_builders.common.user_code import is_users
+from scl_jax.core.errors import UserError, first_line
+from scl_jax.core.user_code import is_users
 
 TRACEBACK = "SCL_JAX_TRACEBACK"  # In the environment, it lets every error through.
 

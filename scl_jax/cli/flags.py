@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import scl_jax
-from data_builders.common.errors import UserError
 from scl_jax.cli.examples import EXAMPLES
 from scl_jax.cli.manual import settings_help
-from scl_jax.inference.panel_names import CONTEXTS
+from scl_jax.core.errors import UserError
+from scl_jax.pages.panel_names import CONTEXTS
 
 
 def _words(text: str) -> list[str]:

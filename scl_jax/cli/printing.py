@@ -3,11 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scl_jax.inference.ordinals import ordinal
-from scl_jax.storage.tables import format_table
+from scl_jax.files.typesetting import format_table
 
-_REASONS = 5
-_VERDICTS = {True: ". Sure.", False: ". Not sure.", None: "."}
 _ALIGNMENT = ("left", "right", "right")
 _COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens", "left_out_as_trained_on")
 
@@ -64,35 +61,6 @@ def findings(numbers: Mapping[str, Any]) -> str:
         f"{best['accuracy']:.1%} of the time, and chance is {numbers['chance']:.1%}.\n"
         f"Wrote {numbers['path']}"
     )
-
-
-def reply_line(reply: Mapping[str, Any]) -> str:
-    """Returns the answer of `solve` to a typed text."""
-    odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())
-    return f"{reply['input']} -> {reply.get('answer', odds)}"
-
-
-def answer_lines(answer: Mapping[str, Any], with_features: bool = True) -> str:
-    """Returns one answer of `solve`, any rules, and the features that weighed most."""
-    probabilities, choice = answer["probabilities"], answer["answer"]
-    line = f"{answer['file']}: the {ordinal(choice)} of {len(probabilities)} candidates"
-    if answer.get("place"):
-        line += f", in {answer['place']}"
-    line += f" ({probabilities[choice]:.1%})"
-    why = answer.get("explanation") if with_features or not answer.get("rules") else None
-    if why:
-        line += f", ahead of the {ordinal(why['runner_up'])} by {why['margin']:.2f}"
-    line += _VERDICTS[answer.get("sure")]
-    sentences = [
-        *(rule["text"] for rule in answer.get("rules", ())),
-        answer.get("against_runner_up"),
-    ]
-    lines = [f"  {sentence}" for sentence in dict.fromkeys(sentences) if sentence]
-    if why:
-        parts = [(row["name"], row["contribution"]) for row in why["contributions"]]
-        parts[_REASONS:] = [("all others", sum(value for _, value in parts[_REASONS:]))]
-        lines += [f"  {value:+7.2f}  {name}" for name, value in parts]
-    return "\n".join([line, *lines])
 
 
 def run_list(runs: Sequence[Mapping[str, Any]], conditions: str) -> str:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Integer, Key, Real
 
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.data.patches import NUMBERS
 from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
 from scl_jax.data.split import Batch

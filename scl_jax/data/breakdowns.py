@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 from jaxtyping import Bool, Int8
 
-from data_builders.common.examples import ABSENT
 from data_builders.pgm import problem as pgm
 from data_builders.raven import mesh
 from data_builders.raven.layouts import nameable
 from data_builders.raven.scenes import ATTRIBUTES, RULES
+from scl_jax.core.examples import ABSENT
 
 # The table's name, which begins with `by_`, the row's name, and the problems in that row.
 Group = tuple[str, str, Bool[np.ndarray, " problem"]]

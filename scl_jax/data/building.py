@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator
 
-from data_builders.common.errors import UserError
-from data_builders.common.files import local_path
 from data_builders.common.puzzles import PuzzleBuilder
+from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import TEXT_SETTINGS, find_dataset
+from scl_jax.files.writing import local_path
 from scl_jax.settings import DataSettings
 
 _BUILD_SETTINGS = ("layouts", "problems_per_layout", "regime", *TEXT_SETTINGS)

@@ -11,15 +11,15 @@ import tensorflow_datasets as tfds
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
-from data_builders.common.documents import Damaged, check_form, read_json
-from data_builders.common.errors import UserError, check_format_version
-from data_builders.common.examples import SPLITS
-from data_builders.common.panels import resize
-from data_builders.common.plain_paths import plain_path
 from data_builders.common.shards import FORMAT_VERSION, opening
-from data_builders.common.sharing import without_folders
+from scl_jax.core.errors import UserError, check_format_version
+from scl_jax.core.examples import SPLITS
+from scl_jax.core.panels import resize
 from scl_jax.data.shard_reading import Shards
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
+from scl_jax.files.documents import Damaged, check_form, read_json
+from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.sharing import without_folders
 
 _METADATA = {"origin": str, "source": str, "fingerprints": {"*": str}, "skipped": dict}
 _METADATA |= {"withheld?": list}

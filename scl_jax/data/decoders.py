@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 from jaxtyping import Shaped
 
-from data_builders.common.workers import process_pool
+from scl_jax.core.workers import process_pool
 from scl_jax.data.split import Batch, Rows
 
 _SLOT_BYTES = 1 << 23

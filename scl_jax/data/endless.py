@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Integer
 from tqdm.auto import tqdm
 
-from data_builders.common import limits
 from data_builders.common.duplicates import question_of
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT, Example
-from data_builders.common.panels import resize
 from data_builders.common.puzzles import PuzzleBuilder, Series
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.panels import resize
 from scl_jax.data.curriculum import Curriculum, stages_of
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import find_dataset

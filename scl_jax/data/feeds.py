@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Array, Integer
 from tqdm.auto import tqdm
 
-from data_builders.common.errors import UserError
-from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.core.errors import UserError
+from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.data.compaction import Compaction
 from scl_jax.data.decoders import Decoders
 from scl_jax.data.patches import PatchTables, take

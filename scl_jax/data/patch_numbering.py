@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scl_jax.data.augment import views_of
 from scl_jax.data.numbering import Numbering
 from scl_jax.data.tiles import TILE, cut
-from scl_jax.models.scl.patch_encoder import PADDING
+from scl_jax.models.scl.fast.patch_encoder import PADDING
 
 Numbers = Integer[np.ndarray, "problem panel view row column"]
 Table = Integer[np.ndarray, "patch 9"]

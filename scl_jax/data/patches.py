@@ -10,7 +10,7 @@ from einops import rearrange
 from jaxtyping import Array, Bool, Integer, UInt8
 
 from scl_jax.data.split import Batch
-from scl_jax.models.scl.patch_encoder import PADDING, Layer, Patches, add_at
+from scl_jax.models.scl.fast.patch_encoder import PADDING, Layer, Patches, add_at
 
 NUMBERS = "patch_numbers"  # In a batch: its rows of `PatchTables.numbers`.
 # With a stride of 2, each position is one of these taps of exactly one patch above it.

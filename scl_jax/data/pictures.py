@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from data_builders.common.examples import Geometry
-from data_builders.common.files import new_folder, write_file
-from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.core.geometry import Geometry
+from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.data.breakdowns import as_cells
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.sheets import LETTERS, draw_sheet
 from scl_jax.data.split import Batch, Rows, Split, geometry_of, one_by_one
+from scl_jax.files.writing import new_folder, write_file
 
 METADATA = "metadata.jsonl"
 SIDE = 160  # Of a panel, as in RAVEN and PGM.

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from data_builders import pgm, raven
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import Example, Geometry
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.examples import Example
+from scl_jax.core.geometry import Geometry
 from scl_jax.data.breakdowns import Breakdown, pgm_groups, raven_groups
 from scl_jax.data.rule_texts import pgm_rule_text, raven_rule_text
 from scl_jax.settings import DataSettings

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from data_builders.common.examples import ABSENT, Example
 from data_builders.pgm import problem as pgm
 from data_builders.raven import mesh
 from data_builders.raven.layouts import KNOWN
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES
+from scl_jax.core.examples import ABSENT, Example
 from scl_jax.data.breakdowns import varying_rules
 
 _NOUNS = {"number": "count", "position": "arrangement", "type": "shape", "color": "shade"}

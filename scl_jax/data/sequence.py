@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import Example
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import Example
 from scl_jax.data.split import Split
 
 

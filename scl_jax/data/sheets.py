@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageDraw, ImageFont
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import Geometry
+from scl_jax.core.errors import UserError
+from scl_jax.core.geometry import Geometry
 
 LETTERS = string.ascii_uppercase
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Integer
 
-from data_builders.common.examples import Geometry
+from scl_jax.core.geometry import Geometry
 
 Batch = dict[str, Any]
 Rows = Integer[np.ndarray, " row"]

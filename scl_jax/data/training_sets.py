@@ -18,12 +18,13 @@ from tqdm.auto import tqdm
 from zlib_ng import zlib_ng
 
 from data_builders.common.duplicates import question_of
-from data_builders.common.examples import ABSENT, Example, Geometry
-from data_builders.common.panels import resize
 from data_builders.common.puzzles import Series
-from data_builders.common.workers import parallel_map, worker_count
 from data_builders.raven.scenes import RULES
 from data_builders.raven.withholding import REGIMES, regime_name, withheld_in
+from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.geometry import Geometry
+from scl_jax.core.panels import resize
+from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.data.breakdowns import raven_groups
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import DATASETS, GENERATOR_SETTINGS

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from data_builders.common import limits
-from data_builders.common.errors import UserError
 from scl_jax.config import override, resolve, run_config_file, split_spec
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError
 from scl_jax.experiments.plan import Job
+from scl_jax.files.typesetting import setting_text
 from scl_jax.settings import flatten
-from scl_jax.storage.tables import setting_text
 
 # The values of each setting, to be combined in every way; or else a list of the combinations.
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]]

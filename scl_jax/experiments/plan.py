@@ -12,12 +12,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from data_builders.common.errors import UserError, unknown
 from data_builders.common.regimes import ALL
-from data_builders.common.sharing import shareable_setting
 from scl_jax.config import default_config, model_name, override, resolve
+from scl_jax.core.errors import UserError, unknown
 from scl_jax.data.registry import GENERATOR_SETTINGS, find_dataset
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Experiment
+from scl_jax.files.sharing import shareable_setting
 from scl_jax.models.registry import MODELS, find_model
 from scl_jax.storage.migrations import first_defaults
 from scl_jax.storage.run_files import read_record

@@ -9,15 +9,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.errors import Busy, UserError
-from data_builders.common.sharing import shareable_paths, without_folders
 from scl_jax.api import train
 from scl_jax.config import override
+from scl_jax.core.errors import Busy, UserError
 from scl_jax.data.registry import find_dataset
 from scl_jax.experiments.plan import Job, Plan, check_index
 from scl_jax.experiments.scoring import other_reports, score
+from scl_jax.files.sharing import shareable_paths, without_folders
+from scl_jax.files.typesetting import Table, percent
 from scl_jax.storage import run_files, summaries
-from scl_jax.storage.tables import Table, percent
 
 Row = tuple[str, str]  # A model and a variant.
 

@@ -4,12 +4,12 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.documents import NUMBER, read_json
-from data_builders.common.files import write_json
 from scl_jax.api import prepare
 from scl_jax.config import override
 from scl_jax.experiments.catalogue import Experiment
 from scl_jax.experiments.plan import Job
+from scl_jax.files.documents import NUMBER, read_json
+from scl_jax.files.writing import write_json
 from scl_jax.inference.evaluation import evaluate
 from scl_jax.inference.solver import load
 from scl_jax.storage.run_files import OTHER_TESTS

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.errors import Busy, UserError
-from data_builders.common.files import write_file
-from data_builders.common.locks import waiting_for
-from data_builders.common.sharing import shareable_paths, shareable_setting, without_folders
 from scl_jax.api import train
+from scl_jax.core.errors import Busy, UserError
 from scl_jax.experiments.grid import Point
 from scl_jax.experiments.plan import Job, check_index
+from scl_jax.files.locks import waiting_for
+from scl_jax.files.sharing import shareable_paths, shareable_setting, without_folders
+from scl_jax.files.typesetting import Table, percent, setting_text
+from scl_jax.files.writing import write_file
 from scl_jax.storage import run_files, summaries
-from scl_jax.storage.tables import Table, percent, setting_text
 from scl_jax.training.runs import Diverged
 
 Record = dict[str, Any]

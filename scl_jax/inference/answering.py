@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import CONTEXT
-from data_builders.common.panels import resize
 from data_builders.raven.drawing import SIDE
+from scl_jax.core.errors import UserError
+from scl_jax.core.geometry import CONTEXT
+from scl_jax.core.panels import resize
 from scl_jax.data.registry import DATASETS
 from scl_jax.inference.examination import Examiner, default_examiner
 from scl_jax.inference.explanation import Explanation
-from scl_jax.inference.panel_names import CONTEXTS
-from scl_jax.inference.puzzle import INVERTED, Puzzle
-from scl_jax.inference.puzzle_files import Source, name_of, open_puzzle
-from scl_jax.inference.reasons import doubts, words
-from scl_jax.inference.reasons.looks import candidate_zoom
-from scl_jax.inference.reasons.reading import Reading, objects_of, read_rules
-from scl_jax.inference.sheets.cleaning import zoomed
-from scl_jax.inference.sheets.finding import Sheet
+from scl_jax.inference.raven import doubts, words
+from scl_jax.inference.raven.looks import candidate_zoom
+from scl_jax.inference.raven.reading import Reading, objects_of, read_rules
 from scl_jax.inference.solver import Solver, load, shipped_for
 from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.pages.panel_names import CONTEXTS
+from scl_jax.pages.puzzle import INVERTED, Puzzle
+from scl_jax.pages.puzzle_files import Source, name_of, open_puzzle
+from scl_jax.pages.sheets.cleaning import zoomed
+from scl_jax.pages.sheets.finding import Sheet
 from scl_jax.storage.sources import DEFAULT
 
 logger = logging.getLogger(__name__)

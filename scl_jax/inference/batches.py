@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import threadpoolctl
 
-from data_builders.common.errors import UserError
-from data_builders.common.workers import parallel_map, worker_count
+from scl_jax.core.errors import UserError
+from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.inference.answering import Answer, answer
 from scl_jax.inference.examination import Examiner
-from scl_jax.inference.puzzle_files import try_to_open
+from scl_jax.pages.puzzle_files import try_to_open
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.feeds import Feed
 from scl_jax.data.split import Batch, Split, geometry_of

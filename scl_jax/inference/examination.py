@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from data_builders.common.examples import STANDARD
-from data_builders.common.panels import resize
+from scl_jax.core.geometry import STANDARD
+from scl_jax.core.panels import resize
 from scl_jax.inference.experience import Experience
 from scl_jax.inference.explanation import Explanation, explain, from_split
-from scl_jax.inference.puzzle import Wanted
 from scl_jax.inference.solver import Solver, load
 from scl_jax.models.protocols import FindsObjects
 from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.pages.puzzle import Wanted
 from scl_jax.runtime import machine
 from scl_jax.storage.sources import DEFAULT, find_weights
 from scl_jax.tasks.puzzles import softmax

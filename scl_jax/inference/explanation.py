@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from data_builders.common.errors import UserError
-from data_builders.common.panels import resize
+from scl_jax.core.errors import UserError
+from scl_jax.core.panels import resize
 from scl_jax.inference.solver import Solver
 from scl_jax.models.outputs import Head
 from scl_jax.models.protocols import Explains

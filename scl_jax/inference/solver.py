@@ -10,15 +10,15 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from data_builders.common import limits
-from data_builders.common.errors import UserError, first_line
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError, first_line
 from scl_jax.data.split import geometry_of
 from scl_jax.data.traits import DARK, traits_of
 from scl_jax.inference.experience import Experience
-from scl_jax.inference.puzzle import INVERTED
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.protocols import PRETRAINED
 from scl_jax.models.registry import build, changed_code, find_model
+from scl_jax.pages.puzzle import INVERTED
 from scl_jax.runtime import machine
 from scl_jax.storage.sources import SHIPPED, find_weights, locate
 from scl_jax.storage.weights import Weights, check_finite, read_weights

@@ -5,8 +5,8 @@ from typing import Any
 
 import optax
 
-from data_builders.common import user_code
-from data_builders.common.errors import UserError
+from scl_jax.core import user_code
+from scl_jax.core.errors import UserError
 from scl_jax.settings import OUR_OPTIMIZERS
 
 OptimizerMaker = Callable[[optax.Schedule], optax.GradientTransformation]

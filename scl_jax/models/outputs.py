@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-from data_builders.common.examples import STANDARD
+from scl_jax.core.geometry import STANDARD
 
 Panels = Real[Array | np.ndarray, "batch panel side side"]
 

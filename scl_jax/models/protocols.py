@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 import optax
 from jaxtyping import Array
 
-from data_builders.common.examples import Geometry
+from scl_jax.core.geometry import Geometry
 from scl_jax.models.outputs import Head, Outputs, Panels
 
 PRETRAINED = "pretrained"  # The collection of variables that training leaves as they are.

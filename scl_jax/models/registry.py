@@ -8,9 +8,9 @@ from typing import Any, cast
 import flax.linen as nn
 from jaxtyping import Array, Float, Shaped
 
-from data_builders.common import limits, user_code
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.core import limits, user_code
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.protocols import HasEncoders, HasPretrainedStage, TakesGeometry
 
 # Each takes the model's `Outputs`, or its dict if it returns one, and the batch.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from data_builders.common.errors import UserError, unknown
+from scl_jax.core.errors import UserError, unknown
 
 
 def check_positive(module: nn.Module, *names: str) -> None:

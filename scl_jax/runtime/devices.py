@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.runtime.memory import host_memory
 from scl_jax.settings import MachineSettings
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 
 _LIBRARIES = ("scl-jax", "jax", "flax", "optax", "orbax-checkpoint", "tensorflow-datasets", "numpy")
 _VOLTA, _AMPERE, _HOPPER = 7, 8, 9  # The T4 is of the first of these generations.

@@ -19,9 +19,9 @@ import orbax.checkpoint as ocp
 from flax import serialization
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from data_builders.common.documents import NUMBER, read_json
-from data_builders.common.errors import UserError, first_line
-from data_builders.common.plain_paths import plain_path
+from scl_jax.core.errors import UserError, first_line
+from scl_jax.files.documents import NUMBER, read_json
+from scl_jax.files.plain_paths import plain_path
 
 _KEEP = 2  # The second is for when the first turns out damaged.
 # A synced drive deletes at once but uploads late, so it may have neither of those two whole.

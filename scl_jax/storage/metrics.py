@@ -8,9 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from data_builders.common import limits
-from data_builders.common.documents import NUMBER, Damaged, parse_json
-from data_builders.common.files import write_file
+from scl_jax.core import limits
+from scl_jax.files.documents import NUMBER, Damaged, parse_json
+from scl_jax.files.writing import write_file
 
 _ROWS, _EVENTS = "metrics.jsonl", "events.out.tfevents.scl-jax"
 _ROW = {"step": int, "seconds": NUMBER, "*": NUMBER}

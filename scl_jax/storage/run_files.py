@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.documents import NUMBER, Damaged, check_form, parse_json, read_json
-from data_builders.common.errors import UserError, check_format_version
+from scl_jax.core.errors import UserError, check_format_version
+from scl_jax.files.documents import NUMBER, Damaged, check_form, parse_json, read_json
 
 FORMAT_VERSION = 1
 RECORD, RESULTS, PREDICTIONS = "config.json", "results.json", "predictions.csv"

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from data_builders.common import files, locks
-from data_builders.common.documents import Damaged
-from data_builders.common.errors import UserError
-from data_builders.common.user_code import PYTHON
+from scl_jax.core.errors import UserError
+from scl_jax.core.user_code import PYTHON
+from scl_jax.files import locks, writing
+from scl_jax.files.documents import Damaged
 from scl_jax.models.optimizers import optimizer_code
 from scl_jax.models.registry import changed_code, find_model
 from scl_jax.settings import DataSettings, Settings, TrainSettings, flatten
@@ -58,7 +58,7 @@ def recorded_settings(config: Settings, seed: int) -> dict[str, Any]:
     """Returns the settings of one seed's run, as its folder has them."""
     settings: dict[str, Any] = dataclasses.asdict(config) | {"seed": seed, "seeds": ()}
     if config.data.source:
-        settings["data"]["source"] = str(files.local_path(config.data.source))
+        settings["data"]["source"] = str(writing.local_path(config.data.source))
     return settings
 
 
@@ -156,7 +156,7 @@ def begin(
         new["optimizer_code"] = code
     # A file that is left alone cannot be caught half uploaded.
     if _record_in(folder) != json.loads(json.dumps(new)):
-        files.write_json(folder / RECORD, new)
+        writing.write_json(folder / RECORD, new)
 
 
 def finished_step(folder: Path, settings: Mapping[str, Any]) -> int | None:
@@ -252,7 +252,7 @@ def _surviving_record(folder: Path) -> dict[str, Any] | None:
     if (folder / RECORD).exists() and (folder / RECORD).stat().st_size:
         return read_record(folder)  # It says what is wrong.
     names = [path.name for path in folder.iterdir()] if folder.exists() else []
-    if any(name not in _LITTER and not name.endswith(files.DRAFT) for name in names):
+    if any(name not in _LITTER and not name.endswith(writing.DRAFT) for name in names):
         raise UserError(f"{folder} is neither empty nor a run folder. {_ANOTHER}")
     return None
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from data_builders.common.errors import UserError
-from data_builders.common.files import local_path
+from scl_jax.core.errors import UserError
+from scl_jax.files.writing import local_path
 from scl_jax.storage.run_files import read_record
 from scl_jax.storage.weights import Weights, read_weights
 

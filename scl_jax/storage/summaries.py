@@ -7,8 +7,8 @@ someone else wrote, or has edited since, is never replaced.
 import hashlib
 from pathlib import Path
 
-from data_builders.common.errors import UserError
-from data_builders.common.files import write_file
+from scl_jax.core.errors import UserError
+from scl_jax.files.writing import write_file
 
 _CHECKSUMS = ".summaries"
 

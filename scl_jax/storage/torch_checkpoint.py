@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from data_builders.common import limits
-from data_builders.common.errors import UserError, first_line
-from data_builders.common.sources import READ_ERRORS
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError, first_line
+from scl_jax.files.archives import READ_ERRORS
 from scl_jax.storage.weights import Weights
 
 _WHOSE = (

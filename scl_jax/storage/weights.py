@@ -13,14 +13,14 @@ import safetensors
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from data_builders.common import limits
-from data_builders.common.documents import check_form, parse_json
-from data_builders.common.errors import UserError, check_format_version, first_line
-from data_builders.common.files import write_file
-from data_builders.common.plain_paths import plain_path
-from data_builders.common.sharing import shareable_setting, without_folders
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError, check_format_version, first_line
+from scl_jax.files.documents import check_form, parse_json
+from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.sharing import shareable_setting, without_folders
+from scl_jax.files.suffixes import check_file_name
+from scl_jax.files.writing import write_file
 from scl_jax.storage.run_files import ASSETS, CODE
-from scl_jax.storage.suffixes import check_file_name
 
 FORMAT_VERSION = 1
 _KEY = "scl_jax"

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Key
 
-from data_builders.common.errors import UserError
 from data_builders.drawings.tracing import traced_circles
+from scl_jax.core.errors import UserError
 from scl_jax.data.split import Batch, Rows, Split
 from scl_jax.models.scl_objects import finding, polar
 from scl_jax.models.scl_objects.detector import (

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.stats
 from jaxtyping import Float, Integer
 
-from data_builders.common.errors import optional
+from scl_jax.core.errors import optional
 
 
 def exact_match(outputs: Sequence[str], references: Sequence[str]) -> float:

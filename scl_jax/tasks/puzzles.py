@@ -12,10 +12,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Key, UInt8
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import ABSENT, STANDARD, Geometry
-from data_builders.common.panels import resize
 from data_builders.raven.layouts import nameable
+from scl_jax.core.errors import UserError
+from scl_jax.core.examples import ABSENT
+from scl_jax.core.geometry import STANDARD, Geometry
+from scl_jax.core.panels import resize
 from scl_jax.data import augment
 from scl_jax.data.breakdowns import Group
 from scl_jax.data.patches import NUMBERS

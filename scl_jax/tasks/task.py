@@ -16,6 +16,7 @@ Metrics = dict[str, Any]
 Callback = Callable[[int, Variables], Mapping[str, float]]
 
 
+@runtime_checkable
 class Task(Protocol):
     """A model with its loss, prediction and metrics. `preprocess` to `predict` are compiled.
 

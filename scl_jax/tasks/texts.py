@@ -11,8 +11,8 @@ import scipy.special
 from jaxtyping import Array, Key
 
 from data_builders.can.molecules import canonical
-from data_builders.common.errors import UserError
-from data_builders.common.vocabulary import END, PAD, UNKNOWN, Vocabulary
+from scl_jax.core.errors import UserError
+from scl_jax.core.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from scl_jax.data.split import Batch, Rows, Split
 from scl_jax.models.can.sequences import greedy
 from scl_jax.runtime import machine

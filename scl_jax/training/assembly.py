@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.models.protocols import PRETRAINED, HasEncoders, HasPretrainedStage
 from scl_jax.models.registry import build, find_model
 from scl_jax.runtime import machine

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from data_builders.common.examples import PANELS
-from data_builders.common.files import write_json
-from scl_jax.models import scl
+from scl_jax.core.geometry import PANELS
+from scl_jax.files.writing import write_json
+from scl_jax.models.scl import fast
 from scl_jax.models.scl.network import ENCODERS
 from scl_jax.runtime import machine
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 def winner(device: Any, precision: str, batch_size: int, side: int) -> str:
     """Returns the form to train with. The verdict is kept, so each race is run only once."""
-    sources = sorted(Path(scl.__file__).parent.glob("fused_*.py"))
+    sources = sorted(Path(fast.__file__).parent.glob("fused_*.py"))
     race = (device.device_kind, jax.__version__, precision, batch_size, side)
     digest = hashlib.sha256(repr(race).encode() + b"".join(map(Path.read_bytes, sources)))
     path = machine.cache_folder() / "encoders" / f"{digest.hexdigest()[:16]}.json"

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 from flax.traverse_util import flatten_dict
 
-from data_builders.common.errors import UserError, unknown
+from scl_jax.core.errors import UserError, unknown
 from scl_jax.tasks.task import Variables
 from scl_jax.training.gradients import Loss
 

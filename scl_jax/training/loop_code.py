@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType
 
 from ml_collections import ConfigDict
 
-from data_builders.common import user_code
+from scl_jax.core import user_code
 
 _READS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
 _WRITES = ("STORE_NAME", "STORE_GLOBAL", "STORE_FAST", "STORE_DEREF")

@@ -9,7 +9,7 @@ from scl_jax.data.patch_numbering import PatchNumbering
 from scl_jax.data.split import Split
 from scl_jax.models.registry import find_model
 from scl_jax.models.scl import SCL
-from scl_jax.models.scl.native_calls import library
+from scl_jax.models.scl.fast.native_calls import library
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.data.split import Batch
 from scl_jax.storage import checkpoints
 from scl_jax.storage.checkpoints import Checkpoint, Progress

@@ -12,9 +12,9 @@ from typing import Any
 
 import jax
 
-from data_builders.common.errors import UserError
-from data_builders.common.files import local_path
+from scl_jax.core.errors import UserError
 from scl_jax.data.feeds import Feed
+from scl_jax.files.writing import local_path
 from scl_jax.runtime import machine
 from scl_jax.settings import Settings
 from scl_jax.storage import run_files, run_folder, summaries

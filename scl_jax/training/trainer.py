@@ -18,10 +18,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from data_builders.common.errors import UserError, unknown
-from data_builders.common.examples import SPLITS
-from data_builders.common.files import local_path, write_json
-from data_builders.common.sharing import shareable_setting
+from scl_jax.core.errors import UserError, unknown
+from scl_jax.core.examples import SPLITS
 from scl_jax.data.augment import check_augmentations
 from scl_jax.data.building import build_dataset
 from scl_jax.data.curriculum import curriculum
@@ -31,6 +29,8 @@ from scl_jax.data.registry import DATASETS
 from scl_jax.data.split import Batch, Split, geometry_of
 from scl_jax.data.training_sets import ALL_TRAINED_ON, LEFT_OUT, TrainingSet, training_sets, unseen
 from scl_jax.data.traits import traits_in
+from scl_jax.files.sharing import shareable_setting
+from scl_jax.files.writing import local_path, write_json
 from scl_jax.models.protocols import PRETRAINED
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.models.protocols import PRETRAINED
 from scl_jax.settings import Settings
 from scl_jax.storage.weights import Weights

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import reference_data
 
-from data_builders.common.examples import STANDARD
-from data_builders.common.panels import resize
 from scl_jax.analysis import shortcuts
+from scl_jax.core.geometry import STANDARD
+from scl_jax.core.panels import resize
 
 FIRST = "center_single/RAVEN_0_train"
 

@@ -15,7 +15,7 @@ from scl_jax.data.numbering import Numbering
 from scl_jax.data.patches import NUMBERS, PatchTables, take
 from scl_jax.data.split import Split
 from scl_jax.data.tiles import Tiles
-from scl_jax.models.scl.patch_encoder import PADDING
+from scl_jax.models.scl.fast.patch_encoder import PADDING
 from scl_jax.runtime.devices import Devices
 
 

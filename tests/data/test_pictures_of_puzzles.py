@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 import scl_jax
-from data_builders.common.examples import Geometry
 from data_builders.pgm.npz import labels
 from data_builders.pgm.problem import Triple
 from data_builders.raven.layouts import find_layout
 from data_builders.raven.problem import unlabelled
 from data_builders.raven.scenes import RULES
+from scl_jax.core.geometry import Geometry
 from scl_jax.data.rule_texts import pgm_rule_text, raven_rule_text
 from scl_jax.data.sheets import draw_sheet
 

@@ -4,12 +4,12 @@ import pytest
 import tensorflow_datasets as tfds
 
 from data_builders.can import Scan
-from data_builders.common.errors import UserError
 from data_builders.drawings.builder import Drawings
 from data_builders.pgm.builder import Pgm
 from data_builders.raven import Component, Layout, RavenGenerator
 from data_builders.raven.builder import Raven
 from data_builders.raven.rules import Rule
+from scl_jax.core.errors import UserError
 
 Config = tfds.download.DownloadConfig
 BUILDERS = {

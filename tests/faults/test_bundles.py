@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-from data_builders.common import limits
-from data_builders.common.errors import UserError
 from data_builders.raven.builder import Raven
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
 
 RAVEN = ("prepare", "--config=configs/raven.py")

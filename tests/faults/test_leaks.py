@@ -18,10 +18,10 @@ from reference_data import ROOT
 from tiny_runs import CONFIG, TINY, train
 
 import scl_jax
-from data_builders.common.sharing import without_folders
 from scl_jax.experiments.catalogue import EXPERIMENTS
+from scl_jax.files.figures import save_figure
+from scl_jax.files.sharing import without_folders
 from scl_jax.models import MODELS
-from scl_jax.storage.figures import save_figure
 from scl_jax.storage.sources import SHIPPED, find_weights
 from scl_jax.storage.weights import read_weights, write_weights
 

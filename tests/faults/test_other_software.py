@@ -23,7 +23,7 @@ from tensorboardX.record_writer import masked_crc32c
 from tiny_runs import CONFIG, TINY
 
 from scl_jax.analysis.plots import plot_accuracy, plot_curves
-from scl_jax.storage.figures import save_figure
+from scl_jax.files.figures import save_figure
 from scl_jax.storage.metrics import MetricsLog, read_rows
 
 # TensorBoard

@@ -4,7 +4,7 @@ import pytest
 from tiny_runs import TINY, train
 
 import scl_jax
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("brief")
 

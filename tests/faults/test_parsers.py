@@ -18,23 +18,23 @@ from reference_data import ROOT
 
 import scl_jax
 from data_builders import can
-from data_builders.common import npz
-from data_builders.common.errors import UserError
-from data_builders.common.examples import STANDARD
-from data_builders.common.tables import number_in, read_table
 from data_builders.pgm import npz as pgm_npz
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
-from scl_jax.experiments import comparison
-from scl_jax.experiments.answer_keys import AnswerKey
-from scl_jax.experiments.predictions import score
-from scl_jax.experiments.records import read_records
-from scl_jax.inference.panel_names import panel_series
-from scl_jax.inference.puzzle_files import read_puzzle
-from scl_jax.storage import escaping, run_folder
-from scl_jax.storage.tables import write_csv
+from scl_jax.comparison import comparison
+from scl_jax.comparison.answer_keys import AnswerKey
+from scl_jax.comparison.predictions import score
+from scl_jax.comparison.records import read_records
+from scl_jax.core.errors import UserError
+from scl_jax.core.geometry import STANDARD
+from scl_jax.files import escaping, npz
+from scl_jax.files.tables import number_in, read_table
+from scl_jax.files.typesetting import write_csv
+from scl_jax.pages.panel_names import panel_series
+from scl_jax.pages.puzzle_files import read_puzzle
+from scl_jax.storage import run_folder
 from scl_jax.storage.weights import read_weights
 
 seeded = settings(

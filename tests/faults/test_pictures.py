@@ -9,8 +9,8 @@ import reference_data
 from PIL import Image
 
 import scl_jax
-from data_builders.common import sources
-from data_builders.common.panels import resize
+from scl_jax.core.panels import resize
+from scl_jax.files import archives
 
 PUZZLE = "in_distribute_four_out_center_single/RAVEN_8_test.npz"
 NUMBERED = [f"{k}" for k in range(16)]
@@ -170,7 +170,7 @@ def meshes(tmp_path_factory):
     """Twenty problems of I-RAVEN-Mesh."""
     folder = tmp_path_factory.mktemp("meshes") / "center_single"
     folder.mkdir()
-    for member in sources.members(reference_data.FOLDER / "i-raven-mesh.tar.xz"):
+    for member in archives.members(reference_data.FOLDER / "i-raven-mesh.tar.xz"):
         if "/center_single/" in member.name and member.name.endswith(".npz"):
             (folder / member.name.rpartition("/")[2]).write_bytes(member.data)
             if len(list(folder.iterdir())) == 20:

@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 import pytest
 
-from data_builders.common.panels import resize
 from data_builders.drawings.generator import drawing
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, RANDOM
+from scl_jax.core.panels import resize
 
 
 def raven(layouts=LAYOUTS, count=4, **options):

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from pages import blocks
+from manual_pages import blocks
 
 import scl_jax
 from scl_jax.cli.commands import COMMANDS

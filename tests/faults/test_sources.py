@@ -12,10 +12,10 @@ import pytest
 import reference_data
 from PIL import Image
 
-from data_builders.common import sources
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax.data.dataset import Dataset
+from scl_jax.files import archives
 
 RAVEN = ("prepare", "--config=configs/raven.py")
 PGM = ("prepare", "--config=configs/pgm.py")
@@ -88,7 +88,7 @@ def test_a_mesh_keeps_its_rules_and_its_lines(run):
     found = examples(run(*RAVEN, at(source), "--config.data.image_size=16"))
     rows = {name.decode(): row for row, name in enumerate(found["id"])}
     names = ["Constant", "Progression", "Arithmetic", "Distribute_Three"]
-    for member in sources.members(source):
+    for member in archives.members(source):
         if member.name.endswith(".xml"):
             row = rows.pop(member.name.partition("/")[2].replace(".xml", ".npz"))
             root = ElementTree.fromstring(member.data)
@@ -168,7 +168,7 @@ def test_problems_that_share_only_their_context_are_no_resized_copies(tmp_path, 
 
 @reference_data.needed
 def test_of_the_original_generators_most_alike_problems_only_true_copies_are_paired(tmp_path, run):
-    members = sources.members(reference_data.FOLDER / "i-raven.tar.xz")
+    members = archives.members(reference_data.FOLDER / "i-raven.tar.xz")
     alike = [x for x in members if "/in_center_single" in x.name and x.name.endswith(".npz")]
     for number, member in enumerate(alike):
         for side in (160, 32):
@@ -204,7 +204,7 @@ def test_a_prepared_folder_holds_no_user_name(source, tmp_path, run, monkeypatch
 
 
 def test_a_file_that_cannot_be_read_is_listed_without_its_path(tmp_path):
-    entry = sources.Entry("a.npz", 1, (tmp_path / "a.npz").open)
+    entry = archives.Entry("a.npz", 1, (tmp_path / "a.npz").open)
     assert entry.read().fault == "it cannot be read (No such file or directory)"
 
 

@@ -11,14 +11,14 @@ from plain_sheets import problem_of, sheet
 from solving import people_tests, write_item
 
 import scl_jax
-from data_builders.common.examples import STANDARD
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw, find_layout
 from data_builders.raven.scenes import Shape
 from scl_jax import UserError
+from scl_jax.core.geometry import STANDARD
 from scl_jax.data.sheets import draw_sheet
-from scl_jax.inference.puzzle_files import read_puzzle
 from scl_jax.main import main
+from scl_jax.pages.puzzle_files import read_puzzle
 
 PROBLEM, PANELS = problem_of("Center", 3)
 LETTERS, NUMBERS = "ABCDEFGH", "12345678"

@@ -9,12 +9,12 @@ from tiny_runs import CONFIG, TINY, train
 
 import scl_jax
 from data_builders.common.duplicates import question_of
-from data_builders.common.errors import UserError
 from data_builders.pgm.builder import write_pgm
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.builder import write_raven
 from data_builders.raven.generator import RavenGenerator
 from scl_jax.analysis.activations import activations
+from scl_jax.core.errors import UserError
 from scl_jax.experiments.plan import plan
 from scl_jax.main import main
 from scl_jax.storage.sources import find_weights

@@ -10,8 +10,8 @@ import pytest
 from tiny_runs import TINY, arrays, rows, train
 
 import scl_jax
-from data_builders.common.errors import UserError
 from scl_jax.config import settings_of
+from scl_jax.core.errors import UserError
 from scl_jax.experiments.plan import plan
 from scl_jax.models import MODELS, Recipe, register
 from scl_jax.storage.sources import find_weights

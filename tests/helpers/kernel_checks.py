@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from scl_jax.models.scl import fused_encoder
-from scl_jax.models.scl.folding import TAPS, UNIT, WHITE
+from scl_jax.models.scl.fast import fused_encoder
+from scl_jax.models.scl.fast.folding import TAPS, UNIT, WHITE
 
 
 def windows(x):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from data_builders.common import sources
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
+from scl_jax.files import archives
 
 ROOT = Path(__file__).parents[2]
 FOLDER = Path(os.environ.get("SCL_JAX_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
@@ -29,7 +29,7 @@ def problems(kind):
 
 
 def files_in(archive):
-    return {member.name: member.data for member in sources.members(FOLDER / archive)}
+    return {member.name: member.data for member in archives.members(FOLDER / archive)}
 
 
 @functools.cache

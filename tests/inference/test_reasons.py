@@ -12,7 +12,7 @@ from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.layouts import LAYOUTS, draw, find_layout
 from data_builders.raven.lines import LINE, with_mesh
 from data_builders.raven.scenes import LOOKS, Shape
-from scl_jax.inference.reasons.words import label_of
+from scl_jax.inference.raven.words import label_of
 
 NAMES = [layout.name for layout in LAYOUTS]
 TRIANGLE, SQUARE, PENTAGON, HEXAGON, CIRCLE = range(1, 6)

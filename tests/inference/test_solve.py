@@ -10,10 +10,10 @@ from plain_sheets import problem_of, sheet
 
 import scl_jax
 from scl_jax.inference import batches
-from scl_jax.inference.sheets.cleaning import zoomed
 from scl_jax.main import main
 from scl_jax.models import MODELS
 from scl_jax.models.registry import build
+from scl_jax.pages.sheets.cleaning import zoomed
 from scl_jax.storage.weights import Weights
 
 PROBLEM, PANELS = problem_of("O-IC", 3)

@@ -55,7 +55,7 @@ def test_the_kernels_match_numpy_where_no_tile_fits(panels, side, interpreter):
 @needs_pallas
 @pytest.mark.parametrize("side", [20, 21])
 def test_it_gives_the_plain_forms_maps_statistics_and_gradients(side, interpreter):
-    from scl_jax.models.scl.fused_encoder import FusedEncoder
+    from scl_jax.models.scl.fast.fused_encoder import FusedEncoder
 
     panels = jnp.array(np.random.default_rng(0).integers(0, 256, (1, 16, side, side), np.uint8))
     variables = jax.jit(lambda: PlainEncoder().init(jax.random.key(0), panels, False))()

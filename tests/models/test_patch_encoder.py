@@ -13,7 +13,7 @@ from scl_jax.data.patch_numbering import PatchNumbering
 from scl_jax.data.patches import PatchTables
 from scl_jax.models import SCL
 from scl_jax.models.scl.encoder import CHANNELS, PlainEncoder
-from scl_jax.models.scl.patch_encoder import PatchEncoder
+from scl_jax.models.scl.fast.patch_encoder import PatchEncoder
 from scl_jax.runtime import machine
 from scl_jax.training.encoder_race import distance
 

@@ -9,7 +9,7 @@ from tiny import Tiny
 from tiny_runs import train
 
 import scl_jax
-from data_builders.common.examples import Geometry
+from scl_jax.core.geometry import Geometry
 from scl_jax.models import MODELS, register
 from scl_jax.models.registry import build
 from scl_jax.tasks.puzzles import PuzzleTask

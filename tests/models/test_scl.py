@@ -11,12 +11,12 @@ import torch_twin
 from flax.traverse_util import flatten_dict
 from scl_cases import FORMS, assert_trees_close, losses, random_case, shapes, training_pass
 
-from data_builders.common.panels import resize
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw
 from scl_jax.config import load_config, resolve
+from scl_jax.core.panels import resize
 from scl_jax.models import SCL, Scattering
-from scl_jax.models.scl import native_encoder
+from scl_jax.models.scl.fast import native_encoder
 from scl_jax.runtime import machine
 from scl_jax.training.optimizer import make_optimizer
 

@@ -9,9 +9,9 @@ from fresh_problems import fresh, fresh_accuracies
 from PIL import Image
 
 import scl_jax
-from data_builders.common.panels import resize
 from data_builders.raven.layouts import LAYOUTS, draw
 from data_builders.raven.scenes import Shape
+from scl_jax.core.panels import resize
 from scl_jax.inference.solver import SHIPPED
 from scl_jax.models import SCLPlus
 from scl_jax.models.scl_plus import windows

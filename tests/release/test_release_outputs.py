@@ -13,11 +13,11 @@ import pytest
 from reference_data import ROOT
 
 from data_builders.can import scan
-from data_builders.common.panels import resize
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, RANDOM
+from scl_jax.core.panels import resize
 from scl_jax.models import MODELS, SCLObjects
 from scl_jax.models.registry import build
 from scl_jax.models.scl_objects.detector import Detector

@@ -12,12 +12,12 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 import scl_jax
-from data_builders.common.panels import resize
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.pgm.problem import to_indices
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw
+from scl_jax.core.panels import resize
 from scl_jax.data.dataset import Dataset
 from scl_jax.models import MODELS
 from scl_jax.tasks.registry import task_for

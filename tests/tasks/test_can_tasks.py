@@ -14,11 +14,11 @@ import reference_data
 from data_builders.can import Scan, scan
 from data_builders.can.code import without_docstring
 from data_builders.can.molecules import canonical, scaffold_split
-from data_builders.common import sources
-from data_builders.common.errors import UserError
-from data_builders.common.tables import read_table
-from data_builders.common.vocabulary import Vocabulary
+from scl_jax.core.errors import UserError
+from scl_jax.core.vocabulary import Vocabulary
 from scl_jax.data.dataset import Dataset
+from scl_jax.files import archives
+from scl_jax.files.tables import read_table
 
 SMALL = [f"--config.model.{x}" for x in ("width=16", "levels=1", "primitives=4", "latent=2")]
 SMALL += [f"--config.train.{x}" for x in ("batch_size=4", "optimizer=adamw", "warmup_steps=0")]
@@ -48,7 +48,7 @@ def test_the_grammar_gives_commands_worked_by_hand():
 def test_generated_scan_equals_the_published_lines_and_splits():
     files = {
         Path(x.name).stem: x.read().data.decode().splitlines()
-        for x in sources.entries(SCAN, (".txt",))
+        for x in archives.entries(SCAN, (".txt",))
     }
     assert {f"IN: {a} OUT: {b}" for a, b in scan.commands().items()} == set(files["tasks"])
     assert len(files["tasks"]) == 20_910

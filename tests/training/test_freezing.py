@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict
 from tiny_runs import TINY, train
 
 import scl_jax
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.training.freezing import Frozen
 
 pytestmark = pytest.mark.usefixtures("brief")

@@ -12,7 +12,7 @@ import pytest
 from tiny_runs import CONFIG, TINY, arrays, rows, train
 
 import scl_jax
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.models import MODELS, Recipe, register, register_optimizer
 from scl_jax.models.optimizers import OPTIMIZERS
 

@@ -8,8 +8,8 @@ import pytest
 from tiny_runs import CONFIG, TINY, arrays, train
 
 import scl_jax
-from data_builders.common.errors import UserError
 from scl_jax.config import settings_of
+from scl_jax.core.errors import UserError
 from scl_jax.storage.sources import find_weights
 from scl_jax.storage.weights import Weights, write_weights
 from scl_jax.training.transfer import Transfer

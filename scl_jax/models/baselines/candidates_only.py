@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.outputs import Panels
 from scl_jax.models.settings import check_positive
 

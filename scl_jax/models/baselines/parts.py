@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.models.layers import EPSILON, fan_in_uniform
 
 # The two given rows or columns, and then the third with each candidate.

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Integer
 
-from data_builders.common.vocabulary import PAD
+from scl_jax.core.vocabulary import PAD
 from scl_jax.models.can.levels import States
 from scl_jax.models.can.network import Mask, Network, Terms, pooled
 from scl_jax.models.can.sequences import Inputs

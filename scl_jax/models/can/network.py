@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Integer
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.models.can.levels import Level, Memory, States, normalised
 from scl_jax.models.settings import check_choices, check_positive
 

@@ -6,7 +6,7 @@ import optax
 from einops import rearrange, repeat
 from jaxtyping import Array, Float, Integer, UInt8
 
-from data_builders.common.examples import CANDIDATES, CONTEXT
+from scl_jax.core.geometry import CANDIDATES, CONTEXT
 from scl_jax.models.can.network import Network, Terms
 from scl_jax.models.outputs import MATRICES, Outputs, Panels
 from scl_jax.models.scl_plus import windows

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Integer
 
-from data_builders.common.vocabulary import END, PAD, START
+from scl_jax.core.vocabulary import END, PAD, START
 from scl_jax.models.can.levels import Memory
 from scl_jax.models.can.network import Network, Terms, pooled
 

@@ -11,24 +11,24 @@ from einops import rearrange, repeat
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from data_builders.common.errors import UserError
-from data_builders.common.examples import STANDARD, Geometry
+from scl_jax.core.errors import UserError
+from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scattering import Scattering
-from scl_jax.models.scl import native_encoder
-from scl_jax.models.scl.banded_encoder import BandedEncoder
 from scl_jax.models.scl.encoder import PlainEncoder
-from scl_jax.models.scl.native_heads import native_attributes, native_relations
-from scl_jax.models.scl.patch_encoder import PatchEncoder, Patches
-from scl_jax.models.scl.split_relations import split_relations
+from scl_jax.models.scl.fast import native_encoder
+from scl_jax.models.scl.fast.banded_encoder import BandedEncoder
+from scl_jax.models.scl.fast.native_heads import native_attributes, native_relations
+from scl_jax.models.scl.fast.patch_encoder import PatchEncoder, Patches
+from scl_jax.models.scl.fast.split_relations import split_relations
 from scl_jax.models.scl.start import tiled_start, with_joint_step
 from scl_jax.models.settings import check_choices, check_positive
 
 
 def _fused_encoder(*arguments: Any, **options: Any) -> nn.Module:
     """Pallas is slow to import, and only this form needs it."""
-    from scl_jax.models.scl.fused_encoder import FusedEncoder
+    from scl_jax.models.scl.fast.fused_encoder import FusedEncoder
 
     return FusedEncoder(*arguments, **options)
 

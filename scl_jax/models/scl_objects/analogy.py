@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from einops import einsum
 from jaxtyping import Array, Float
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 
 _GAIN_RATE = 3
 _STRENGTH, _SHARPNESS, _CAUTION = 2.0, 3.0, 3.0  # At the start.

@@ -12,7 +12,7 @@ import numpy as np
 from einops import einsum, rearrange, repeat
 from jaxtyping import Array, Float
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.outputs import Head
 from scl_jax.models.scl_objects.lines import EDGES
 from scl_jax.models.scl_objects.parts import PARTS

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.scl_objects.polar import SIDE
 
 TRACKS = 3  # The most rows of the lattice in a panel, and the most columns.

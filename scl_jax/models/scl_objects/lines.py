@@ -9,7 +9,7 @@ import numpy as np
 from einops import einsum, rearrange, reduce
 from jaxtyping import Array, Bool, Float, Integer, Real
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.scl_objects import lattice
 from scl_jax.models.scl_objects.lattice import COARSENESS, TRACKS, Views
 from scl_jax.models.scl_objects.lifting import MIDDLE, Bands, bands_of, lifted, reach_of

@@ -6,7 +6,7 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float, Integer
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.scl_objects.lines import quarter_turn
 from scl_jax.models.scl_objects.parts import PARTS
 from scl_jax.models.scl_objects.scenes import Scenes

@@ -9,7 +9,7 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float, Real
 
-from data_builders.common.errors import UserError
+from scl_jax.core.errors import UserError
 from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
 from scl_jax.models.protocols import PRETRAINED
 from scl_jax.models.scl_objects import description, finding, lines, measures, polar, sparse

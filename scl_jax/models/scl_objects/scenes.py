@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.scl_objects import description
 from scl_jax.models.scl_objects.parts import PARTS, find_parts
 from scl_jax.models.scl_objects.slots import NO_SLOT, SLOTS, Slots, find_slots, nearest_slots

@@ -9,7 +9,7 @@ import numpy as np
 from einops import einsum, rearrange
 from jaxtyping import Array, Float, UInt8
 
-from data_builders.common.examples import CONTEXT
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scl_plus import windows
 from scl_jax.models.scl_plus.relations import (

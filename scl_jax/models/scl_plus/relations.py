@@ -15,7 +15,7 @@ import numpy as np
 from einops import einsum, repeat
 from jaxtyping import Array, Float
 
-from data_builders.common.examples import CANDIDATES, CONTEXT, PANELS
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, PANELS
 from scl_jax.models.scattering import over_heads
 
 _SOFTNESS = 0.3  # Differences well below this count as none. Sharper tests learn more slowly.

@@ -10,10 +10,10 @@ import pytest
 import tensorflow_datasets as tfds
 
 import scl_jax
-from data_builders.common.errors import UserError
 from data_builders.pgm.builder import write_pgm
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.builder import Raven
+from scl_jax.core.errors import UserError
 
 SMALL = {"problems_per_layout": 10, "layouts": ["Center"], "image_size": 16}
 

@@ -13,15 +13,16 @@ import pytest
 import tensorflow_datasets as tfds
 from reference_data import ROOT
 
-from data_builders.common import shards, sources
-from data_builders.common.errors import UserError
+from data_builders.common import shards
 from data_builders.pgm import npz as pgm_npz
 from data_builders.pgm import problem as pgm_problem
 from data_builders.pgm import stream as pgm_stream
 from data_builders.pgm.builder import Pgm
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.pgm.problem import REGIMES
+from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
+from scl_jax.files import archives
 
 PREPARE = ("prepare", "--config=configs/pgm.py")
 # The labels of PGM_neutral_train_1073149.npz and of PGM_neutral_train_2.npz.
@@ -180,7 +181,7 @@ def test_an_interrupted_build_goes_on_and_leaves_no_litter(moment, tmp_path, mon
         raise KeyboardInterrupt
 
     monkeypatch.setattr(pgm_stream, "SPAN", 4)
-    monkeypatch.setattr(sources, "_JOB_BYTES", 1)
+    monkeypatch.setattr(archives, "_JOB_BYTES", 1)
     monkeypatch.setattr(pgm_npz, "read_problem", counting)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shards.ParallelBuilder, "_place", placing_one)

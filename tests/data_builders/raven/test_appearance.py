@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from data_builders.common.errors import UserError
 from data_builders.raven import LAYOUTS, RavenGenerator, draw
 from data_builders.raven.appearance import ALL, CHANGES, restyled
+from scl_jax.core.errors import UserError
 
 
 def drawn(*changes, number=0, layout=LAYOUTS[0]):

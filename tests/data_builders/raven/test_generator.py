@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_builders.common.examples import Verdict
 from data_builders.raven import checker
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
@@ -16,6 +15,7 @@ from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw, find_layout
 from data_builders.raven.problem import Problem, check
 from data_builders.raven.scenes import LOOKS, RULES
+from scl_jax.core.examples import Verdict
 from scl_jax.data.dataset import Dataset
 
 CONFIG = "--config=configs/raven.py"

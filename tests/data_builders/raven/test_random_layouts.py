@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import scl_jax
-from data_builders.common.errors import UserError
 from data_builders.raven import LAYOUTS, RavenGenerator, check, draw
 from data_builders.raven.layouts import RANDOM, Layout, register_layout
 from data_builders.raven.problem import Problem
+from scl_jax.core.errors import UserError
 
 
 @pytest.fixture(scope="module")

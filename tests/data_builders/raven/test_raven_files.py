@@ -16,9 +16,9 @@ import reference_data
 import tensorflow_datasets as tfds
 
 from data_builders.common import shards
-from data_builders.common.panels import resize
 from data_builders.raven.builder import Raven
 from data_builders.raven.generator import RavenGenerator
+from scl_jax.core.panels import resize
 from scl_jax.data.dataset import Dataset
 
 PREPARE = ("prepare", "--config=configs/raven.py")

@@ -1,0 +1,75 @@
+"""The command `solve`, and its answers as text."""
+
+import argparse
+from collections.abc import Mapping
+from typing import Any
+
+from scl_jax.cli.arguments import Result, load_model, new_plot
+from scl_jax.core import limits
+from scl_jax.core.errors import UserError
+from scl_jax.inference.ordinals import ordinal
+
+_FEW_PUZZLES = 50
+_REASONS = 5
+_VERDICTS = {True: ". Sure.", False: ". Not sure.", None: "."}
+
+
+def solve(flags: argparse.Namespace) -> Result:
+    """Answer puzzles: pictures, folders of panels or .npz files. A model of texts takes texts."""
+    from scl_jax.inference.batches import Failure, answer_files
+    from scl_jax.inference.examination import Examiner
+    from scl_jax.inference.explanation import check_explains
+
+    plot = new_plot(flags.plot) if flags.plot else None
+    if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
+        raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
+    solver = load_model(flags, brief=len(flags.files) <= _FEW_PUZZLES)
+    if not solver.takes_panels:
+        if plot or flags.explain:
+            raise UserError("--plot and --explain are for puzzles, not texts.")
+        replies: list[Any] = [solver(text) for text in flags.files]
+        return replies, "\n".join(map(reply_line, replies))
+    if flags.explain:
+        check_explains(solver)
+    examiner, rows, drawn = Examiner(solver), [], []
+    for result in answer_files(examiner, flags.files, flags.explain, flags.context):
+        rows.append(result.to_json())
+        if plot and not isinstance(result, Failure):
+            drawn.append(result)
+    with_features = not examiner.finds_objects  # Its own objects say more than its features do.
+    if plot and drawn:
+        from scl_jax.analysis.puzzle_plot import plot_answers
+        from scl_jax.files.figures import save_figure
+
+        save_figure(plot_answers(drawn, solver.geometry, with_features), plot)
+    lines = [answer_lines(row, with_features) for row in rows if "error" not in row]
+    return rows, "\n".join(lines)
+
+
+def reply_line(reply: Mapping[str, Any]) -> str:
+    """Returns the answer of `solve` to a typed text."""
+    odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())
+    return f"{reply['input']} -> {reply.get('answer', odds)}"
+
+
+def answer_lines(answer: Mapping[str, Any], with_features: bool = True) -> str:
+    """Returns one answer of `solve`, any rules, and the features that weighed most."""
+    probabilities, choice = answer["probabilities"], answer["answer"]
+    line = f"{answer['file']}: the {ordinal(choice)} of {len(probabilities)} candidates"
+    if answer.get("place"):
+        line += f", in {answer['place']}"
+    line += f" ({probabilities[choice]:.1%})"
+    why = answer.get("explanation") if with_features or not answer.get("rules") else None
+    if why:
+        line += f", ahead of the {ordinal(why['runner_up'])} by {why['margin']:.2f}"
+    line += _VERDICTS[answer.get("sure")]
+    sentences = [
+        *(rule["text"] for rule in answer.get("rules", ())),
+        answer.get("against_runner_up"),
+    ]
+    lines = [f"  {sentence}" for sentence in dict.fromkeys(sentences) if sentence]
+    if why:
+        parts = [(row["name"], row["contribution"]) for row in why["contributions"]]
+        parts[_REASONS:] = [("all others", sum(value for _, value in parts[_REASONS:]))]
+        lines += [f"  {value:+7.2f}  {name}" for name, value in parts]
+    return "\n".join([line, *lines])

@@ -1,0 +1,1 @@
+"""`compare`: tables of answers, a language model's replies, and paired tests."""

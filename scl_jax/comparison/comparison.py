@@ -1,0 +1,192 @@
+"""`compare`: runs or prediction files on one test set, with intervals and paired tests."""
+
+import dataclasses
+import logging
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.stats
+from jaxtyping import Bool
+
+from scl_jax.analysis.intervals import paired_interval, wilson_interval
+from scl_jax.comparison.entrants import Paths, differing_settings, named, read_entrants, runs_in
+from scl_jax.comparison.predictions import Predictions, scored_ids
+from scl_jax.files.sharing import shareable_setting
+from scl_jax.files.typesetting import Table, percent, setting_text
+from scl_jax.storage.metrics import read_rows
+from scl_jax.storage.run_files import seed_folders
+
+Solved = Bool[np.ndarray, "seed problem"]
+Record = dict[str, Any]
+
+_ACCURACY = "Accuracy in %, with the standard deviation over seeds."
+_PAIRED = "The difference, the problems won and lost, and the sign test's p are against the first."
+_INTERVALS = "The 95% intervals allow for the choice of test problems, and not of seeds."
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison(Table):
+    """The main table, and those that go with it.
+
+    Attributes:
+      others: By the name of its files: a table for each breakdown, and one of `settings`.
+      details: The `records`, each with its breakdowns and its settings too.
+    """
+
+    others: Mapping[str, Table] = dataclasses.field(default_factory=dict)
+    details: Sequence[Record] = ()
+
+
+def compare(
+    paths: Paths,
+    names: Sequence[str] = (),
+    shared: bool = False,
+    lenient: bool = False,
+    columns: str = "",
+) -> Comparison:
+    """Compares each with the first.
+
+    The test is the exact two-sided sign test on each problem's share of seeds that solve it.
+    With one seed on each side, that is McNemar's test.
+
+    Args:
+      paths: Run folders, folders of seeds, sweeps, or tables. A folder of pictures among them
+        gives the right answers to tables that have none.
+      names: What to call them, in place of their paths.
+      shared: Compare on the problems that all have, and not refuse those that only some have.
+      lenient: Count an answer that cannot be read as wrong, and not refuse its table.
+      columns: The columns of the tables, as in `id=data_id,target=answer,answer=pred`.
+    """
+    entrants, key = read_entrants(paths, names, lenient, columns)
+    files = [file for entrant in entrants for file in entrant.files]
+    ids = scored_ids(files, shared)
+    solved = [
+        np.array([[file.correct[name] for name in ids] for file in each.files], bool)
+        for each in entrants
+    ]
+    notes = [
+        f"{x.name}: {note}." for x in entrants for file in x.files for note in file.table.notes
+    ]
+    notes = list(dict.fromkeys(notes))  # Seeds have the same.
+    for note in notes:
+        logger.warning(note)
+    has_areas = any(file.roc_auc is not None for file in files)
+    records = []
+    for index, (entrant, own) in enumerate(zip(entrants, solved, strict=True)):
+        paired = _against(solved[0], own)
+        record = {"name": entrant.name, "seeds": len(own), **_score(own)}
+        record |= paired if index else dict.fromkeys(paired)
+        records.append(record | (_areas(entrant.files) if has_areas else {}))
+
+    details, others = [dict(record) for record in records], {}
+    for table, groups in key.groups_of(ids).items():
+        for detail, own in zip(details, solved, strict=True):
+            detail[table] = {name: _score(own[:, chosen]) for name, chosen in groups.items()}
+        others[table] = _breakdown(table, details)
+    for detail, settings in zip(details, differing_settings(entrants), strict=True):
+        detail["settings"] = settings
+    if any(detail["settings"] for detail in details):
+        others["settings"] = _settings_table([x for x in details if x["settings"]])
+    main = _main_table(records, notes)
+    return Comparison(**vars(main), others=others, details=details)
+
+
+def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, float]]]:
+    """Returns the metrics of every run among the paths, as `plot_curves` takes them."""
+    found: dict[str, list[dict[str, float]]] = {}
+    for name, path in named(paths, names):
+        runs = runs_in(path)
+        is_of_seeds = len(runs) > 1 or bool(seed_folders(path))
+        found |= {f"{name}/{run.name}" if is_of_seeds else name: read_rows(run) for run in runs}
+    return found
+
+
+def _score(solved: Solved) -> Record:
+    accuracy, count = solved.mean().item(), solved.shape[1]
+    low, high = wilson_interval(accuracy, count)
+    spread = _spread(solved.mean(1).tolist())
+    return {"count": count, "accuracy": accuracy, "std": spread, "low": low, "high": high}
+
+
+def _against(first: Solved, own: Solved) -> Record:
+    gaps = own.mean(0) - first.mean(0)
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    p = float(scipy.stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+    low, high = paired_interval(gaps)
+    difference = {"difference": float(gaps.mean()), "difference_low": low, "difference_high": high}
+    return difference | {"wins": wins, "losses": losses, "p": p}
+
+
+def _spread(scores: Sequence[float]) -> float | None:
+    return statistics.stdev(scores) if len(scores) > 1 else None
+
+
+def _areas(group: Sequence[Predictions]) -> dict[str, float | None]:
+    areas = [x.roc_auc for x in group if x.roc_auc is not None]
+    return {"roc_auc": statistics.mean(areas) if areas else None, "roc_auc_std": _spread(areas)}
+
+
+def _main_table(records: list[Record], remarks: list[str]) -> Table:
+    header = ["run", "seeds", "accuracy", "95% interval"]
+    header += ["difference", "95% interval", "won / lost", "p"]
+    rows = []
+    for x in records:
+        row = [x["name"], str(x["seeds"]), percent(x["accuracy"], x["std"])]
+        row.append(f"{percent(x['low'])} to {percent(x['high'])}")
+        if x["p"] is not None:
+            row.append(percent(x["difference"]))
+            row.append(f"{percent(x['difference_low'])} to {percent(x['difference_high'])}")
+            row += [f"{x['wins']} / {x['losses']}", f"{x['p']:.2g}"]
+        rows.append(row + ["-"] * (len(header) - len(row)))
+    notes = [_ACCURACY, _PAIRED, _INTERVALS]
+    if has_areas := "roc_auc" in records[0]:
+        header.insert(2, "ROC-AUC")
+        for row, record in zip(rows, records, strict=True):
+            row.insert(2, percent(record["roc_auc"], record["roc_auc_std"]))
+        notes.append("A molecule counts as solved if all of its known labels are right.")
+    bold = frozenset((row, 2 + has_areas) for row in _best(records))
+    title = f"Comparison on {records[0]['count']:,} problems"
+    return Table(title, header, rows, records, notes + remarks, bold)
+
+
+def _breakdown(table: str, details: Sequence[Record]) -> Table:
+    kind = table.removeprefix("by_").replace("_", " ")
+    rows, records, bold = [], [], set()
+    for row, group in enumerate(details[0][table]):
+        scores = [detail[table][group] for detail in details]
+        cells = [percent(score["accuracy"], score["std"]) for score in scores]
+        rows.append([group, f"{scores[0]['count']:,}", *cells])
+        records += [{"group": group, "name": x["name"], **x[table][group]} for x in details]
+        bold |= {(row, 2 + column) for column in _best(scores)}
+    header = [kind, "problems", *(detail["name"] for detail in details)]
+    return Table(f"Accuracy by {kind}", header, rows, records, [_ACCURACY], frozenset(bold))
+
+
+def _settings_table(details: Sequence[Record]) -> Table:
+    names = dict.fromkeys(name for detail in details for name in detail["settings"])
+    header = ["setting", *(detail["name"] for detail in details)]
+    texts = [
+        {
+            name: setting_text(shareable_setting(name, value))
+            for name, value in x["settings"].items()
+        }
+        for x in details
+    ]
+    rows = [[name, *(own.get(name, "-") for own in texts)] for name in names]
+    records = [
+        {"setting": row[0], "name": name, "value": cell}
+        for row in rows
+        for name, cell in zip(header[1:], row[1:], strict=True)
+    ]
+    return Table("The settings in which the runs differ", header, rows, records, [])
+
+
+def _best(scores: Sequence[Record]) -> list[int]:
+    """Returns the places of the highest accuracy, unless all have it."""
+    highest = max(score["accuracy"] for score in scores)
+    places = [place for place, score in enumerate(scores) if score["accuracy"] == highest]
+    return places if len(places) < len(scores) else []

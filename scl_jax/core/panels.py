@@ -1,0 +1,111 @@
+"""From an array of any depth, range and order of axes to panels of grey bytes, at any side."""
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+
+from scl_jax.core.errors import UserError
+
+_DEPTHS = (8, 10, 12, 14, 16)  # In bits.
+_OVERSHOOT = 0.3  # Of the range. Resizing with a sharp filter goes past black and white.
+CHANNELS = (1, 3, 4)  # Grey, RGB or RGBA.
+_LUMA = (0.299, 0.587, 0.114)
+_CLEARLY_SMOOTHER = 0.8
+_SMOOTH_SIDE = 48  # In smaller panels, thin lines are rough whichever way they are read.
+
+
+def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
+    """Returns bytes from 0 to 255, given integers of 8 to 16 bits, or floats.
+
+    Floats may also run from 0 to 1, or from -1 to 1. Integers that are all 0 or 1 are refused:
+    they are what is left of such floats when they are cast.
+    """
+    if image.dtype == np.uint8 and image.max() != 1:
+        return image
+    if image.dtype.kind == "b":
+        return image * np.uint8(255)
+    if image.dtype.kind not in "iuf":
+        raise UserError(f"its pixels are of the type {image.dtype}, and not numbers")
+    low, high = float(image.min()), float(image.max())
+    if image.dtype.kind == "f":
+        for black, white in ((0, 1), (-1, 1), (0, 255)):
+            room = _OVERSHOOT * (white - black)
+            if black - room <= low and high <= white + room and (white == 1 or high > 16):
+                scaled = (image.astype(np.float32) - black) * (255 / (white - black))
+                return np.rint(scaled).clip(0, 255).astype(np.uint8)
+    for bits in _DEPTHS if low >= 0 and high != 1 else ():
+        if high < 2**bits and (high >= 2 ** (bits - 1) or (bits == 8 and image.dtype.kind != "f")):
+            return (image // 2 ** (bits - 8)).astype(np.uint8)
+    raise UserError(f"its pixels run from {low:g} to {high:g}, and not from 0 to 255")
+
+
+def unpacked(
+    image: np.ndarray | None, panels: int, key: str = "image", is_declared: bool = False
+) -> UInt8[np.ndarray, "panel side side"]:
+    """Returns the panels of an array, which may have colours, or its panels on the last axis.
+
+    `is_declared` says that a last axis of panels is only declared, as in PGM, if in doubt.
+    """
+    if image is None:
+        raise UserError(f"it has no {key!r} array, so it is not a problem")
+    count, *rest = image.shape or (0,)
+    if count == panels and len(rest) == 3 and image.size:
+        for axis in (3, 1):
+            height, width = np.delete(rest, axis - 1)
+            if image.shape[axis] in CHANNELS and height == width:
+                return on_paper(grey_values(np.moveaxis(image, axis, -1)))
+    side = image.shape[1] if image.ndim == 3 else 0
+    if not side or image.shape not in ((side, side, panels), (panels, side, side)):
+        raise UserError(f"its {key!r} has the shape {image.shape}, not ({panels}, side, side)")
+    grey = grey_values(image)
+    can_tell = side >= _SMOOTH_SIDE if is_declared else side > 1
+    is_last = count != panels and can_tell and has_panels_last(grey)
+    if is_last is None and not is_declared:
+        raise UserError(
+            f"its {key!r} has the shape {image.shape}, and the order of its pixels is ambiguous. "
+            f"Save it as ({panels}, side, side)"
+        )
+    if is_last:
+        return np.ascontiguousarray(grey.transpose(2, 0, 1))
+    return grey.reshape(panels, side, side)
+
+
+def has_panels_last(image: UInt8[np.ndarray, "side side panel"]) -> bool | None:
+    """Returns whether the last axis really counts the panels, or None if that is unclear.
+
+    PGM's files declare that shape, but hold whole panels one after another. Read in the wrong
+    way, either kind has neighbours that are far apart in the picture, and so looks rough.
+    """
+    side, _, panels = image.shape
+    flat = np.ascontiguousarray(image).reshape(1, -1)
+
+    def roughness(*distances: int) -> float:
+        return max(cv2.norm(flat[:, k:], flat[:, :-k], cv2.NORM_L2SQR) for k in distances)
+
+    last, first = roughness(panels, panels * side), roughness(1, side)
+    return None if min(last, first) > _CLEARLY_SMOOTHER * max(last, first) else last < first
+
+
+def on_paper(colours: UInt8[np.ndarray, "*shape channel"]) -> UInt8[np.ndarray, "*shape"]:
+    """Returns the greys of grey, RGB or RGBA values, with white behind what is transparent."""
+    if colours.shape[-1] == 1:
+        return colours[..., 0]
+    grey = colours[..., :3] @ np.array(_LUMA, np.float32)
+    if colours.shape[-1] == 4:
+        grey = 255 - (255 - grey) * (colours[..., 3] / np.float32(255))
+    return np.rint(grey).astype(np.uint8)
+
+
+def resize(
+    panels: UInt8[np.ndarray, "*batch height width"], side: int
+) -> UInt8[np.ndarray, "*batch side side"]:
+    """Shrinks panels by averaging over areas, or enlarges them bilinearly."""
+    height, width = panels.shape[-2:]
+    if height == width == side:
+        return panels
+    method = cv2.INTER_AREA if min(height, width) >= side else cv2.INTER_LINEAR
+    flat = np.ascontiguousarray(panels).reshape(-1, height, width)
+    resized = np.empty((len(flat), side, side), np.uint8)
+    for panel, out in zip(flat, resized, strict=True):
+        cv2.resize(panel, (side, side), dst=out, interpolation=method)
+    return resized.reshape(*panels.shape[:-2], side, side)

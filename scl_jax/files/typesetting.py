@@ -1,0 +1,94 @@
+"""Tables: for a terminal, and as Markdown, CSV and LaTeX."""
+
+import csv
+import dataclasses
+import io
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from scl_jax.files.escaping import for_csv, for_latex, for_markdown, printable
+from scl_jax.files.suffixes import check_file_name
+from scl_jax.files.writing import write_file
+
+_MINUS = re.compile(r"(?<!\S)-(?=\d+\.\d)")  # LaTeX would set it as a hyphen.
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Cells as text for people, and the same figures as flat records for programs.
+
+    Attributes:
+      bold: The row and the column of each cell that LaTeX sets in bold.
+    """
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    records: list[dict[str, Any]]
+    notes: list[str]
+    bold: frozenset[tuple[int, int]] = frozenset()
+
+    def markdown(self) -> str:
+        """Returns the title, the table and the notes."""
+        header, *rows = (list(map(for_markdown, row)) for row in (self.header, *self.rows))
+        notes = "\n".join(map(for_markdown, self.notes))
+        body = format_table(rows, header, "github")
+        return "\n\n".join([for_markdown(self.title), body, notes]).rstrip() + "\n"
+
+    def latex(self) -> str:
+        """Returns a booktabs table, with the title and the notes as comments."""
+        cells = [[_MINUS.sub("$-$", for_latex(cell)) for cell in row] for row in self.rows]
+        for row, column in self.bold:
+            cells[row][column] = rf"\textbf{{{cells[row][column]}}}"
+        header, *rows = map(" & ".join, (map(for_latex, self.header), *cells))
+        alignment = "l" + "r" * (len(self.header) - 1)
+        lines = [f"% {printable(text)}" for text in (self.title, *self.notes)]
+        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+        lines += [rf"{header} \\", r"\midrule", *(rf"{row} \\" for row in rows)]
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"]) + "\n"
+
+    def files(self) -> dict[str, str]:
+        """Returns the table in each format, by the ending of its file."""
+        return {".md": self.markdown(), ".tex": self.latex(), ".csv": _as_csv(self.records)}
+
+    def write(self, stem: Path) -> None:
+        """Writes or replaces `.md`, `.csv` and `.tex` files."""
+        for suffix, text in self.files().items():
+            write_file(Path(f"{stem}{suffix}"), text, replace=True)
+
+
+def format_table(rows: Iterable[Any], header: Any, style: str = "simple", **options: Any) -> str:
+    """Lays cells out in one of tabulate's styles. A cell that looks like a number stays text."""
+    from tabulate import tabulate
+
+    return tabulate(rows, header, style, disable_numparse=True, **options)
+
+
+def write_csv(path: Path, records: Iterable[Mapping[str, Any]], replace: bool = False) -> None:
+    """Writes records that all have the same keys."""
+    check_file_name(path, ".csv")
+    write_file(path, _as_csv(records), replace)
+
+
+def percent(value: float | None, spread: float | None = None) -> str:
+    """Returns a share in per cent, with its spread if it has one."""
+    if value is None:
+        return "-"
+    return f"{100 * value:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+
+
+def setting_text(value: Any) -> str:
+    """Returns a setting's value much as it is typed on the command line."""
+    text = ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
+    return "none" if value is None or not text else text
+
+
+def _as_csv(records: Iterable[Mapping[str, Any]]) -> str:
+    writer = csv.writer(text := io.StringIO())
+    for index, record in enumerate(records):
+        if not index:
+            writer.writerow(map(for_csv, record))
+        writer.writerow(map(for_csv, record.values()))
+    return text.getvalue()
