@@ -1,4 +1,4 @@
-"""Every setting, with its type, default and limits. docs/settings.md explains each.
+"""Every setting, with its type, default and limits. docs/reference.md explains each.
 
 `config.py` fills these in from a config. All code below it takes the typed values.
 """

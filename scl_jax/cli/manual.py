@@ -1,4 +1,4 @@
-"""The settings for `train --help`, read from the tables of docs/settings.md."""
+"""The settings for `train --help`, read from the tables of docs/reference.md."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ Row = list[str]
 
 def settings_tables() -> Iterator[tuple[Row, list[Row]]]:
     """Yields the header and the rows of each table below the heading Settings, as plain text."""
-    page = next(x / "settings.md" for x in _FOLDERS if (x / "settings.md").exists())
+    page = next(x / "reference.md" for x in _FOLDERS if (x / "reference.md").exists())
     lines = page.read_text("utf-8").partition("\n## Settings\n")[2].splitlines()
     for is_table, group in itertools.groupby(lines, lambda line: line.startswith("|")):
         if is_table:
