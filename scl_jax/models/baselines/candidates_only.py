@@ -18,7 +18,7 @@ class CandidatesOnly(nn.Module):
     Anything that it scores above chance is a shortcut in the data.
 
     Attributes:
-      width: Of the hidden layers.
+      width: The width of the hidden layers.
       features: The number of features of a candidate.
     """
 

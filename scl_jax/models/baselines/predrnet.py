@@ -16,8 +16,8 @@ class PredRNet(Baseline):
     """Predicts the ninth panel's features from the other eight, and reasons on the error.
 
     Attributes:
-      columns: Also score the transposed matrix, as the authors do for PGM.
-      head_dropout: The authors use 0.5 for PGM.
+      columns: True also scores the transposed matrix, as the authors do for PGM.
+      head_dropout: The last dropout rate. The authors use 0.5 for PGM.
     """
 
     columns: bool = False

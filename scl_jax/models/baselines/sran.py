@@ -18,8 +18,8 @@ class SRAN(Baseline):
     """Embeds the rule of a pair of rows with three ResNets: on panels, on rows and on pairs.
 
     Attributes:
-      columns: Also score the transposed matrix, as the authors do for PGM.
-      rule_bits: Outputs for auxiliary labels, which the authors' default loss leaves unused.
+      columns: True also scores the transposed matrix, as the authors do for PGM.
+      rule_bits: The number of outputs for rule labels, which go unused.
     """
 
     columns: bool = False

@@ -17,7 +17,8 @@ class CANClassifier(Network):
     """The decoder has one learned query, and gives a logit for each label.
 
     Attributes:
-      tokens: The size of the vocabulary, which comes from the data. `labels` likewise.
+      tokens: The size of the vocabulary, which comes from the data.
+      labels: The number of labels, which also comes from the data.
     """
 
     width: int = 64

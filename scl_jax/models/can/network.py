@@ -56,15 +56,19 @@ class Network(nn.Module):
     """An encoder and a decoder of `levels` levels each. A subclass adds inputs and outputs.
 
     Attributes:
-      primitives: K, the number of learned primitives of a level.
+      width: The network's width.
+      levels: The number of levels in each stack.
+      primitives: K, the number of primitives of a level.
+      heads: The number of attention heads.
       latent: The size of z.
-      hierarchy: False gives all levels of a stack one table of primitives.
-      variational: False leaves out z, the posterior and the KL term.
-      transformer: True is the baseline: MLPs in the place of primitives, and no z.
-      mlp_ratio: The width of those MLPs, over `width`.
+      dropout: The dropout rate.
+      hierarchy: False gives all levels of a stack the same primitives.
+      variational: False leaves out z.
+      transformer: True is the baseline, a Transformer with MLPs and no z.
+      mlp_ratio: Those MLPs' width, over `width`. On SCAN, 2.35 gives CAN's size.
       beta: The final weight of the KL term.
-      anneal: The share of training over which that weight rises from 0.
-      updates: `joint`, or `alternating` between the posterior and all else.
+      anneal: The share of the run over which that weight rises.
+      updates: `joint`, or `alternating` between the posterior and the rest.
     """
 
     width: int = 128

@@ -25,7 +25,7 @@ class CANRaven(Network):
     reads a group's nine values as a sequence, and the groups' scores add up.
 
     Attributes:
-      groups: The number of groups.
+      groups: The number of groups of features.
     """
 
     width: int = 32

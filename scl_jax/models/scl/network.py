@@ -50,18 +50,17 @@ class SCL(nn.Module):
     Discovering Objects, Attributes, Relationships in Analogical Reasoning".
 
     Attributes:
-      variant: `code`, or `appendix` for the different network of the paper's Appendix A.
+      variant: `code` is the authors' network, and `appendix` that of the paper's Appendix A.
       features: The number of features of a panel.
-      object_heads: The heads that share the attribute network.
-      attribute_heads: The heads that share the relation networks.
+      object_heads: The number of heads that share the attribute network. It must divide `features`.
+      attribute_heads: The same, for the relation networks.
       relations: The number of relation outputs of each head.
-      shared: False gives every head its own attribute and relation networks.
-      encoder: The form of the convolutions on pixels: `plain`, `banded`, `fused` or `native`.
-        docs/models.md says which suits which machine.
+      shared: False gives each head its own networks.
+      start: The first weights: `authors`, or our `tiled` ones.
+      joint_step: True adds an optimiser step that the scorer takes for all features together.
+      encoder: The form of the convolutions: `plain`, `banded`, `fused` or `native`.
       dtype: The type of the large products. Weights, statistics and scores are float32.
       axis_name: The axis of `pmap`, if any.
-      start: The first weights: the `authors`', or our `tiled` ones. See `start.py`.
-      joint_step: In training, the scorer also takes a step that all heads share.
       geometry: A relation network reads one value from each cell of the matrix.
     """
 

@@ -49,15 +49,15 @@ class SCLPlus(nn.Module):
     3. Relations: one network, shared by all features, scores each. The scores add up.
 
     Attributes:
-      descriptor: `rings`, or `pixels` to learn from the windows' raw pixels.
-      window_shift: Moves the windows off the slots, by this fraction of their side.
-      width: Of the attribute network's two hidden layers.
+      descriptor: `pixels` learns from the windows' raw pixels, in place of `rings`.
+      window_shift: Moves the windows, by this fraction of their side.
+      width: The width of the attribute network.
       attributes: The number of features of each window.
-      pooled: The number of features averaged over the objects of each grid.
-      relation: `invariants`, or `mlp` for the paper's kind of relation network.
-      relations: The number of relations.
-      set_rules: See `RowInvariants`.
-      motion: Whether to add `Motion`, for progressions on position.
+      pooled: The number of features of each grid of windows.
+      relation: `mlp` is the paper's kind of relation network, in place of row `invariants`.
+      relations: The number of row invariants to learn.
+      set_rules: False leaves out the union and difference of slots.
+      motion: False leaves out movement between slots.
     """
 
     descriptor: str = "rings"

@@ -28,10 +28,10 @@ class SCLPlusPGM(nn.Module):
     3. Relations: `RowInvariants`, on the matrix and on its transpose. The scores add up.
 
     Attributes:
-      width: Of the attribute networks' two hidden layers.
-      pooled: The number of attributes averaged over the shapes, and over the lines.
-      detectors: The number of detectors of each, which show sets of values.
-      relations: The number of relations.
+      width: The width of the attribute networks.
+      pooled: The number of attributes averaged over shapes, and over lines.
+      detectors: The number of detectors, which show sets of values.
+      relations: The number of row invariants.
     """
 
     width: int = 96
