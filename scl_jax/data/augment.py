@@ -87,7 +87,8 @@ def _order(name: str, geometry: Geometry) -> Integer[np.ndarray, " panel"]:
 
 
 def _reordered(problem: Batch, order: Integer[Array, " panel"]) -> Batch:
-    return {field: problem[field][order] for field in _PER_PANEL if field in problem}
+    per_panel = {field: problem[field] for field in _PER_PANEL if field in problem}
+    return jax.tree.map(lambda x: x[order], per_panel)
 
 
 def _move_pixels(

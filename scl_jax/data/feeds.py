@@ -105,7 +105,8 @@ class Feed:
         self.order: Order = batch_rows
         self._first = _arrays(split.read(np.arange(1)))
         self.example = jax.eval_shape(preprocess, self._first)
-        self._size = self.count * sum(x.size * x.dtype.itemsize for x in self.example.values())
+        leaves = jax.tree.leaves(self.example)
+        self._size = self.count * sum(x.size * x.dtype.itemsize for x in leaves)
         self.resident: Batch | None = None
         if placement != "stream":
             room = devices.memory() * (share if placement == "auto" else 1)
@@ -241,12 +242,13 @@ class Feed:
 
     def _load(self) -> Batch:
         """Fills the arrays in place, so that the split is never held twice."""
-        data = jax.jit(
-            lambda: {
-                k: jnp.zeros((self.count, *x.shape[1:]), x.dtype) for k, x in self.example.items()
-            },
-            out_shardings=self.devices.replicated,
-        )()
+
+        def zeros() -> Batch:
+            return jax.tree.map(
+                lambda x: jnp.zeros((self.count, *x.shape[1:]), x.dtype), self.example
+            )
+
+        data = jax.jit(zeros, out_shardings=self.devices.replicated)()
         for batch, rows in self._loading():
             data = jax.block_until_ready(_put(data, rows, batch, self.devices.replicated))
         return data
@@ -263,5 +265,5 @@ def _take(data: Batch, rows: Array, sharding: Any) -> Batch:
 
 @functools.partial(jax.jit, static_argnums=3, donate_argnums=0)
 def _put(data: Batch, rows: Array, batch: Batch, sharding: Any) -> Batch:
-    filled = {key: x.at[rows].set(batch[key]) for key, x in data.items()}
+    filled = jax.tree.map(lambda whole, part: whole.at[rows].set(part), data, batch)
     return jax.lax.with_sharding_constraint(filled, sharding)

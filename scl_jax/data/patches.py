@@ -91,7 +91,7 @@ class PatchTables(flax.struct.PyTreeNode):
 
 def take(data: Batch, rows: Integer[Array, " batch"]) -> Batch:
     """Returns rows of a split on the device. Under `jit`, pixels that go unused cost nothing."""
-    batch = {key: x[rows] for key, x in data.items()}
+    batch = jax.tree.map(lambda x: x[rows], data, is_leaf=lambda x: x is data.get("panels"))
     if tables := sized_tables(data):
         batch[NUMBERS] = tables.numbers[rows]
     return batch

@@ -41,3 +41,13 @@ def test_four_batches_are_in_the_front_end_at_once():
         return doubled(batch)
 
     assert len(list(Feed(NUMBERS, waiting, Devices(1)).stream(0, 0, 8, 2))) == 8
+
+
+@pytest.mark.parametrize("placement", ["device", "stream"])
+def test_a_front_end_may_return_a_tree(placement):
+    def as_tree(batch):
+        return {"descriptors": {"once": batch["panels"], "more": (2 * batch["panels"], None)}}
+
+    (batch,) = Feed(NUMBERS, as_tree, Devices(1), placement).stream(3, 0, 1, 7)
+    (rows,) = batch_rows(3, 0, 1, 7, 250)
+    np.testing.assert_equal(jax.device_get(batch), as_tree({"panels": rows}))
