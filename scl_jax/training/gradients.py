@@ -60,9 +60,8 @@ def differentiate(
         return (mean, {**others, **changed}), metrics
 
     # Every device holds neighbouring rows, so this gives each a share of every part.
-    split = {
-        k: rearrange(x, "(row part) ... -> part row ...", part=parts) for k, x in batch.items()
-    }
+    pattern = "(row part) ... -> part row ..."
+    split = jax.tree.map(lambda x: rearrange(x, pattern, part=parts), batch)
     others = {name: x for name, x in variables.items() if name != "params"}
     start = jax.tree.map(jnp.zeros_like, params), others
     (gradients, changed), metrics = jax.lax.scan(

@@ -30,7 +30,7 @@ class Predictor:
         self._on_rows = machine.jit(self._function_of_rows, out_shardings=devices.replicated)
         self._batch_size = batch_size + -batch_size % devices.count
 
-    def __call__(self, variables: Variables, feed: Feed) -> dict[str, np.ndarray]:
+    def __call__(self, variables: Variables, feed: Feed) -> Batch:
         variables, size = self._devices.replicate(variables), self._batch_size
         rows = padded_rows(feed.count, size)
         if feed.resident is None:
@@ -47,9 +47,7 @@ class Predictor:
             self._on_rows(variables, as_pixels(data), own)[0] if is_over else part
             for (part, is_over), own in zip(fetched, rows, strict=True)
         ]
-        return {
-            key: np.concatenate([part[key] for part in parts])[: feed.count] for key in parts[0]
-        }
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: feed.count], *parts)
 
     def _function_of_rows(self, variables: Variables, data: Batch, rows: Any) -> tuple[Batch, Any]:
         """Also returns whether the batch has too many patches, which spoils the result."""

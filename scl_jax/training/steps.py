@@ -79,9 +79,8 @@ class Stepper:
 
     def init(self, seed: int, example: Batch) -> State:
         """Returns the state at step 0, given the shapes of a batch."""
-        return self._init(
-            np.int32(seed), {k: np.zeros(x.shape, x.dtype) for k, x in example.items()}
-        )
+        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), example)
+        return self._init(np.int32(seed), blank)
 
     def on_resident(
         self, states: list[State], data: Batch, rows: Integer[np.ndarray, "seed steps batch"]

@@ -100,6 +100,29 @@ def test_the_parts_of_a_batch_add_up_to_its_gradient(scale):
     assert changed == {"seen": 12}
 
 
+@pytest.mark.parametrize("settings", [{}, {"machine.parallel": "pmap"}], ids=str)
+def test_an_entry_of_a_batch_may_be_any_pytree(settings, monkeypatch, brief):
+    def losses(batch):
+        stepper = stepper_of(**settings, **{"train.micro_batches": 2, "train.augment": ()})
+        states = [stepper.init(0, batch)]
+        for _ in range(2):
+            states, metrics = stepper.on_batches(states, [stepper.devices.shard(batch)])
+        return metrics["loss"]
+
+    def joined(batch):
+        return batch | {"panels": jnp.concatenate(batch["panels"]["halves"], axis=1)}
+
+    expected, init, loss = losses(BATCH), PuzzleTask.init, PuzzleTask.loss
+    monkeypatch.setattr(PuzzleTask, "init", lambda task, key, x: init(task, key, joined(x)))
+    monkeypatch.setattr(
+        PuzzleTask,
+        "loss",
+        lambda task, v, x, key, progress: loss(task, v, joined(x), key, progress),
+    )
+    nested = BATCH | {"panels": {"halves": tuple(np.split(BATCH["panels"], 2, axis=1))}}
+    np.testing.assert_allclose(losses(nested), expected, rtol=1e-5)
+
+
 def test_a_run_in_parts_holds_only_a_part_at_once(tmp_path, monkeypatch, refused):
     loss, sizes = PuzzleTask.loss, set()
 
