@@ -10,6 +10,7 @@ from einops import rearrange
 from jaxtyping import Array, Bool, Integer, UInt8
 
 from scl_jax.data.split import Batch
+from scl_jax.data.tiles import Tiles
 from scl_jax.models.scl.fast.patch_encoder import PADDING, Layer, Patches, add_at
 
 NUMBERS = "patch_numbers"  # In a batch: its rows of `PatchTables.numbers`.
@@ -91,7 +92,7 @@ class PatchTables(flax.struct.PyTreeNode):
 
 def take(data: Batch, rows: Integer[Array, " batch"]) -> Batch:
     """Returns rows of a split on the device. Under `jit`, pixels that go unused cost nothing."""
-    batch = jax.tree.map(lambda x: x[rows], data, is_leaf=lambda x: x is data.get("panels"))
+    batch = jax.tree.map(lambda x: x[rows], data, is_leaf=_is_compact)
     if tables := sized_tables(data):
         batch[NUMBERS] = tables.numbers[rows]
     return batch
@@ -107,6 +108,10 @@ def as_pixels(data: Batch) -> Batch:
     """Returns the same split, whose batches then have only pixels. Those are never too many."""
     tables = sized_tables(data)
     return data | {"panels": tables.replace(capacity=())} if tables else data
+
+
+def _is_compact(entry: Any) -> bool:
+    return isinstance(entry, (Tiles, PatchTables))
 
 
 def _rounded_up(count: int) -> int:
