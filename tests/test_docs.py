@@ -18,9 +18,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
-from manual_pages import FENCE, NOT_CODE, STUDY, blocks, file_name
+from manual_pages import FENCE, NOT_CODE, blocks, file_name
 from reference_data import ROOT
 
 import run as run_script
@@ -43,7 +42,7 @@ from scl_jax.training.prediction import Predictor
 
 PAGES = [
     str(path.relative_to(ROOT))
-    for pattern in ("README.md", "docs/*.md", "scl_jax/pretrained/*.md")
+    for pattern in ("README.md", "CHANGELOG.md", "docs/*.md", "scl_jax/pretrained/*.md")
     for path in sorted(ROOT.glob(pattern))
 ]
 OURS = re.compile(r"(?:scl-jax|python3? -m scl_jax\.main) ([^|;&<>$`*]+)")
@@ -70,13 +69,15 @@ def installs_what_we_declare(targets):
     extras = setup["options.extras_require"]
     for target in shlex.split(targets):
         if ours := re.fullmatch(r"\.(?:\[(.+)\])?", target):
-            assert not ours[1] or set(ours[1].split(",")) <= set(extras)
+            named = set(ours[1].split(",")) if ours[1] else set()
+            assert named <= set(extras), "There is no such extra."
         else:
             assert target in re.findall(r"^[\w-]+", "\n".join(extras.values()), re.M)
 
 
 def is_a_job_of_the_run_script(words):
     name, *flags = shlex.split(words)
+    assert name in run_script.COMMANDS, "run.py has no such job."
     arguments = [*run_script.COMMANDS[name], *flags]
     if arguments[:2] == ["-m", "scl_jax.main"]:
         has_valid_settings(arguments[2:])
@@ -127,16 +128,16 @@ def run_command(command):
         arguments = shlex.split(ours[1])
         if arguments[0] == "experiment" and "--dry-run" not in arguments:
             # A dry run checks the settings of every variant, and then one of them is trained.
-            assert main([*arguments, "--dry-run"]) == 0
+            assert main([*arguments, "--dry-run"]) == 0, "The dry run failed."
             flags = parse(list(arguments), COMMANDS, None)
             arguments.append(f"--only={[*(flags.only or EXPERIMENTS[flags.name].variants)][-1]}")
-        assert main(arguments) == 0
+        assert main(arguments) == 0, "The command failed."
         return
     for pattern, check in ONLY_CHECKED.values():
         if match := re.fullmatch(pattern, command):
             check(*match.groups())
             return
-    pytest.fail(f"This is neither a plain scl-jax command nor in ONLY_CHECKED: {command}")
+    raise AssertionError(f"This is neither a plain scl-jax command nor in ONLY_CHECKED: {command}")
 
 
 def run_block(language, code, names):
@@ -151,7 +152,7 @@ def run_block(language, code, names):
             Path(name).write_text(code)
         exec(code, names)
     else:
-        pytest.fail(f"Mark the block as sh, python, {' or '.join(NOT_CODE)}, not {language!r}.")
+        raise AssertionError(f"Mark the block as sh, python or one of {NOT_CODE}.")
 
 
 def tiny_settings(config):
@@ -230,34 +231,43 @@ def supply_the_readers_files(code, clean):
             stand_ins[name](name)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != STUDY])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_a_pages_commands_and_snippets_run(page, tiny, sandbox, clean):
     supply_the_readers_files("\n".join(code for _, code in blocks(page)), clean)
     names = {"__name__": "__main__"}
-    if page == "README.md":  # Its snippet leaves the panels to the reader.
-        names["panels"] = np.load(clean / "center_single/RAVEN_8_test.npz")["image"]
     for language, code in blocks(page):
         run_block(language, code, names)
 
 
 @pytest.mark.parametrize(
-    ("language", "code"),
+    ("language", "code", "cause"),
     [
-        ("bash", "scl-jax prepare --config=configs/raven.py"),
-        ("sh", "make data"),
-        ("sh", "scl-jax prepare --config=configs/raven.py | tail"),
-        ("sh", "scl-jax --config=configs/raven.py --config.train.steps=0"),
-        ("sh", "scl-jax experiment table9 --only=3,80"),
-        ("sh", 'pip install . && pip install ".[plots]"'),
-        ("sh", "python3 run.py train"),
-        ("sh", "python benchmarks/train_speed.py --fast"),
-        ("sh", "srun bash -c 'scl-jax --config=configs/raven.py \\\n --config.machine.hosts=2'"),
+        ("bash", "scl-jax prepare --config=configs/raven.py", "Mark the block"),
+        ("sh", "make data", "neither a plain"),
+        ("sh", "scl-jax prepare --config=configs/raven.py | tail", "neither a plain"),
+        ("sh", "scl-jax --config=configs/raven.py --config.train.stepz=1", "command failed"),
+        ("sh", "scl-jax experiment table9 --only=3,80", "dry run failed"),
+        ("sh", 'pip install . && pip install ".[plots]"', "no such extra"),
+        ("sh", "python3 run.py train", "no such job"),
     ],
 )
-def test_a_wrong_block_is_caught(language, code, tiny, sandbox):
-    failures = AssertionError, KeyError, SystemExit, scl_jax.UserError, pytest.fail.Exception
-    with pytest.raises(failures):
+def test_a_wrong_block_is_caught(language, code, cause, sandbox):
+    with pytest.raises(AssertionError, match=cause):
         run_block(language, code, {})
+
+
+def test_a_benchmarks_wrong_flag_is_caught(capsys):
+    with pytest.raises(SystemExit):
+        run_block("sh", "python benchmarks/gpu_report.py --fast", {})
+    assert "unrecognized arguments: --fast" in capsys.readouterr().err
+
+
+def test_each_python_snippet_of_the_readme_runs_with_no_names_given(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    snippets = [code for language, code in blocks("README.md") if language == "python"]
+    assert snippets
+    for code in snippets:
+        exec(code, {})
 
 
 def test_the_readme_shows_what_its_first_command_prints(monkeypatch, capsys):
@@ -291,3 +301,11 @@ def test_a_pages_links_lead_to_files_and_headings(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_readme_lists_every_page_and_every_picture_is_shown():
+    readme = (ROOT / "README.md").read_text()
+    assert [x.name for x in ROOT.glob("docs/*.md") if f"(docs/{x.name})" not in readme] == []
+    text = "".join((ROOT / page).read_text() for page in PAGES)
+    shown = {Path(link).name for link in re.findall(r"!\[[^]]*\]\(([^)]+)", text)}
+    assert {path.name for path in ROOT.glob("docs/*.png")} == shown

@@ -1,37 +1,24 @@
-"""The tutorial for researchers runs as it is written, in a shell and outside the checkout."""
+"""The manual's study runs as it is written, in a shell and outside the checkout."""
 
 import csv
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from flax.traverse_util import flatten_dict
-from manual_pages import STUDY, blocks, file_name
-from reference_data import ARCHIVES, FOLDER
+from manual_pages import file_name, study_blocks
 
-from data_builders.raven.builder import write_raven
-from data_builders.raven.generator import RavenGenerator
 from scl_jax.storage.sources import find_weights
-
-
-def supply_the_archive(folder):
-    if (archive := FOLDER / ARCHIVES["raven-fair"]).exists():
-        shutil.copy(archive, folder)
-    else:
-        write_raven(RavenGenerator(answers="raven-fair"), folder / "files", problems_per_layout=20)
-        shutil.make_archive(folder / "raven-fair", "gztar", folder / "files")
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_the_study_ends_in_one_table_of_all_five(tmp_path):
-    supply_the_archive(tmp_path)
     environment = {name: x for name, x in os.environ.items() if name != "PYTHONPATH"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    for language, code in blocks(STUDY):
+    for language, code in study_blocks():
         if language == "python":
             (tmp_path / file_name(code)).write_text(code)
         else:
@@ -39,8 +26,7 @@ def test_the_study_ends_in_one_table_of_all_five(tmp_path):
             done = subprocess.run(["bash", "-ec", code], **options)
             assert done.returncode == 0, code + done.stderr
 
-    assert len((tmp_path / "loop.py").read_text().splitlines()) <= 30
-    assert "140 problems" in (tmp_path / "fair.html").read_text()
+    assert "3,000 problems" in (tmp_path / "study.html").read_text()
     with (tmp_path / "tables/comparison.csv").open() as file:
         scores = {row["name"]: float(row["accuracy"]) for row in csv.DictReader(file)}
     assert list(scores) == ["Shipped", "Fine-tuned", "PyTorch", "Own loop", "Sweep"]

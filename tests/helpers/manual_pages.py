@@ -7,13 +7,31 @@ from reference_data import ROOT
 
 FENCE = re.compile(r"^ *(?P<fence>```+|~~~+)(.*)\n((?s:.*?))^ *(?P=fence) *$", re.M)
 NOT_CODE = ("text", "mermaid")
-STUDY = "docs/research.md"  # It has a test of its own, at its real size.
+# The study ends this page. It has a test of its own, at its real size.
+STUDY_PAGE, STUDY_HEADING = "docs/extending.md", "\n## A study\n"
+
+
+def blocks_in(text):
+    """Returns the language and the code of each block that is meant to be run."""
+    found = FENCE.findall(text)
+    return [(kind, textwrap.dedent(code)) for _, kind, code in found if kind not in NOT_CODE]
 
 
 def blocks(page):
-    """Returns the language and the code of each block that is meant to be run."""
-    found = FENCE.findall((ROOT / page).read_text())
-    return [(kind, textwrap.dedent(code)) for _, kind, code in found if kind not in NOT_CODE]
+    """Returns a page's blocks, without those of the study."""
+    before, _, _ = (ROOT / page).read_text().partition(STUDY_HEADING)
+    return blocks_in(before)
+
+
+def study_blocks():
+    _, study = (ROOT / STUDY_PAGE).read_text().split(STUDY_HEADING)
+    return blocks_in(study)
+
+
+def saved_file(page, name):
+    """Returns the code of the block that begins with a comment of that name."""
+    (code,) = [code for _, code in blocks(page) if file_name(code) == name]
+    return code
 
 
 def file_name(code):
