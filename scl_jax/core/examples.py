@@ -4,18 +4,25 @@ import dataclasses
 from typing import Any
 
 SPLITS = ("train", "val", "test")
-# The words for each split in the names of files and folders.
-SPLIT_WORDS = {"train": "train", "test": "test"}
-SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-ABSENT = -1  # In a label: there is none, or it is unknown.
-PROBLEMS_PER_LAYOUT = 10_000  # Of generated data, by default.
+# The split that each word in the name of a file or a folder stands for.
+SPLIT_WORDS = {
+    "train": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+}
+ABSENT = -1  # The value of a label that does not apply, or is unknown.
+PROBLEMS_PER_LAYOUT = 10_000  # The default size of generated data.
+_SPLIT_CYCLE = 6 * ("train",) + 2 * ("val",) + 2 * ("test",)
 
 Example = dict[str, Any]
 
 
 def split_of(number: int) -> str:
     """Returns the split of a generated problem: as in RAVEN, six, two and two of every ten."""
-    return "train" if number % 10 < 6 else "val" if number % 10 < 8 else "test"
+    return _SPLIT_CYCLE[number % len(_SPLIT_CYCLE)]
 
 
 @dataclasses.dataclass(frozen=True)

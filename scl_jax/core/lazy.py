@@ -12,6 +12,7 @@ def lazy(package: str, **homes: str) -> Callable[[str], Any]:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         home = importlib.import_module(f"{package}.{homes[name]}")
-        return home if homes[name] == name else getattr(home, name)
+        is_module = homes[name] == name
+        return home if is_module else getattr(home, name)
 
     return find

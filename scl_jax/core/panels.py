@@ -2,19 +2,22 @@
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from einops import rearrange
+from jaxtyping import Shaped, UInt8
 
 from scl_jax.core.errors import UserError
 
-_DEPTHS = (8, 10, 12, 14, 16)  # In bits.
-_OVERSHOOT = 0.3  # Of the range. Resizing with a sharp filter goes past black and white.
 CHANNELS = (1, 3, 4)  # Grey, RGB or RGBA.
+_DEPTHS = (8, 10, 12, 14, 16)  # In bits.
+_FLOAT_RANGES = ((0, 1), (-1, 1), (0, 255))  # The values of black and of white.
+_OVERSHOOT = 0.3  # Resizing with a sharp filter goes past black and white, by this share.
+_DARKEST_WHITE = 16  # Floats that are all darker than this do not run from 0 to 255.
 _LUMA = (0.299, 0.587, 0.114)
 _CLEARLY_SMOOTHER = 0.8
 _SMOOTH_SIDE = 48  # In smaller panels, thin lines are rough whichever way they are read.
 
 
-def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
+def grey_values(image: Shaped[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
     """Returns bytes from 0 to 255, given integers of 8 to 16 bits, or floats.
 
     Floats may also run from 0 to 1, or from -1 to 1. Integers that are all 0 or 1 are refused:
@@ -27,50 +30,67 @@ def grey_values(image: np.ndarray) -> UInt8[np.ndarray, "*shape"]:
     if image.dtype.kind not in "iuf":
         raise UserError(f"its pixels are of the type {image.dtype}, and not numbers")
     low, high = float(image.min()), float(image.max())
-    if image.dtype.kind == "f":
-        for black, white in ((0, 1), (-1, 1), (0, 255)):
-            room = _OVERSHOOT * (white - black)
-            if black - room <= low and high <= white + room and (white == 1 or high > 16):
-                scaled = (image.astype(np.float32) - black) * (255 / (white - black))
-                return np.rint(scaled).clip(0, 255).astype(np.uint8)
-    for bits in _DEPTHS if low >= 0 and high != 1 else ():
-        if high < 2**bits and (high >= 2 ** (bits - 1) or (bits == 8 and image.dtype.kind != "f")):
-            return (image // 2 ** (bits - 8)).astype(np.uint8)
+    is_float = image.dtype.kind == "f"
+    if is_float and (ends := _float_range(low, high)):
+        black, white = ends
+        scaled = (image.astype(np.float32) - black) * (255 / (white - black))
+        return np.rint(scaled).clip(0, 255).astype(np.uint8)
+    if low >= 0 and high != 1:
+        if high < 256 and not is_float:
+            return image.astype(np.uint8)
+        for bits in _DEPTHS:
+            if 2 ** (bits - 1) <= high < 2**bits:
+                return (image // 2 ** (bits - 8)).astype(np.uint8)
     raise UserError(f"its pixels run from {low:g} to {high:g}, and not from 0 to 255")
+
+
+def _float_range(low: float, high: float) -> tuple[int, int] | None:
+    """Returns the values of black and white that suit floats from `low` to `high`, if any do."""
+    for black, white in _FLOAT_RANGES:
+        room = _OVERSHOOT * (white - black)
+        is_within = black - room <= low and high <= white + room
+        is_too_dark = white == 255 and high <= _DARKEST_WHITE
+        if is_within and not is_too_dark:
+            return black, white
+    return None
 
 
 def unpacked(
     image: np.ndarray | None, panels: int, key: str = "image", is_declared: bool = False
 ) -> UInt8[np.ndarray, "panel side side"]:
-    """Returns the panels of an array, which may have colours, or its panels on the last axis.
+    """Returns the grey panels of an array that may have colours, or its panels on the last axis.
 
-    `is_declared` says that a last axis of panels is only declared, as in PGM, if in doubt.
+    Args:
+      image: The array, or None if the file has none.
+      panels: How many panels it must hold.
+      key: The array's name, for messages.
+      is_declared: Whether, in case of doubt, a last axis of panels is only declared, as in PGM.
     """
     if image is None:
         raise UserError(f"it has no {key!r} array, so it is not a problem")
-    count, *rest = image.shape or (0,)
-    if count == panels and len(rest) == 3 and image.size:
-        for axis in (3, 1):
-            height, width = np.delete(rest, axis - 1)
-            if image.shape[axis] in CHANNELS and height == width:
-                return on_paper(grey_values(np.moveaxis(image, axis, -1)))
+    if image.ndim == 4 and len(image) == panels and image.size:
+        for colours in (image, rearrange(image, "panel channel y x -> panel y x channel")):
+            _, height, width, channels = colours.shape
+            if channels in CHANNELS and height == width:
+                return on_paper(grey_values(colours))
     side = image.shape[1] if image.ndim == 3 else 0
     if not side or image.shape not in ((side, side, panels), (panels, side, side)):
         raise UserError(f"its {key!r} has the shape {image.shape}, not ({panels}, side, side)")
     grey = grey_values(image)
-    can_tell = side >= _SMOOTH_SIDE if is_declared else side > 1
-    is_last = count != panels and can_tell and has_panels_last(grey)
-    if is_last is None and not is_declared:
-        raise UserError(
-            f"its {key!r} has the shape {image.shape}, and the order of its pixels is ambiguous. "
-            f"Save it as ({panels}, side, side)"
-        )
-    if is_last:
-        return np.ascontiguousarray(grey.transpose(2, 0, 1))
+    least_side_to_tell = _SMOOTH_SIDE if is_declared else 2
+    if len(grey) != panels and side >= least_side_to_tell:
+        is_last = _has_panels_last(grey)
+        if is_last:
+            return np.ascontiguousarray(rearrange(grey, "y x panel -> panel y x"))
+        if is_last is None and not is_declared:
+            raise UserError(
+                f"its {key!r} has the shape {image.shape}, and the order of its pixels is "
+                f"ambiguous. Save it as ({panels}, side, side)"
+            )
     return grey.reshape(panels, side, side)
 
 
-def has_panels_last(image: UInt8[np.ndarray, "side side panel"]) -> bool | None:
+def _has_panels_last(image: UInt8[np.ndarray, "side side panel"]) -> bool | None:
     """Returns whether the last axis really counts the panels, or None if that is unclear.
 
     PGM's files declare that shape, but hold whole panels one after another. Read in the wrong
@@ -83,7 +103,9 @@ def has_panels_last(image: UInt8[np.ndarray, "side side panel"]) -> bool | None:
         return max(cv2.norm(flat[:, k:], flat[:, :-k], cv2.NORM_L2SQR) for k in distances)
 
     last, first = roughness(panels, panels * side), roughness(1, side)
-    return None if min(last, first) > _CLEARLY_SMOOTHER * max(last, first) else last < first
+    if min(last, first) > _CLEARLY_SMOOTHER * max(last, first):
+        return None
+    return last < first
 
 
 def on_paper(colours: UInt8[np.ndarray, "*shape channel"]) -> UInt8[np.ndarray, "*shape"]:

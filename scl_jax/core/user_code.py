@@ -2,6 +2,9 @@
 
 They are taken from the compiled functions, so comments, docstrings and layout do not count,
 and a notebook's cell serves as well as a file. They hold for one minor version of Python.
+
+Run folders and the names of datasets hold these digests. So the description of a value, down to
+its lists, tuples and order, is a stored format and must not change.
 """
 
 import bisect
@@ -13,7 +16,7 @@ import inspect
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -30,8 +33,10 @@ _ADDED_BY_FLAX = ("_state", "_parent_ref", "_compact_name_scope_methods", "scope
 
 def is_users(file: str) -> bool:
     """Returns whether a source file is neither Python's, nor a library's, nor ours."""
-    is_made_up = file.startswith(("<frozen", "<string"))
-    return not is_made_up and not any(map(Path(file).resolve().is_relative_to, _LIBRARIES))
+    if file.startswith(("<frozen", "<string")):  # Python made this code up.
+        return False
+    path = Path(file).resolve()
+    return not any(path.is_relative_to(library) for library in _LIBRARIES)
 
 
 def digests(*roots: Any) -> dict[str, str]:
@@ -52,10 +57,11 @@ def _digest(data: bytes) -> str:
 
 
 def _is_own(value: Any) -> bool:
-    """A config file or a notebook's cell leaves no module with a file behind."""
-    name = value.__name__ if isinstance(value, ModuleType) else value.__module__ or ""
+    """Returns whether a module, a class or a function is the user's."""
+    name = value.__name__ if isinstance(value, ModuleType) else (value.__module__ or "")
     if file := getattr(sys.modules.get(name), "__file__", None):
         return name == "__main__" or is_users(file)
+    # A config file or a notebook's cell leaves no module with a file behind.
     return name.partition(".")[0] not in sys.stdlib_module_names
 
 
@@ -94,25 +100,30 @@ class _Walk:
         name = getattr(value, "__name__", None)  # That of a function written in C.
         return self._named(type(value)), name, self._once(value, lambda: self.describe(public))
 
-    def _once(self, value: Any, describe: Any) -> Any:
-        """Ends loops. The value is kept, so that no other gets its `id`."""
+    def _once(self, value: Any, describe: Callable[[], Any]) -> Any:
+        """Describes a value only the first time that it is met, which ends any loop."""
         if id(value) in self._seen:
             return None
-        self._seen[id(value)] = value
+        self._seen[id(value)] = value  # While it is kept, no other value gets its `id`.
         return describe()
 
     def _named(self, value: type | FunctionType) -> str:
+        """Returns a class's or a function's name. If it is the user's, notes its digest too."""
         name = value.__qualname__
         if not _is_own(value):
             return name
-        parts = self._members if isinstance(value, type) else self._body
-        if described := self._once(value, lambda: self.describe(parts(value))):  # type: ignore[arg-type]
-            # Several lambdas have one name.
+
+        def describe_parts() -> Any:
+            parts = self._members(value) if isinstance(value, type) else self._body(value)
+            return self.describe(parts)
+
+        if described := self._once(value, describe_parts):
+            # Several lambdas have one name, so the digest also covers any earlier one's.
             self.digests[name] = _digest(repr((self.digests.get(name), described)).encode())
         return name
 
     def _members(self, owner: type) -> list[Any]:
-        """Leaves out what Flax and `dataclasses` add to a class."""
+        """Returns a class's bases and members, less those that Flax and `dataclasses` add."""
         written = ["__call__", "__post_init__"]
         if not dataclasses.is_dataclass(owner):
             written.append("__init__")
@@ -124,6 +135,7 @@ class _Walk:
         return [owner.__bases__, members]
 
     def _body(self, function: FunctionType) -> list[Any]:
+        """Returns a function's instructions, the outer values that it reads, and its defaults."""
         steps = steps_in(dis.get_instructions(function.__code__))
         names = {argument for _, argument in steps if isinstance(argument, str)}
         read = {argument for operation, argument in steps if operation == "LOAD_GLOBAL"}

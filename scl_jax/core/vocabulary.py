@@ -16,15 +16,25 @@ _SPECIAL = ("<pad>", "<start>", "<end>", "<unknown>")
 _PATTERNS = {"words": re.compile(r"\S+"), "atoms": re.compile(r"\[[^\]]*\]|Br|Cl|%\d\d|\S")}
 _FEWEST_SUBWORDS = 400
 # Any text comes back as it was, with its indentation and line breaks.
-_BPE: dict[str, Any] = {"model_type": "bpe", "byte_fallback": True, "hard_vocab_limit": False}
-_BPE |= {"normalization_rule_name": "identity", "remove_extra_whitespaces": False}
-_BPE |= {"allow_whitespace_only_pieces": True, "max_sentence_length": 1 << 20, "minloglevel": 2}
-_BPE |= {"pad_id": PAD, "bos_id": START, "eos_id": END, "unk_id": UNKNOWN}
+_BPE: dict[str, Any] = {
+    "model_type": "bpe",
+    "byte_fallback": True,
+    "hard_vocab_limit": False,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
+    "max_sentence_length": 1 << 20,
+    "minloglevel": 2,
+    "pad_id": PAD,
+    "bos_id": START,
+    "eos_id": END,
+    "unk_id": UNKNOWN,
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
-    """Its fields are plain JSON, and travel with a dataset and with weights.
+    """The tokens of a dataset. The fields are plain JSON, and are stored with data and weights.
 
     Attributes:
       kind: `words`, `atoms` (of SMILES), or `subwords` (BPE).
@@ -71,7 +81,8 @@ class Vocabulary:
         kept = list(itertools.takewhile(lambda number: number != END, map(int, numbers)))
         if self.kind == "subwords":
             return self._tokenizer.decode(kept)
-        return (" " if self.kind == "words" else "").join(self.tokens[number] for number in kept)
+        separator = " " if self.kind == "words" else ""
+        return separator.join(self.tokens[number] for number in kept)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:

@@ -47,7 +47,11 @@ def parallel_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(**{"cancel_futures" if use_threads else "kill_workers": bool(pending)})
+        is_cut_short = bool(pending)
+        if use_threads:
+            pool.shutdown(cancel_futures=is_cut_short)
+        else:
+            pool.shutdown(kill_workers=is_cut_short)
 
 
 def process_pool(
@@ -67,7 +71,7 @@ def process_pool(
 
 
 class _Pool(loky.ProcessPoolExecutor):
-    """`submit` starts the workers. They inherit its mask, which shields them while they load."""
+    """Blocks signals in `submit`, which starts the workers, so that none dies while it loads."""
 
     def submit(self, *arguments: Any, **options: Any) -> Any:
         resource_tracker.ensure_running()  # Left to loky, its start would clear the mask.

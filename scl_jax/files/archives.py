@@ -25,7 +25,8 @@ MAX_BYTES = {".npz": limits.NPZ_BYTES, ".xml": limits.XML_BYTES}
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".txz", ".bz2", ".zst", ".7z", ".rar")
 _LITTER = ("__MACOSX", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini")
 _PUZZLES = tuple(MAX_BYTES)
-_JOB_BYTES = 4 << 20
+_ANY_SUFFIX = ("",)
+_JOB_BYTES, _JOB_FILES = 4 * limits.MIB, 64
 _LONG_HEADERS = (b"L", b"K", b"x", b"X", b"g")  # A tar's types for long names and attributes.
 
 READ_ERRORS: tuple[type[Exception], ...] = (
@@ -92,7 +93,8 @@ class Entry:
         if self.opener is None:
             fault = "" if self.link else "it does not exist, or is not a plain file"
             return Member(self.name, fault=fault, link=self.link)
-        if self.size > (limit := MAX_BYTES.get(suffix(self.name), limits.NPZ_BYTES)):
+        limit = MAX_BYTES.get(suffix(self.name), limits.NPZ_BYTES)
+        if self.size > limit:
             fault = f"it is too large to be a problem (the limit is {limit // limits.MIB} MiB)"
             return Member(self.name, fault=fault)
         try:
@@ -108,7 +110,8 @@ def signature(source: Path, suffixes: tuple[str, ...] = _PUZZLES) -> tuple[str, 
     if not source.exists():
         raise UserError(f"The source {source} does not exist.")
     digest, size = hashlib.sha256(os.fsencode(source)), 0
-    for name, path in _walk(source, (*suffixes, *ARCHIVES)) if source.is_dir() else [("", source)]:
+    files = _walk(source, (*suffixes, *ARCHIVES)) if source.is_dir() else [("", source)]
+    for name, path in files:
         status = path.stat() if path.exists() else path.lstat()
         # The change time catches edits that put the modification time back.
         digest.update(repr((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
@@ -125,7 +128,7 @@ def entries(
     source: Path, suffixes: tuple[str, ...] = _PUZZLES, with_others: bool = False
 ) -> Iterator[Entry]:
     """Yields the files with these endings, or `with_others` all files, without reading them."""
-    wanted = ("",) if with_others else suffixes
+    wanted = _ANY_SUFFIX if with_others else suffixes
     try:
         if source.is_dir():
             yield from (_on_disk(path, name) for name, path in _walk(source, wanted))
@@ -147,7 +150,7 @@ def in_jobs(files: Iterable[Member]) -> Iterator[list[Member]]:
     job, size = [], 0
     for member in files:
         job.append(member)
-        size += max(member.size, _JOB_BYTES // 64)
+        size += max(member.size, _JOB_BYTES // _JOB_FILES)
         if size >= _JOB_BYTES:
             yield job
             job, size = [], 0
@@ -172,6 +175,7 @@ def _on_disk(path: Path, name: str) -> Entry:
 
 
 def _tidy(name: str) -> str:
+    """Returns a name in one form, whichever system and archiver wrote it."""
     printable = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", posixpath.normpath(printable))
 
@@ -189,15 +193,16 @@ def _walk(root: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
 
     seen = set()
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=fail):
-        if (real := os.path.realpath(folder)) in seen:  # A loop, or a second way in.
+        real = os.path.realpath(folder)
+        if real in seen:  # A link has made a loop, or a second way in.
             subfolders.clear()
             continue
         seen.add(real)
         subfolders.sort(key=lambda name: (os.path.islink(os.path.join(folder, name)), name))
         prefix = os.path.relpath(folder, root)
         for file in sorted(files):
-            path = Path(folder, file)
-            if not suffix(name := _tidy(f"{prefix}/{file}")) and not path.exists():
+            path, name = Path(folder, file), _tidy(f"{prefix}/{file}")
+            if not suffix(name) and not path.exists():
                 raise UserError(f"{path} is a link to a folder that does not exist.")
             if _is_wanted(name, suffixes):
                 yield name, path
@@ -224,21 +229,27 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from error
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """`tarfile` would read a header of any size into memory."""
+        """Refuses a huge header, which `tarfile` would read into memory.
+
+        Its source names this method as the one to override, and it has no public limit.
+        """
         if self.type in _LONG_HEADERS:
             limits.check_bytes("A header in the archive", self.size, limits.ARCHIVE_HEADER_BYTES)
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def _tar_entries(source: Path, magic: bytes) -> Iterator[Entry]:
-    opener = next((f for start, f in _DECOMPRESSORS.items() if magic.startswith(start)), open)
+    opener: Callable[..., Any] = open
+    for start, decompressor in _DECOMPRESSORS.items():
+        if magic.startswith(start):
+            opener = decompressor
     with (
         opener(source, "rb") as stream,
         tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16, tarinfo=_StrictHeader) as archive,
     ):
         extract: Callable[..., Any] = archive.extractfile
         while entry := archive.next():
-            vars(archive)["members"].clear()  # It would keep every header.
+            archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
             name = _tidy(entry.name)
             if entry.isfile():
                 yield Entry(name, entry.size, partial(extract, entry))
@@ -246,5 +257,5 @@ def _tar_entries(source: Path, magic: bytes) -> Iterator[Entry]:
                 folder = posixpath.dirname(name) if entry.issym() else ""
                 link = _tidy(posixpath.join(folder, entry.linkname))
                 yield Entry(name, link=link)
-        while stream.read(1 << 20):  # The checksum comes last.
+        while stream.read(limits.MIB):  # The checksum comes last.
             pass

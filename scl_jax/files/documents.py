@@ -40,10 +40,14 @@ def check_form(value: Any, form: Any, where: object, name: str = "its content") 
       where: The file, for the message.
       name: The value, for the message.
     """
-    if not isinstance(value, dict if isinstance(form, dict) else form):
+    expected = dict if isinstance(form, dict) else form
+    if not isinstance(value, expected):
         raise Damaged(f"{where} is damaged: {name} cannot be {json.dumps(value)[:40]}.")
-    for pattern, inner in form.items() if isinstance(form, dict) else ():
-        for key in value if pattern == "*" else [pattern.removesuffix("?")]:
+    if not isinstance(form, dict):
+        return
+    for pattern, inner in form.items():
+        keys = list(value) if pattern == "*" else [pattern.removesuffix("?")]
+        for key in keys:
             if key in value:
                 check_form(value[key], inner, where, repr(key))
             elif not pattern.endswith("?"):

@@ -7,10 +7,19 @@ from typing import Any
 _FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r\n])")
 # An underscore within a word is plain text already, as in scl_plus.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
-_LATEX |= {character: f"{{{character}}}" for character in "[]*`"}  # As after a row's \\.
-_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # After the end of a row, LaTeX would take these for options. Braces prevent that.
+    **{character: f"{{{character}}}" for character in "[]*`"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+_UNPRINTABLE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def for_csv(cell: Any) -> Any:
@@ -30,9 +39,15 @@ def for_markdown(text: str) -> str:
 
 def for_latex(text: str) -> str:
     """Returns one line that shows the text as it is."""
-    return re.sub("-(?=-)", "-{}", printable(text).translate(str.maketrans(_LATEX)))
+    escaped = printable(text).translate(str.maketrans(_LATEX))
+    return re.sub("-(?=-)", "-{}", escaped)  # Two hyphens would become a dash.
 
 
 def printable(text: str) -> str:
     """Spells out line breaks, control codes, and the bytes of a name that are not UTF-8."""
-    return re.sub(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda x: ascii(x[0])[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: code_of(match[0]), text)
+
+
+def code_of(character: str) -> str:
+    """Returns the escape sequence that Python has for a character."""
+    return character.encode("unicode_escape").decode()

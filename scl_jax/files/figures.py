@@ -13,7 +13,7 @@ from matplotlib.text import Text
 
 from scl_jax.core.errors import UserError, first_line, unknown
 from scl_jax.files import fonts
-from scl_jax.files.escaping import printable
+from scl_jax.files.escaping import code_of, printable
 from scl_jax.files.writing import write_file
 
 _TRUETYPE, _TYPE_3 = 42, 3  # Many publishers refuse a PDF with Type 3 fonts, which are the default.
@@ -47,9 +47,10 @@ def save_figure(figure: Figure, path: Path) -> bytes:
         _spell_out(figure, missing)
     # Matplotlib would embed PostScript outlines as if they were TrueType's.
     font_type = _TRUETYPE if all(map(fonts.is_truetype, fallbacks)) else _TYPE_3
+    data = io.BytesIO()
     try:
         with matplotlib.rc_context({"pdf.fonttype": font_type}), fonts.any_weight():
-            figure.savefig(data := io.BytesIO(), format=kind, dpi=110)
+            figure.savefig(data, format=kind, dpi=110)
     except (RuntimeError, ValueError) as error:  # Some formats limit the size.
         raise UserError(f"Cannot draw {path} ({first_line(error)}). Try a .png file.") from error
     write_file(path, data.getvalue())
@@ -57,8 +58,8 @@ def save_figure(figure: Figure, path: Path) -> bytes:
 
 
 def _spell_out(figure: Figure, characters: set[str]) -> None:
-    """Codes still tell two names apart, which empty boxes do not."""
-    codes = {ord(x): ascii(x)[1:-1] for x in characters}
+    """Replaces characters by their codes, which tell two names apart as empty boxes do not."""
+    codes = {ord(x): code_of(x) for x in characters}
     for text in figure.findobj(Text):
         text.set_text(text.get_text().translate(codes))
     for axis in figure.findobj(Axis):  # It would write its labels afresh.

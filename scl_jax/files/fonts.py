@@ -20,9 +20,12 @@ def add_fallback_fonts(figure: Figure) -> tuple[list[str], set[str]]:
     texts = figure.findobj(Text)
     usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     missing = _lacking(usual, {x for text in texts for x in text.get_text() if x != "\n"})
+    if not missing:
+        return [], missing
     fallbacks = {}
-    for path, font in _system_fonts() if missing else ():
-        if (still_missing := _lacking(font, missing)) != missing:
+    for path, font in _system_fonts():
+        still_missing = _lacking(font, missing)
+        if still_missing != missing:
             font_manager.fontManager.addfont(path)  # Its cache may be older than the font.
             fallbacks[path], missing = font.family_name, still_missing
         if not missing:
@@ -35,7 +38,7 @@ def add_fallback_fonts(figure: Figure) -> tuple[list[str], set[str]]:
 
 @contextlib.contextmanager
 def any_weight() -> Iterator[None]:
-    """Many fonts come in one weight, and Matplotlib would warn that it takes the nearest."""
+    """Hides Matplotlib's warning that it takes the nearest weight. Many fonts have only one."""
 
     def is_news(record: logging.LogRecord) -> bool:
         return "font weight" not in str(record.msg)

@@ -14,7 +14,8 @@ def lines_of(file: IO[bytes], name: str) -> Iterator[str]:
     text = io.TextIOWrapper(io.BufferedReader(_Forward(file)), "utf-8-sig")
     try:
         for number in itertools.count(1):
-            if not (line := text.readline(limits.LINE_CHARACTERS + 1)):
+            line = text.readline(limits.LINE_CHARACTERS + 1)
+            if not line:
                 return
             check_length(name, number, len(line))
             yield line
@@ -37,7 +38,7 @@ def check_length(name: str, number: int, length: int) -> None:
 
 
 class _Forward(io.RawIOBase):
-    """A file that is only read on. `TextIOWrapper` would ask a tar's member to seek."""
+    """A file that is only read forwards. `TextIOWrapper` would ask a tar's member to seek."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

@@ -61,7 +61,7 @@ def _has_flock(folder: Path) -> bool:
 
 
 def _attempt(lock: filelock.BaseFileLock, path: Path) -> filelock.AcquireReturnProxy | None:
-    """Takes a lock, unless its holder is alive. That of a lease is alive if it renews it."""
+    """Takes a lock, unless its holder is alive. The holder of a lease is alive if it renews it."""
     try:
         return lock.acquire(timeout=0)
     except filelock.Timeout:
@@ -93,7 +93,7 @@ def _renewed_at(path: Path) -> int | None:
 
 
 def _stop_if_taken_over(loss: "filelock.LeaseCompromise") -> None:
-    """A process that wakes from a long suspension must not write over its successor's work."""
+    """Ends a process that wakes from a suspension, before it spoils its successor's work."""
     if loss.reason == "owner-changed":
         logger.error("Another process took %s while this one was suspended.", loss.lock_file)
         os._exit(2)

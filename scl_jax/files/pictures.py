@@ -21,7 +21,8 @@ SUFFIXES = (
 )
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-_OUTLINE, _FAR_BETTER = 5, 2  # In pixels, and as a ratio of contrasts.
+_OUTLINE = 5  # An outline lies within a square of so many pixels around the edge of a figure.
+_FAR_BETTER = 2  # A ratio of contrasts.
 _TOO_LARGE = f"it is past the limit of {limits.PICTURE_PIXELS:,} pixels"
 
 
@@ -44,11 +45,14 @@ def picture_of(picture: Image.Image | np.ndarray) -> Image.Image:
     """Does the same for a picture in memory. An array has any colours last, with red first."""
     shape = picture.size if isinstance(picture, Image.Image) else picture.shape[:2]
     try:
-        if not 0 < math.prod(shape) <= limits.PICTURE_PIXELS:
-            raise UserError(_TOO_LARGE if all(shape) else "it is empty")
+        if 0 in shape:
+            raise UserError("it is empty")
+        if math.prod(shape) > limits.PICTURE_PIXELS:
+            raise UserError(_TOO_LARGE)
         if isinstance(picture, np.ndarray):
             values = grey_values(picture)
-            picture = Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+            has_one_channel = values.shape[2:] == (1,)
+            picture = Image.fromarray(values[..., 0] if has_one_channel else values)
         return _as_seen(picture)
     except (UserError, OSError) as error:
         raise UserError(f"Cannot read the given picture: {first_line(error)}.") from error
@@ -61,9 +65,10 @@ def grey_of(picture: Image.Image) -> UInt8[np.ndarray, "height width"]:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    """Given a name, Pillow would map an uncompressed file, and then misread one that is turned."""
+    """Opens a picture, and turns whatever goes wrong while it is open into a `UserError`."""
     limits.check_bytes(path, path.stat().st_size, limits.PICTURE_BYTES)
     try:
+        # Given a name, Pillow would map an uncompressed file, and misread one that is turned.
         with path.open("rb") as file:
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
                 image = Image.open(file, formats=_FORMATS)
@@ -92,13 +97,16 @@ def _as_seen(image: Image.Image) -> Image.Image:
 def _on_fitting_paper(image: Image.Image) -> Image.Image:
     """Lays a picture on white, unless its outlines show far better on black."""
     ink, cover = image.convert("RGB"), image.getchannel("A")
-    white, black = (
-        Image.composite(ink, Image.new("RGB", ink.size, x), cover) for x in ("white", "black")
-    )
-    near = np.ones((_OUTLINE, _OUTLINE), np.uint8)
-    rim = cv2.morphologyEx(np.sign(np.asarray(cover)), cv2.MORPH_GRADIENT, near[:2, :2])
-    contrasts = ~grey_of(white), grey_of(black)
-    on_white, on_black = (cv2.mean(cv2.dilate(x, near), rim)[0] for x in contrasts)
+    white = Image.composite(ink, Image.new("RGB", ink.size, "white"), cover)
+    black = Image.composite(ink, Image.new("RGB", ink.size, "black"), cover)
+    is_covered = np.sign(np.asarray(cover))
+    edges = cv2.morphologyEx(is_covered, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+
+    def at_edges(contrast: UInt8[np.ndarray, "height width"]) -> float:
+        strongest_nearby = cv2.dilate(contrast, np.ones((_OUTLINE, _OUTLINE), np.uint8))
+        return cv2.mean(strongest_nearby, edges)[0]
+
+    on_white, on_black = at_edges(255 - grey_of(white)), at_edges(grey_of(black))
     return black if on_black > _FAR_BETTER * on_white else white
 
 

@@ -61,11 +61,14 @@ def shareable_setting(name: str, value: Any) -> Any:
 
 
 def _leads_into_a_folder(value: str) -> bool:
-    """A setting of a user's own model may be a path, or some other text that has slashes."""
-    top = re.match(r"/?[^/]+(?=/)", os.path.expanduser(value) if value[:2] == "~/" else value)
+    """Tells a path from other text with slashes. A setting of a user's model may be either."""
+    if value.startswith("~/"):
+        value = os.path.expanduser(value)
+    top = re.match(r"/?[^/]+(?=/)", value)
     return top is not None and os.path.isdir(top[0])
 
 
 def _user_names() -> set[str]:
     home = os.path.basename(os.path.expanduser("~"))
-    return set(filter(None, [home, os.environ.get("USER")])) or {_ANYONE}
+    names = {name for name in (home, os.environ.get("USER")) if name}
+    return names or {_ANYONE}

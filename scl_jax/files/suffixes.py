@@ -18,16 +18,18 @@ _SUFFIXES = {f".{name}" for names in _FORMATS.values() for name in names.split()
 
 
 def check_file_name(name: str | os.PathLike[str], suffix: str) -> None:
-    """Refuses the name of a file that is to hold the format of `suffix`."""
-    if (promised := _promised(name)) and promised != suffix:
+    """Refuses the name of an output file, if it promises another format than that of `suffix`."""
+    promised = _promised(name)
+    if promised and promised != suffix:
         raise UserError(
             f"{name} would hold {suffix[1:]}, and not {promised[1:]}. End its name in {suffix}."
         )
 
 
 def check_folder_name(name: str | os.PathLike[str], cure: str) -> None:
-    """Refuses the name of a folder that is still to be made."""
-    if (promised := _promised(name)) and not os.path.isdir(os.path.expanduser(name)):
+    """Refuses the name of a folder that is still to be made, if it promises a file."""
+    promised = _promised(name)
+    if promised and not os.path.isdir(os.path.expanduser(name)):
         raise UserError(f"{name} would be a folder, and not a {promised} file. {cure}")
 
 

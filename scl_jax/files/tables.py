@@ -72,7 +72,8 @@ def number_in(cell: str) -> float | None:
     if len(cell) > _LONGEST_NUMBER:
         return None
     text = unicodedata.normalize("NFKC", cell).replace("−", "-").strip(" '\"")
-    if not (inner := _WRAPPED.fullmatch(text)) or not _NUMBER.fullmatch(inner[1]):
+    inner = _WRAPPED.fullmatch(text)
+    if not inner or not _NUMBER.fullmatch(inner[1]):
         return None
     number = float(inner[1].replace(",", "."))
     return number if math.isfinite(number) else None
@@ -86,13 +87,14 @@ def _find_header(
     def missing(header: list[str]) -> list[str]:
         return [column for column in columns if set(column.split("|")).isdisjoint(header)]
 
-    above: list[tuple[int, str, list[str]]] = []
+    above: list[tuple[int, str, list[str]]] = []  # A line's number, its text, and what it lacks.
     for number, line in lines:
         if not line.strip(f" \n{_DELIMITERS}"):
             continue
         if max(map(line.count, _DELIMITERS)) >= limits.COLUMNS:
             raise UserError(f"{name}, line {number}: past the limit of {limits.COLUMNS:,} columns.")
         splits = {delimiter: _names(line, delimiter) for delimiter in _DELIMITERS}
+        # The best delimiter finds the most of the wanted columns, and then the most columns.
         delimiter = min(splits, key=lambda d: (len(missing(splits[d])), -len(splits[d])))
         header = splits[delimiter]
         if not missing(header):
@@ -126,7 +128,9 @@ def _rows(
     def texts() -> Iterator[str]:
         length = 0
         for number, line in lines:
-            length = len(line) + (length if numbers else 0)
+            if not numbers:  # A new row begins.
+                length = 0
+            length += len(line)
             numbers.append(number)
             check_length(name, numbers[0], length)
             yield line

@@ -76,7 +76,9 @@ def percent(value: float | None, spread: float | None = None) -> str:
     """Returns a share in per cent, with its spread if it has one."""
     if value is None:
         return "-"
-    return f"{100 * value:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+    if spread is None:
+        return f"{100 * value:.1f}"
+    return f"{100 * value:.1f} ± {100 * spread:.1f}"
 
 
 def setting_text(value: Any) -> str:
@@ -86,9 +88,10 @@ def setting_text(value: Any) -> str:
 
 
 def _as_csv(records: Iterable[Mapping[str, Any]]) -> str:
-    writer = csv.writer(text := io.StringIO())
+    text = io.StringIO()
+    writer = csv.writer(text)
     for index, record in enumerate(records):
-        if not index:
+        if index == 0:
             writer.writerow(map(for_csv, record))
         writer.writerow(map(for_csv, record.values()))
     return text.getvalue()

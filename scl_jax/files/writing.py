@@ -32,7 +32,9 @@ def check_absent(name: str | os.PathLike[str]) -> Path:
 
 def check_unused(folder: Path) -> None:
     """Refuses an output folder that holds anything but the draft of a killed command."""
-    if folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - {DRAFT}):
+    if not folder.exists():
+        return
+    if not folder.is_dir() or set(os.listdir(folder)) - {DRAFT}:
         raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
 
 
@@ -90,5 +92,5 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def _draft_of(path: Path) -> Path:
-    """The final name may be as long as the system allows, so this one cannot extend it."""
+    """Returns the name of a path's draft. The path's own may be too long to extend."""
     return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}{DRAFT}")
