@@ -51,12 +51,16 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
     LENGTHS = (9, 48)
 
     def _describe(self) -> str:
-        seed = f", drawn with seed {self.seed}" * (self.subset == "simple")
-        return super()._describe() if self.source else f"generated SCAN, {self.subset}{seed}"
+        if self.source:
+            return super()._describe()
+        if self.subset == "simple":
+            return f"generated SCAN, simple, drawn with seed {self.seed}"
+        return f"generated SCAN, {self.subset}"
 
     def _rows(self) -> Iterator[Row]:
         self.subset = self.subset or "simple"
-        for row in self._read() if self.source else self._generate():
+        rows = self._read() if self.source else self._generate()
+        for row in rows:
             is_aside = zlib.crc32(row.input.encode()) % _VALIDATION == 0
             is_val = row.split == "train" and is_aside and row.input not in _PRIMITIVES.values()
             yield row._replace(split="val") if is_val else row
@@ -64,7 +68,8 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
     def _read(self) -> Iterator[Row]:
         seen: set[tuple[str, str]] = set()
         for name, file in self._files():
-            if not (match := _NAME.fullmatch(posixpath.basename(name).lower())):
+            match = _NAME.fullmatch(posixpath.basename(name).lower())
+            if not match:
                 self.inventory.left_out[name] = "its name is not like tasks_train_simple.txt"
                 continue
             split, subset = match.groups()
@@ -76,7 +81,8 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
                     yield from self._rows_of(file, name, split)
         if not seen:
             raise UserError(f"{self.source} has no file like tasks_train_simple.txt.")
-        if self.subset not in (subsets := sorted({subset for _, subset in seen})):
+        subsets = sorted({subset for _, subset in seen})
+        if self.subset not in subsets:
             raise unknown("data.subset", self.subset, subsets)
 
     def _rows_of(self, file: IO[bytes], name: str, split: str) -> Iterator[Row]:
@@ -98,6 +104,9 @@ class Scan(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
             test = {c for c, acts in pairs.items() if len(acts.split()) > _LONGEST_IN_TRAINING}
         else:
             test = set(Random(self.seed).sample(list(pairs), len(pairs) // 5))
-        repeats = [primitive] * ((len(pairs) - len(test) - 1) // 9 - 1) if primitive else []
+        repeats = []
+        if primitive:  # As in the published files, it makes up a tenth of the training rows.
+            others = len(pairs) - len(test) - 1
+            repeats = [primitive] * (others // 9 - 1)
         for number, command in enumerate([*pairs, *repeats]):
             yield Row("test" if command in test else "train", str(number), command, pairs[command])

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO, Any, ClassVar, NamedTuple
 
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordReader
 from tqdm.auto import tqdm
 
 from data_builders.common.inventory import READER_REVISION, Inventory
@@ -25,6 +24,7 @@ from scl_jax.core.examples import SPLIT_WORDS, Example
 from scl_jax.core.vocabulary import Vocabulary
 from scl_jax.files import archives
 from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.shard_reading import Shards
 from scl_jax.files.tables import read_table
 from scl_jax.files.writing import local_path
 
@@ -81,13 +81,21 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         self.source = local_path(source) if source else None
         self.subset, self.labels, self.seed = subset.lower(), [str(x) for x in labels], seed
         self.lengths = max_input or self.LENGTHS[0], max_output or self.LENGTHS[1]
-        self.vocabulary, self.skip_bad_files = vocabulary, skip_bad_files
-        identity = {key: x for key, x in vars(self).items() if key != "source"}
-        identity["files"] = self.source and archives.signature(self.source, self.SUFFIXES)[0]
+        self.vocabulary = vocabulary
+        identity: dict[str, Any] = {
+            "subset": self.subset,
+            "labels": self.labels,
+            "seed": seed,
+            "lengths": self.lengths,
+            "vocabulary": vocabulary,
+            "skip_bad_files": skip_bad_files,
+            "files": None,
+        }
         if self.source:
-            identity |= {"regime": regime, "reader": READER_REVISION}
+            digest, _ = archives.signature(self.source, self.SUFFIXES)
+            identity |= {"files": digest, "regime": regime, "reader": READER_REVISION}
         self.regime, self.inventory = regime, Inventory(self.source, skip_bad_files)
-        self.skipped, self._used = self.inventory.skipped, 0
+        self._used = 0  # The good rows so far.
         super().__init__("files" if source else "generated", identity, data_dir, workers=1)
 
     @abc.abstractmethod
@@ -99,7 +107,7 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         return f"{part} in {name}" if part else name
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {key: tfds.features.Text() for key in Row._fields[1:]}
+        features = {key: tfds.features.Text() for key in ("id", "input", "output")}
         return self._described(str(self.__doc__).partition("\n")[0], features, ("input", "output"))
 
     def _files(self) -> Iterator[tuple[str, IO[bytes]]]:
@@ -116,7 +124,8 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         regimes, stems = Regimes(self.source or Path(), self.regime), set()
         for name, file in self._files():
             if regimes.wants(name) and not regimes.must_choose:
-                regimes.claim(name, stem := stem_of(name))
+                stem = stem_of(name)
+                regimes.claim(name, stem)
                 with self._naming_if_empty(name):
                     yield name, name if stem in stems else stem, file
                 stems.add(stem)
@@ -125,9 +134,9 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
     @contextmanager
     def _naming_if_empty(self, name: str) -> Iterator[None]:
         """Notes a file as left out if reading it gives no row, whether good or bad."""
-        before = self._used, len(self.skipped)
+        before = self._used + len(self.inventory.skipped)
         yield
-        if (self._used, len(self.skipped)) == before:
+        if self._used + len(self.inventory.skipped) == before:
             self.inventory.left_out[name] = "it holds no examples"
 
     def _table(
@@ -145,11 +154,13 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
 
     def _split_of(self, name: str) -> str:
         words = re.split(r"[\W_]+", posixpath.basename(name).lower())
-        if len(splits := {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}) != 1:
+        splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+        if len(splits) != 1:
             raise UserError(f"The name of {name} must say one of train, valid and test.")
         return splits.pop()
 
     def _sound_rows(self) -> Iterator[Row]:
+        """Yields the rows that have both texts, and rejects the others."""
         try:
             for row in self._rows():
                 if row.input.strip() and row.output.strip():
@@ -175,30 +186,29 @@ class TextBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[call
         shards = [writer.close() for writer in writers.values()]
         origin = "files" if self.source else "generated"
         self.info.metadata.update(self.inventory.metadata(), origin=origin, source=self._describe())
-        self.info.metadata.update(self._measure({s.split: scratch / s.file for s in shards}))
+        self.info.metadata.update(self._measure(scratch, {s.split: s for s in shards}))
         return shards
 
-    def _measure(self, shards: dict[str, Path]) -> dict[str, Any]:
+    def _measure(self, scratch: Path, shards: dict[str, Written]) -> dict[str, Any]:
         """Fits the vocabulary to the training split, and counts the texts that are too long."""
         if "train" not in shards:
             return {}
         limits = {key: n for key, n in zip(("input", "output"), self.lengths, strict=True) if n}
         most = _FITTING_EXAMPLES if self.TOKENS == "subwords" else None
-        sample = itertools.islice(self._stored(shards["train"]), most)
+        sample = itertools.islice(self._stored(scratch, shards["train"]), most)
         texts = (example[key].decode() for example in sample for key in limits)
         vocabulary = Vocabulary.fit(self.TOKENS, texts, self.vocabulary)
         too_long = collections.Counter(
             f"{split} {key}s"
-            for split, path in shards.items()
-            for example in self._stored(path)
+            for split, shard in shards.items()
+            for example in self._stored(scratch, shard)
             for key, limit in limits.items()
             if len(vocabulary.encode(example[key].decode())) > limit
         )
         assets = {"vocabulary": dataclasses.asdict(vocabulary), "lengths": self.lengths}
         return {"assets": assets | {"data": self.name, "labels": self.labels}, "too_long": too_long}
 
-    def _stored(self, path: Path) -> Iterator[Example]:
-        reader = ArrayRecordReader(str(plain_path(path)))
-        for start in range(0, count := reader.num_records(), 1024):
-            records = reader.read(start, min(start + 1024, count))
-            yield from map(self.info.features.deserialize_example_np, records)
+    def _stored(self, scratch: Path, shard: Written) -> Iterator[Example]:
+        path, reader = str(plain_path(scratch / shard.file)), Shards()
+        for row in range(shard.examples):
+            yield self.info.features.deserialize_example_np(reader.record(path, row))

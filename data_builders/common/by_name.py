@@ -60,4 +60,4 @@ def install() -> None:
 
 
 def _tell_tfds() -> None:
-    importlib.import_module(f"{_TFDS}.core.registered").add_dataset_builder_provider(_Provider())
+    importlib.import_module(f"{_TFDS}.core").add_dataset_builder_provider(_Provider())

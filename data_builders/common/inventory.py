@@ -41,7 +41,9 @@ class Inventory:
 
     def entries(self, suffixes: tuple[str, ...]) -> Iterator[archives.Entry]:
         """Yields the files with these endings, and notes all others."""
-        for entry in archives.entries(self.source, suffixes, True) if self.source else ():
+        if self.source is None:
+            return
+        for entry in archives.entries(self.source, suffixes, with_others=True):
             if entry.name.lower().endswith(suffixes):
                 yield entry
             elif entry.name.lower().endswith(archives.ARCHIVES):
@@ -56,7 +58,7 @@ class Inventory:
         self.skipped[name] = fault
 
     def check_targets(self, targets: Mapping[str, int]) -> None:
-        """Refuses targets from 1 to 8. To skip the eights would leave all the others wrong."""
+        """Refuses targets that count from 1. To skip the largest would leave the others wrong."""
         past = [name for name, target in targets.items() if target == CANDIDATES]
         allowed = 1 if self.skip_bad_files else 0
         if len(past) > allowed and 0 not in targets.values():
@@ -68,9 +70,12 @@ class Inventory:
 
     def nothing_found(self, what: str) -> UserError:
         """Returns the error for a source without a single example."""
-        text = f"{self.source} holds no {'good ' * bool(self.skipped)}{what}."
+        if self.skipped:
+            what = f"good {what}"
+        text = f"{self.source} holds no {what}."
         if passed_over := self.skipped | self._archives | self.left_out:
-            text += " For example, {}: {}.".format(*next(iter(passed_over.items())))
+            name, cause = next(iter(passed_over.items()))
+            text += f" For example, {name}: {cause}."
         return UserError(text)
 
     def metadata(self) -> dict[str, Any]:

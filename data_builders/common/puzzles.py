@@ -25,7 +25,9 @@ from scl_jax.files.npz import packed, target_of
 from scl_jax.files.writing import local_path, new_folder, write_file, write_json
 
 _JOB_SIZE = 50  # Problems that a worker writes as files at a time.
-_SAMPLE = 10
+_SAMPLE = 10  # The problems whose pixels stand for a user's code.
+# A worker is worth starting for so many problems, when it writes files and when it writes shards.
+_FILES_PER_WORKER, _EXAMPLES_PER_WORKER = 200, 1500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Series:
     number_named: Callable[[int], int] = int
 
     def __post_init__(self) -> None:
-        if self.count > (limit := limits.GENERATED_PROBLEMS):
+        limit = limits.GENERATED_PROBLEMS
+        if self.count > limit:
             raise UserError(f"data.problems_per_layout is past the limit of {limit:,}.")
 
     def digest(self, code: Any) -> str:
@@ -77,7 +80,8 @@ class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[ca
         ):
             write_json(folder / NOTICE, {**self.notice, "generator": "scl-jax"})
             write = functools.partial(_write_files, folder)
-            for count in parallel_map(write, jobs, worker_count(self.workers, total // 200)):
+            workers = worker_count(self.workers, total // _FILES_PER_WORKER)
+            for count in parallel_map(write, jobs, workers):
                 bar.update(count)
         return total
 
@@ -91,9 +95,11 @@ class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[ca
                 if numbers := [number for number in span if series.split_of(number) == split]:
                     examples = functools.partial(_examples, series, numbers, self.image_size)
                     shards.append(Shard(split, len(numbers), examples))
-        return self._write_shards(shards, scratch, sum(x.count for x in self.series) // 1500)
+        total = sum(series.count for series in self.series)
+        return self._write_shards(shards, scratch, total // _EXAMPLES_PER_WORKER)
 
     def _read_files(self, scratch: Path) -> list[Written]:
+        """Writes the shards of a source. A builder that only generates has no need of it."""
         raise NotImplementedError
 
     def _features(self, labels: Example, geometry: Geometry = STANDARD) -> dict[str, Any]:
@@ -134,17 +140,19 @@ def _examples(series: Series, numbers: Sequence[int], side: int) -> Iterator[Exa
 
 def _write_files(folder: Path, job: tuple[Series, range]) -> int:
     series, numbers = job
-    for name, data in (file for number in numbers for file in series.files(number).items()):
-        (folder / name).parent.mkdir(exist_ok=True)
-        write_file(folder / name, data, sync=False)
+    for number in numbers:
+        for name, data in series.files(number).items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            write_file(folder / name, data, sync=False)
     return len(numbers)
 
 
 def _own_example(problem: Callable[..., Any], geometry: Geometry, seed: int, k: int) -> Example:
     example = {key: np.asarray(x) for key, x in problem(np.random.default_rng([seed, k])).items()}
     try:
-        for key in (key for key, x in example.items() if x.dtype.kind not in "biuf"):
-            raise UserError(f"its {key!r} is not a number, nor an array of numbers")
+        for key, x in example.items():
+            if x.dtype.kind not in "biuf":
+                raise UserError(f"its {key!r} is not a number, nor an array of numbers")
         panels = unpacked(example.get("panels"), geometry.panels, "panels")
         target = target_of(example, geometry.candidates)
     except UserError as error:
@@ -154,4 +162,5 @@ def _own_example(problem: Callable[..., Any], geometry: Geometry, seed: int, k: 
 
 def _own_files(example: Callable[[int], Example], number: int) -> dict[str, bytes]:
     arrays = example(number)
-    return {arrays.pop("id"): packed(image=arrays.pop("panels"), **arrays)}
+    name, panels = arrays.pop("id"), arrays.pop("panels")
+    return {name: packed(image=panels, **arrays)}

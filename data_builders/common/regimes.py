@@ -14,11 +14,14 @@ from scl_jax.core.examples import SPLIT_WORDS
 ALL = "all"  # As `data.regime`, it asks for the datasets to be merged.
 _PREFIX = "i-raven-attributeless-"  # Of the folders of A-I-RAVEN's regimes.
 
-Root = tuple[str, ...]
+Root = tuple[str, ...]  # The folders down to a dataset, from the source itself on.
 
 
 class Regimes:
-    """The datasets that have been met in a source.
+    """Tells apart the datasets that one source may hold, such as regimes or variants of RAVEN.
+
+    A dataset is a folder, less the folders of layouts and splits within it. Two folders are
+    different datasets if they have a file of the same name, because each numbers its own from 0.
 
     Args:
       source: Its name stands for the files at its top.
@@ -30,7 +33,8 @@ class Regimes:
     """
 
     def __init__(self, source: Path, chosen: str, inner: Collection[str] = ()) -> None:
-        self._source, self._chosen = source, _words(chosen.strip("/").split("/")) if chosen else ()
+        self._source = source
+        self._chosen = _words(chosen.strip("/").split("/")) if chosen else ()
         self._inner = {name.lower() for name in (*inner, *SPLIT_WORDS)}
         self._roots: dict[Root, bool] = {}  # Whether each is wanted.
         self._owners: dict[str, Root] = {}
@@ -39,7 +43,8 @@ class Regimes:
     def wants(self, name: str) -> bool:
         """Returns whether a file belongs to the chosen dataset. Every file must pass here."""
         root, chosen = self._root(name), self._chosen
-        self._roots[root] = chosen in ((), (ALL,)) or _words(root[-len(chosen) :]) == chosen
+        wants_every_one = chosen in ((), (ALL,))
+        self._roots[root] = wants_every_one or _words(root[-len(chosen) :]) == chosen
         return self._roots[root]
 
     def claim(self, name: str, key: str) -> None:
@@ -67,10 +72,13 @@ class Regimes:
         """Returns each file's key, with as much of its path as tells it from the others."""
         labels, counts = self._labels(), collections.Counter(keys.values())
         ids = dict(keys)
-        for name in (name for name, key in keys.items() if counts[key] > 1):
-            root = self._root(name)
-            label = [labels[root]] if self._chosen == (ALL,) else []
-            ids[name] = "/".join([*label, *name.split("/")[len(root) - 1 :]])
+        for name, key in keys.items():
+            if counts[key] > 1:
+                root = self._root(name)
+                parts = name.split("/")[len(root) - 1 :]
+                if self._chosen == (ALL,):
+                    parts.insert(0, labels[root])
+                ids[name] = "/".join(parts)
         return ids
 
     def _root(self, name: str) -> Root:

@@ -23,7 +23,6 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm.auto import tqdm
 
 from data_builders.common import duplicates
-from data_builders.common.tfds_options import FILE_FORMAT, check_download_config, check_file_format
 from scl_jax.core.errors import UserError, first_line, unknown
 from scl_jax.core.examples import SPLITS, Example
 from scl_jax.core.geometry import CANDIDATES
@@ -34,6 +33,8 @@ from scl_jax.files.plain_paths import plain_path
 from scl_jax.files.writing import local_path, write_json
 
 FORMAT_VERSION = 1
+FILE_FORMAT = "array_record"
+_STAGING = "unfinished"  # The folder beside a dataset's own, in which it is built.
 _PUZZLE = ("panels", "target")
 _TFDS_DEFAULT = "~/tensorflow_datasets"
 
@@ -42,6 +43,18 @@ _WRITER_OPTIONS = "group_size:1,zstd:1"
 
 # TFDS warns of any builder config that is made on the spot, as many of ours are.
 logging.getLogger("absl").addFilter(lambda line: "custom data configuration" not in str(line.msg))
+
+_OWN_SHARDS = "The builder chooses its own shards."
+# What to do instead, for each field of a `DownloadConfig` that our builders cannot obey. The other
+# fields are about downloads and Beam, and so change nothing.
+_CURES = {
+    "manual_dir": "Give the path of the files to the builder as source.",
+    "max_examples_per_split": "Give the builder problems_per_layout (raven) or problems (pgm).",
+    "download_mode": "To build a dataset again, delete its folder.",
+    "num_shards": _OWN_SHARDS,
+    "min_shard_size": _OWN_SHARDS,
+    "max_shard_size": _OWN_SHARDS,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +87,9 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, example: Example, features: Any, content: bytes = b"") -> "Record":
         """Serialises an example. The digest is of `content`, or else of the panels and target."""
-        digest = hashlib.sha256(content or example["panels"].tobytes() + bytes([example["target"]]))
+        if not content:
+            content = example["panels"].tobytes() + bytes([example["target"]])
+        digest = hashlib.sha256(content)
         candidates = features["target"].num_classes if "target" in features else 0
         question, name = duplicates.question_of(example, candidates), str(example.get("id", ""))
         stored = dict(example)
@@ -145,16 +160,17 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         version: str | None = None,
         file_format: Any = None,
     ) -> None:
-        check_file_format(self.name, file_format)
+        _check_file_format(self.name, file_format)
         if version not in (None, "experimental_latest") and not self.VERSION.match(str(version)):
             raise UserError(f"{self.name} has the version {self.VERSION}, and no {version}.")
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        self.workers, self._variant = workers, variant.name if variant else ""
+        self.workers = workers
+        self._variant = variant.name if variant else ""
         self.folder = data_root(data_dir) / self.name / f"{label}_{digest[:12]}" / str(self.VERSION)
         self._open()
 
     def __getstate__(self) -> dict[str, Any]:
-        """TFDS would keep only its own arguments, and so forget the source."""
+        """Keeps everything. TFDS would keep only its own arguments, and forget the source."""
         return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -181,7 +197,10 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
                 self._use_features(tfds.features.FeaturesDict.from_config(self.data_dir))
 
     def _build_data_dir(self, given_data_dir: str) -> tuple[str, str]:
-        """A variant's name leaves its size open, so the folder is always named by the digest."""
+        """Names the folder by the digest, since a variant's name leaves its size open.
+
+        TFDS has no public way to give a config a folder of another name.
+        """
         return given_data_dir, os.path.join(given_data_dir, *self.folder.parts[-3:])
 
     @abc.abstractmethod
@@ -197,19 +216,19 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         permissions: Any = None,
     ) -> None:
         """Builds the dataset unless it exists. Nothing is downloaded, so `download_dir` is idle."""
-        check_download_config(self.name, download_config)
-        check_file_format(self.name, file_format)
+        _check_download_config(self.name, download_config)
+        _check_file_format(self.name, file_format)
         if permissions is not None:
             raise UserError(f"The builder of {self.name} takes no permissions. Set the umask.")
         final = self.folder
-        staging, lock = final.with_name("incomplete"), final.with_name(".lock")
+        staging, lock = final.with_name(_STAGING), final.with_name(".lock")
         if final.exists() and not lock.exists():
             return
         final.parent.mkdir(parents=True, exist_ok=True)
         with waiting_for(lock):
             if not final.exists():
                 try:
-                    self._build(Path(self.data_dir).with_name(staging.name))
+                    self._build(Path(self.data_dir).with_name(_STAGING))
                 except UserError:
                     shutil.rmtree(staging)
                     raise
@@ -235,11 +254,11 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         )
 
     def _use_features(self, features: Any) -> None:
-        """Some features are known only once the source is read, and TFDS has no setter."""
+        """Sets features that are known only once the source is read. TFDS has no public setter."""
         self.info._features = features
 
     def _write_shards(
-        self, shards: Sequence[Shard], scratch: Path, worthwhile: int = 1
+        self, shards: Sequence[Shard], scratch: Path, worthwhile: int
     ) -> list[Written]:
         """Has the workers write whole shards, less those that are finished."""
         jobs = ((shard, scratch / f"{index}.shard") for index, shard in enumerate(shards))
@@ -252,17 +271,19 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         return written
 
     def _build(self, staging: Path) -> None:
+        """Fills the staging folder. A receipt marks each step that need not be done again."""
         scratch = staging / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
-        if not (receipt := scratch / "all.json").exists():
+        receipt = scratch / "all.json"
+        if not receipt.exists():
             written = self._write(scratch)
             paths = [(x.split, scratch / x.file) for s in SPLITS for x in written if x.split == s]
             self.info.metadata["duplicates"] = duplicates.find_duplicates(paths, self.info.features)
             write_json(receipt, [written, self.info.metadata, self.info.features.to_json()])
-        rows, metadata, *features = json.loads(receipt.read_text())
-        if features:
-            self._use_features(tfds.features.FeatureConnector.from_json(*features))
-        shards, splits, fingerprints = [Written(*row) for row in rows], [], {}
+        rows, metadata, features = json.loads(receipt.read_text())
+        self._use_features(tfds.features.FeatureConnector.from_json(features))
+        shards = [Written(*row) for row in rows]
+        splits, fingerprints = [], {}
         for split in SPLITS:
             if chosen := [shard for shard in shards if shard.split == split]:
                 splits.append(self._place(staging, split, chosen))
@@ -276,6 +297,7 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
             _sync(path)
 
     def _place(self, staging: Path, split: str, shards: list[Written]) -> tfds.core.SplitInfo:
+        """Moves a split's shards out of the scratch folder, to the names that TFDS expects."""
         template = tfds.core.ShardedFileTemplate(
             data_dir=staging, dataset_name=self.name, split=split, filetype_suffix=FILE_FORMAT
         )
@@ -294,10 +316,12 @@ def data_root(data_dir: str | Path | None) -> Path:
 
 def puzzle_features(arrays: Mapping[str, Any], candidates: int = CANDIDATES) -> dict[str, Any]:
     """Returns the TFDS features of a puzzle with arrays like these, an `id` and a `target`."""
-    return {
+    tensors = {
         key: tfds.features.Tensor(shape=x.shape, dtype=x.dtype, encoding="bytes")
         for key, x in arrays.items()
-    } | {"id": tfds.features.Text(), "target": tfds.features.ClassLabel(num_classes=candidates)}
+    }
+    target = tfds.features.ClassLabel(num_classes=candidates)
+    return tensors | {"id": tfds.features.Text(), "target": target}
 
 
 @contextlib.contextmanager
@@ -306,7 +330,8 @@ def opening(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not folder.exists() or (isinstance(error, UserError) and type(error) is not Damaged):
+        is_explained = isinstance(error, UserError) and not isinstance(error, Damaged)
+        if is_explained or not folder.exists():
             raise
         cause = f"{folder} is damaged ({first_line(error)})."
         for name in ("dataset_info.json", "features.json", "metadata.json"):
@@ -324,10 +349,25 @@ def _sync(path: Path) -> None:
 
 def _write_shard(features_json: Any, job: tuple[Shard, Path]) -> Written:
     shard, path = job
-    if not (receipt := path.with_suffix(".json")).exists():
+    receipt = path.with_suffix(".json")
+    if not receipt.exists():
         features = tfds.features.FeatureConnector.from_json(features_json)
         writer = ShardWriter(path, shard.split)
         for example in shard.examples():
             writer.write(Record.of(example, features))
         write_json(receipt, writer.close())
     return Written(*json.loads(receipt.read_text()))
+
+
+def _check_file_format(name: str, file_format: Any) -> None:
+    """Refuses any format but ArrayRecord."""
+    if file_format and getattr(file_format, "value", file_format) != FILE_FORMAT:
+        raise UserError(f"{name} is written only as {FILE_FORMAT}, not {file_format}.")
+
+
+def _check_download_config(name: str, config: tfds.download.DownloadConfig | None) -> None:
+    """Refuses a field that would change which examples are stored, or how."""
+    usual = tfds.download.DownloadConfig()
+    for field, cure in _CURES.items():
+        if config and getattr(config, field) != getattr(usual, field):
+            raise UserError(f"The builder of {name} does not take TFDS's {field}. {cure}")

@@ -54,7 +54,7 @@ def _split_of(number: int) -> str:
 
 
 def _example(seed: int, number: int) -> Example:
-    """A drawing has no answer, but every prepared example of panels has a target."""
+    """Returns a drawing with a target of 0, since every prepared example of panels has one."""
     return drawing(seed, number) | {"id": f"{number}_{_split_of(number)}.npz", "target": 0}
 
 

@@ -2,9 +2,8 @@
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Complex, Float, UInt8
 
-from data_builders.drawings.outlines import random_outline
 from scl_jax.core import wear
 from scl_jax.core.examples import Example
 
@@ -22,6 +21,10 @@ _FRACTION_BITS = 4  # Of OpenCV's coordinates.
 
 Circle = tuple[complex, float]  # A centre, as column + i row, and a radius.
 
+Outline = Complex[np.ndarray, " corner"]  # Each corner is column + i row.
+
+_SMOOTH = 48  # The corners of a curve.
+
 
 def drawing(seed: int, number: int) -> Example:
     """Returns one drawing as `panels`, and the smallest circle around each object as `circles`.
@@ -31,10 +34,11 @@ def drawing(seed: int, number: int) -> Example:
     rng = np.random.default_rng([seed, number])
     # A canvas of another size gives the lines any width, and edges of any softness.
     zoom = 1 if rng.random() < 0.5 else rng.uniform(0.8, 2)
-    canvas = np.full((round(SIDE * zoom),) * 2, 255, np.uint8)
-    zoom = len(canvas) / SIDE
+    side = round(SIDE * zoom)
+    canvas = np.full((side, side), 255, np.uint8)
+    zoom = side / SIDE
     thickness = max(round(zoom * rng.choice((1, 1.5, 2, 2, 2, 2, 3))), 1)
-    style = thickness, cv2.LINE_8 if rng.random() < 0.7 else cv2.LINE_AA
+    smoothing = cv2.LINE_8 if rng.random() < 0.7 else cv2.LINE_AA
 
     circles = np.zeros((MOST_OBJECTS, 3), np.float32)
     containers, others = _places(rng)
@@ -42,11 +46,11 @@ def drawing(seed: int, number: int) -> Example:
         is_white = rng.random() < (0.9 if index < len(containers) else 0.15)
         fill = 255 if is_white else max(int(rng.integers(-20, 256)), 0)
         outline = zoom * (centre + radius * random_outline(rng))
-        circles[index] = _paint(canvas, outline, fill, style, rng) / len(canvas)
+        circles[index] = _paint(canvas, outline, fill, thickness, smoothing, rng) / side
     for _ in range(rng.choice((0, 0, 0, 0, 1, 1, 2, 4))):
         _stray_line(canvas, zoom, rng)
     picture = cv2.resize(canvas, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-    return {"panels": _worn(picture, rng)[None], "circles": circles}
+    return {"panels": np.stack([_worn(picture, rng)]), "circles": circles}
 
 
 def _places(rng: np.random.Generator) -> tuple[list[Circle], list[Circle]]:
@@ -66,7 +70,8 @@ def _places(rng: np.random.Generator) -> tuple[list[Circle], list[Circle]]:
             near, its_radius = placed[rng.integers(len(placed))]
             centre = near + (radius + its_radius + rng.uniform(2, 12)) * _direction(rng)
         elif containers and rng.random() < 0.85:
-            centre = containers[0][0] + containers[0][1] * rng.uniform(0, 0.5) * _direction(rng)
+            middle, its_radius = containers[0]
+            centre = middle + its_radius * rng.uniform(0, 0.5) * _direction(rng)
         if len(placed) < wanted and _is_free((centre, radius), containers, placed):
             placed.append((centre, radius))
     return containers, placed
@@ -86,23 +91,27 @@ def _anywhere(rng: np.random.Generator, radius: float) -> complex:
 
 
 def _is_free(circle: Circle, containers: list[Circle], others: list[Circle]) -> bool:
+    """Returns whether a circle is on the page, clear of others, and in or off any container."""
     centre, radius = circle
     edge = min(centre.real, centre.imag, SIDE - centre.real, SIDE - centre.imag)
-    is_apart = [abs(centre - at) >= radius + r + 2 for at, r in others + containers]
-    is_within = [abs(centre - at) + radius < 0.65 * r for at, r in containers]
     is_on_page = edge >= max(radius - _OVERHANG, 0.7 * radius)
-    return is_on_page and all(is_apart[: len(others)]) and (all(is_apart) or any(is_within))
+
+    def is_apart(circles: list[Circle]) -> bool:
+        return all(abs(centre - at) >= radius + r + 2 for at, r in circles)
+
+    is_contained = any(abs(centre - at) + radius < 0.65 * r for at, r in containers)
+    return bool(is_on_page and is_apart(others) and (is_contained or is_apart(containers)))
 
 
 def _paint(
     canvas: UInt8[np.ndarray, "side side"],
-    outline: np.ndarray,
+    outline: Outline,
     fill: int,
-    style: tuple[int, int],
+    thickness: int,
+    smoothing: int,
     rng: np.random.Generator,
-) -> np.ndarray:
+) -> Float[np.ndarray, "3"]:
     """Draws an object, and returns the circle around its ink, in the canvas's pixels."""
-    thickness, smoothing = style
     points = np.stack([outline.real, outline.imag], axis=1) - 0.5  # Of a pixel's centre.
     if len(points) < 10 and rng.random() < 0.5:  # Many programs put corners on whole pixels.
         points = np.rint(points)
@@ -117,7 +126,7 @@ def _paint(
 def _stray_line(
     canvas: UInt8[np.ndarray, "side side"], zoom: float, rng: np.random.Generator
 ) -> None:
-    """Dividers and the remains of frames are no objects."""
+    """Draws a line that is no object, like a divider or the remains of a frame."""
     start, end = rng.integers(-len(canvas) // 2, len(canvas) * 3 // 2, (2, 2))
     if rng.random() < 0.7:
         axis = rng.integers(2)
@@ -138,3 +147,50 @@ def _worn(picture: wear.Picture, rng: np.random.Generator) -> wear.Picture:
     if rng.random() < 0.2:
         picture = wear.compressed(picture, int(rng.integers(30, 96)))
     return picture
+
+
+def random_outline(rng: np.random.Generator) -> Outline:
+    """Returns a polygon, a star, an ellipse, a blob, a box or a cross, at any angle."""
+    kinds = (_polygon, _star, _ellipse, _blob, _box, _cross)
+    kind = kinds[rng.choice(len(kinds), p=(0.55, 0.14, 0.15, 0.06, 0.05, 0.05))]
+    corners = kind(rng)
+    points = np.stack([corners.real, corners.imag], axis=1).astype(np.float32)
+    (column, row), radius = cv2.minEnclosingCircle(100 * points)
+    turn = rng.random() if rng.random() < 0.7 else rng.integers(24) / 24
+    return (100 * corners - complex(column, row)) / radius * np.exp(2j * np.pi * turn)
+
+
+def _around(count: int) -> Outline:
+    return np.exp(2j * np.pi * np.arange(count) / count)
+
+
+def _polygon(rng: np.random.Generator) -> Outline:
+    return _around(int(rng.choice((3, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8))))
+
+
+def _star(rng: np.random.Generator) -> Outline:
+    points = int(rng.integers(3, 9))
+    return _around(2 * points) * np.tile((1, rng.uniform(0.35, 0.7)), points)
+
+
+def _ellipse(rng: np.random.Generator) -> Outline:
+    circle = _around(_SMOOTH)
+    return circle.real + 1j * circle.imag * min(rng.uniform(0.45, 1.8), 1)
+
+
+def _blob(rng: np.random.Generator) -> Outline:
+    circle = _around(_SMOOTH)
+    waves = [complex(*rng.normal(0, 0.08, 2)) * circle**k for k in range(2, 6)]
+    return circle * np.exp(np.sum(waves, axis=0).real)
+
+
+def _box(rng: np.random.Generator) -> Outline:
+    """A rectangle or a rhombus."""
+    corners = _around(4) * rng.choice((1, np.sqrt(1j)))
+    return corners.real + 1j * corners.imag * rng.uniform(0.45, 1)
+
+
+def _cross(rng: np.random.Generator) -> Outline:
+    half = rng.uniform(0.25, 0.5)
+    arm = np.array([1 - half * 1j, 1 + half * 1j, half + half * 1j])
+    return np.outer(_around(4), arm).ravel()

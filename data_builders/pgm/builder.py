@@ -9,8 +9,8 @@ import tensorflow_datasets as tfds
 
 from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
-from data_builders.common.shards import Written
-from data_builders.pgm import npz, variants
+from data_builders.common.shards import Written, data_root
+from data_builders.pgm import npz
 from data_builders.pgm.drawing import draw
 from data_builders.pgm.generator import (
     PROBLEMS,
@@ -20,7 +20,9 @@ from data_builders.pgm.generator import (
     number_named,
     split_of,
 )
+from data_builders.pgm.problem import REGIMES
 from data_builders.pgm.stream import SPAN, Stream
+from scl_jax.core import limits
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import Example
 from scl_jax.core.workers import worker_count
@@ -28,6 +30,31 @@ from scl_jax.files import archives
 from scl_jax.files.writing import local_path
 
 _MOST_READERS = 8  # More would wait for the one process that reads the source.
+# A worker is worth starting for so much of a source.
+_BYTES_PER_WORKER, _FILES_PER_WORKER = 16 * limits.MIB, 500
+
+GENERATED = "generated"
+
+DESCRIPTION = """\
+Procedurally Generated Matrices of shapes and lines: eight context panels and eight candidates, of \
+which `target` completes the 3 x 3 matrix. Examples also have their rules as labels. The config \
+`generated` is made by scl-jax in PGM's style, and is not PGM. The others read DeepMind's files."""
+
+CITATION = """@inproceedings{barrett2018measuring,
+  title = {Measuring Abstract Reasoning in Neural Networks},
+  author = {Barrett, David G. T. and Hill, Felix and Santoro, Adam and Morcos, Ari S. and
+            Lillicrap, Timothy P.},
+  booktitle = {International Conference on Machine Learning},
+  year = {2018},
+}"""
+
+VARIANTS = [  # TFDS knows these by name. The first is the default.
+    tfds.core.BuilderConfig(name=GENERATED, description="Generated in PGM's style. It is not PGM."),
+    *(
+        tfds.core.BuilderConfig(name=name, description=f"PGM's regime in {name}.tar.gz.")
+        for name in REGIMES
+    ),
+]
 
 
 class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -51,8 +78,8 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
       **tfds_options: Any `version` and `file_format`, which TFDS passes on.
     """
 
-    BUILDER_CONFIGS = variants.VARIANTS
-    CITATION = variants.CITATION
+    BUILDER_CONFIGS = VARIANTS
+    CITATION = CITATION
     SPAN = SPAN
 
     def __init__(
@@ -69,12 +96,12 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         **tfds_options: Any,
     ) -> None:
         variant = self.find_variant(config) if config or source is None else None
-        if variant and variant.name == variants.GENERATED:
+        if variant and variant.name == GENERATED:
             source = source or PgmGenerator()
         elif variant:
             regime = variant.name
-            source = source or variants.downloaded_archive(regime, data_dir)
-        if variant and isinstance(source, PgmGenerator) != (variant.name == variants.GENERATED):
+            source = source or _downloaded_archive(regime, data_dir)
+        if variant and isinstance(source, PgmGenerator) != (variant.name == GENERATED):
             raise UserError(f"The config {variant.name} of pgm cannot have the source {source}.")
         if problems is not None and problems < 1:
             raise UserError(f"problems must be at least 1, not {problems}.")
@@ -99,10 +126,12 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         )
 
     def _info(self) -> tfds.core.DatasetInfo:
-        return self._described(variants.DESCRIPTION, self._features(npz.labels([])))
+        return self._described(DESCRIPTION, self._features(npz.labels([])))
 
     def _read_files(self, scratch: Path) -> list[Written]:
-        worthwhile = min(self._size >> 24, _MOST_READERS, (self.limit or self._size) // 500)
+        worthwhile = min(self._size // _BYTES_PER_WORKER, _MOST_READERS)
+        if self.limit:
+            worthwhile = min(worthwhile, self.limit // _FILES_PER_WORKER)
         options = self.image_size, self.limit, self.skip_bad_files, self.regime
         stream = Stream(self.source, self.info.features, *options)
         spans = stream.write(scratch, worker_count(self.workers, worthwhile))
@@ -143,3 +172,14 @@ def _example(generator: PgmGenerator, number: int) -> Example:
 def _files(generator: PgmGenerator, number: int) -> dict[str, bytes]:
     problem = generator.problem(number)
     return {name_of(number): npz.write_problem(problem, draw(problem.scenes))}
+
+
+def _downloaded_archive(regime: str, data_dir: str | Path | None) -> Path:
+    """Returns a regime's archive, from where TFDS expects files that a user has downloaded."""
+    path = data_root(data_dir) / "downloads" / "manual" / f"{regime}.tar.gz"
+    if not path.exists():
+        raise UserError(
+            f"PGM's files are never downloaded for you. Put {path.name} into {path.parent}, "
+            "or give its path to the builder as source. TFDS's manual_dir is not searched."
+        )
+    return path

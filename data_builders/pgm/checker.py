@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from data_builders.pgm.problem import RELATIONS, Line, PgmProblem, Scene, Shape, Triple
+from data_builders.pgm.problem import MOST_LEVELS, RELATIONS, Line, PgmProblem, Scene, Shape, Triple
 from scl_jax.core.examples import Verdict
-from scl_jax.core.geometry import CONTEXT
+from scl_jax.core.geometry import CONTEXT, STANDARD
 
-Grid = Bool[np.ndarray, "3 3 level"]  # Which levels of one attribute each panel shows.
+_DIRECTIONS = (STANDARD.row_cells(), STANDARD.column_cells())
 
 
 def check(problem: PgmProblem) -> Verdict:
@@ -29,32 +29,42 @@ def check(problem: PgmProblem) -> Verdict:
 
 
 def rules_in(matrix: Sequence[Scene]) -> set[Triple]:
-    """Returns every triple that holds in nine scenes, stated or not."""
+    """Returns every triple that holds in the scenes of a whole matrix, stated or not."""
     held = set()
     for kind, attributes in (("shape", ("number", *Shape._fields)), ("line", Line._fields)):
         for attribute in attributes:
-            grid = np.zeros((9, 10), bool)
-            for cell, scene in enumerate(matrix):
-                things = scene.shapes if kind == "shape" else scene.lines
-                if attribute == "number":
-                    grid[cell, len(things)] = True
-                else:
-                    grid[cell, [getattr(thing, attribute) for thing in things]] = True
-            rows = grid.reshape(3, 3, -1)
+            shown = _levels_shown(matrix, kind, attribute)
             for relation in RELATIONS:
-                if _holds(relation, rows) or _holds(relation, rows.swapaxes(0, 1)):
+                if any(_holds(relation, shown[cells]) for cells in _DIRECTIONS):
                     held.add(Triple(kind, attribute, relation))
     return held
 
 
-def _holds(relation: str, rows: Grid) -> bool:
-    a, b, c = rows.swapaxes(0, 1)
-    if (rows[:2] == rows[:2, :1]).all():  # The given rows show no change, and so no rule.
-        return False
+def _levels_shown(
+    matrix: Sequence[Scene], kind: str, attribute: str
+) -> Bool[np.ndarray, "cell level"]:
+    """Returns which levels of one attribute each cell shows."""
+    shown = np.zeros((STANDARD.cells, MOST_LEVELS), bool)
+    for cell, scene in enumerate(matrix):
+        things = scene.shapes if kind == "shape" else scene.lines
+        if attribute == "number":
+            shown[cell, len(things)] = True
+        else:
+            shown[cell, [getattr(thing, attribute) for thing in things]] = True
+    return shown
+
+
+def _holds(relation: str, rows: Bool[np.ndarray, "row column level"]) -> bool:
+    """Returns whether a relation holds along each row. Columns are passed as rows too."""
+    if all((row == row[0]).all() for row in rows[:-1]):
+        return False  # The complete rows show no change, and so no rule.
     if relation == "progression":
-        steps = np.diff(rows.argmax(-1))
-        return bool((rows.sum(-1) == 1).all() and 0 < steps.min() == steps.max())
+        has_single_levels = (rows.sum(axis=-1) == 1).all()
+        steps = np.unique(np.diff(rows.argmax(axis=-1)))
+        return bool(has_single_levels and len(steps) == 1 and steps[0] > 0)
     if relation == "consistent_union":
-        members = np.sort(rows @ 2 ** np.arange(10))
-        return bool((members == members[0]).all() and np.diff(members).all())
-    return bool((c == {"XOR": a != b, "OR": a | b, "AND": a & b}[relation]).all())
+        members = [{levels.tobytes() for levels in row} for row in rows]
+        return len(members[0]) == STANDARD.columns and all(x == members[0] for x in members)
+    a, b, c = rows.swapaxes(0, 1)
+    expected = {"XOR": a != b, "OR": a | b, "AND": a & b}[relation]
+    return np.array_equal(c, expected)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Integer, UInt8
 
 from data_builders.pgm.problem import Scene
 from scl_jax.core.panels import resize
@@ -16,8 +16,18 @@ LINES = ("falling", "rising", "vertical", "horizontal", "diamond", "circle")
 GREYS = tuple(range(225, -1, -25))
 RADII = tuple(range(10, 20))
 
+_SLOTS_IN_ROW = 3
 _CELL = 40  # Between the centres of two slots.
-_CORNERS = {"circle": 48, "triangle": 3, "square": 4, "pentagon": 5, "hexagon": 6, "octagon": 8}
+_MARGIN = (SIDE - _SLOTS_IN_ROW * _CELL) // 2
+_CORNERS = {
+    "circle": 48,
+    "triangle": 3,
+    "square": 4,
+    "pentagon": 5,
+    "hexagon": 6,
+    "octagon": 8,
+    "star": 10,
+}
 _FINE = 4  # Shapes are drawn this much larger: on whole pixels, some squares would be alike.
 _PATHS = {
     "falling": [(0, 0), (160, 160)],
@@ -35,13 +45,16 @@ def draw(scenes: Sequence[Scene]) -> UInt8[np.ndarray, "panel side side"]:
         for kind, color in scene.lines:
             panel.ravel()[_line_pixels(kind)] = GREYS[color]
         for position, *looks in scene.shapes:
-            top, left = (_CELL // 2 + _CELL * k for k in divmod(position, 3))
-            cv2.copyTo(*_sprite(*looks), panel[top : top + _CELL, left : left + _CELL])
+            row, column = divmod(position, _SLOTS_IN_ROW)
+            top, left = _MARGIN + _CELL * row, _MARGIN + _CELL * column
+            sprite, mask = _sprite(*looks)
+            cv2.copyTo(sprite, mask, panel[top : top + _CELL, left : left + _CELL])
     return panels
 
 
 @functools.cache
-def _line_pixels(kind: int) -> np.ndarray:
+def _line_pixels(kind: int) -> Integer[np.ndarray, " pixel"]:
+    """Returns the flat indices of the pixels that a line covers."""
     mask = np.zeros((SIDE, SIDE), np.uint8)
     if LINES[kind] == "circle":
         cv2.circle(mask, (SIDE // 2, SIDE // 2), SIDE // 5, (1,), 2)
@@ -54,10 +67,13 @@ def _line_pixels(kind: int) -> np.ndarray:
 def _sprite(kind: int, size: int, color: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns a shape's grey values, and the mask of the pixels that it covers."""
     name = SHAPES[kind]
-    corners = _CORNERS.get(name, 10)
-    turns = 2 * np.pi * (np.arange(corners) + 0.5 * (name in ("square", "octagon"))) / corners
-    radii = RADII[size] * (np.tile([1, 0.5], 5) if name == "star" else np.ones(corners))
-    points = _CELL / 2 + radii[:, None] * np.stack([np.sin(turns), -np.cos(turns)], axis=1)
+    corners = _CORNERS[name]
+    first = 0.5 if name in ("square", "octagon") else 0  # These have a side on top, not a corner.
+    turns = 2 * np.pi * (np.arange(corners) + first) / corners
+    radii = np.full(corners, float(RADII[size]))
+    if name == "star":
+        radii[1::2] /= 2
+    points = _CELL / 2 + np.stack([radii * np.sin(turns), -radii * np.cos(turns)], axis=1)
     outline = [np.rint(points * _FINE - 0.5).astype(np.int32)]
     fine = np.full((_CELL * _FINE, _CELL * _FINE), 255, np.uint8)
     cv2.fillPoly(fine, outline, (GREYS[color],))

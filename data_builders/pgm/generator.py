@@ -1,7 +1,7 @@
 """PGM-style problems, each a pure function of the seed and its number.
 
 DeepMind's generator was never released. This one follows the description of Barrett et al.
-2018 for the neutral regime, and docs/pgm.md lists what it had to invent. It is not PGM.
+2018 for the neutral regime, and the manual lists what it had to invent. It is not PGM.
 """
 
 import dataclasses
@@ -22,7 +22,9 @@ PROBLEMS = 50_000
 Key = tuple[str, str]  # An object and one of its attributes.
 
 _NUMBER = ("shape", "number")
+_POSITION, _LINE_TYPE = PLACES
 _TRANSPOSED = STANDARD.transposed()
+_SPLIT_CYCLE = 8 * ("train",) + ("val", "test")
 # For each number of triples, which value of each the eight candidates take. 0 is the right one.
 # Every value occurs equally often, so counting them does not give the answer away.
 _DESIGNS: dict[int, Sequence[tuple[int, ...]]] = {
@@ -35,19 +37,21 @@ _DESIGNS: dict[int, Sequence[tuple[int, ...]]] = {
 
 def split_of(number: int) -> str:
     """Returns the split of a problem: eight, one and one out of every ten."""
-    return {8: "val", 9: "test"}.get(number % 10, "train")
+    return _SPLIT_CYCLE[number % len(_SPLIT_CYCLE)]
 
 
 def name_of(number: int) -> str:
     """Returns a problem's path in DeepMind's layout, where each split counts from 1."""
-    split, (tens, units) = split_of(number), divmod(number, 10)
-    return f"neutral/PGM_neutral_{split}_{1 + (8 * tens + units if units < 8 else tens)}.npz"
+    split = split_of(number)
+    cycles, place = divmod(number, len(_SPLIT_CYCLE))
+    earlier = cycles * _SPLIT_CYCLE.count(split) + _SPLIT_CYCLE[:place].count(split)
+    return f"neutral/PGM_neutral_{split}_{earlier + 1}.npz"
 
 
 def number_named(in_name: int) -> int:
     """Undoes `name_of` for a training problem."""
-    tens, units = divmod(in_name - 1, 8)
-    return 10 * tens + units
+    cycles, place = divmod(in_name - 1, _SPLIT_CYCLE.count("train"))
+    return cycles * len(_SPLIT_CYCLE) + place
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,10 +69,10 @@ class PgmGenerator:
         rng = Random(f"{self.seed}/pgm/{number}")
         triples = list(rules.draw_triples(rng))
         rng.shuffle(triples)
-        while True:
+        context = None
+        while context is None:
             plan = _Plan(rng, triples)
-            if (context := plan.context()) is not None:
-                break
+            context = plan.context()
         right, *candidates = plan.candidates()
         rng.shuffle(candidates)
         target = rng.randrange(CANDIDATES)
@@ -95,20 +99,22 @@ class _Plan:
                 self.fixed[key] = frozenset()
 
     def context(self) -> list[Scene] | None:
-        """Returns the eight given scenes, or None if they suggest a rule that is not meant."""
+        """Returns the given scenes, or None if they suggest a rule that is not meant."""
         scenes = [
             self._scene({key: self._in_cell(key, cell) for key in self.triples})
             for cell in range(CONTEXT)
         ]
         for key in LEVELS:
             found = rules.patterns([_shown(scene, key) for scene in scenes])
-            is_governed = key in self.triples
-            if found != ({self._pattern(key)} if is_governed else set()):
+            meant = set()
+            if key in self.triples:
+                meant.add((self.triples[key].relation, self.by_column[key]))
+            if found != meant:
                 return None
         return scenes
 
     def candidates(self) -> list[Scene]:
-        """Returns the right scene, and then seven wrong ones."""
+        """Returns the right scene, and then the wrong ones."""
         design, options = _DESIGNS[len(self.triples)], {}
         for (key, triple), count in zip(self.triples.items(), design[-1], strict=True):
             values, least = self.values[key], self.least[triple.object]
@@ -130,10 +136,8 @@ class _Plan:
         ]
         return max(needs, default=0)
 
-    def _pattern(self, key: Key) -> tuple[str, bool]:
-        return self.triples[key].relation, self.by_column[key]
-
     def _governed(self, key: Key) -> list[Value]:
+        """Returns values that suggest their triple's relation along rows, and nothing else."""
         while True:
             values = rules.draw_values(self.rng, self.triples[key], self.least[key[0]])
             if rules.patterns(values) == {(self.triples[key].relation, False)}:
@@ -148,9 +152,11 @@ class _Plan:
         return frozenset(self.rng.sample(range(LEVELS[key]), count))
 
     def _scene(self, governed: Mapping[Key, Value]) -> Scene:
+        """Returns a scene with the governed and the fixed values. All others are random."""
         values = self.fixed | dict(governed)
         if _NUMBER in values:
-            values[PLACES[0]] = self._places(PLACES[0], min(values[_NUMBER]))
+            (count,) = values[_NUMBER]
+            values[_POSITION] = self._places(_POSITION, count)
 
         def objects(place: Key, kind: type[Shape] | type[Line]) -> tuple[Any, ...]:
             places = sorted(values[place] if place in values else self._places(place))
@@ -158,7 +164,7 @@ class _Plan:
             columns = [self._spread(key, values.get(key), len(places)) for key in keys]
             return tuple(map(kind, places, *columns))
 
-        return Scene(objects(PLACES[0], Shape), objects(PLACES[1], Line))
+        return Scene(objects(_POSITION, Shape), objects(_LINE_TYPE, Line))
 
     def _spread(self, key: Key, value: Value | None, count: int) -> list[int]:
         """Returns a level for each of `count` objects, which between them show the value."""
@@ -170,6 +176,9 @@ class _Plan:
 
 
 def _shown(scene: Scene, key: Key) -> Value:
+    """Returns the levels of one attribute that a scene shows."""
     if key == _NUMBER:
         return frozenset([len(scene.shapes)])
-    return frozenset(getattr(x, key[1]) for x in scene[OBJECTS.index(key[0])])
+    kind, attribute = key
+    things = scene.shapes if kind == "shape" else scene.lines
+    return frozenset(getattr(thing, attribute) for thing in things)

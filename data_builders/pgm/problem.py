@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int8, Integer, UInt8
+from jaxtyping import Int8, Shaped, UInt8
 
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT
@@ -19,6 +19,7 @@ ATTRIBUTES = ("color", "number", "position", "size", "type")
 RELATIONS = ("progression", "XOR", "OR", "AND", "consistent_union")
 BITS = (*OBJECTS, *ATTRIBUTES, *RELATIONS)  # The columns of the files' label arrays.
 MAX_TRIPLES = 4
+MOST_LEVELS = 10  # Of any attribute.
 
 
 class Triple(NamedTuple):
@@ -54,14 +55,14 @@ class Scene(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class PgmProblem:
-    """Eight context scenes and eight candidates, the rules, and the right candidate."""
+    """The scenes of the context and the candidates, the rules, and the right candidate."""
 
     scenes: tuple[Scene, ...]
     triples: tuple[Triple, ...]
     target: int
 
 
-def encode(triples: Iterable[Triple]) -> UInt8[np.ndarray, "4 12"]:
+def encode(triples: Iterable[Triple]) -> UInt8[np.ndarray, "triple bit"]:
     """Returns the files' `relation_structure_encoded`: a row of bits for each triple."""
     bits = np.zeros((MAX_TRIPLES, len(BITS)), np.uint8)
     for row, triple in enumerate(triples):
@@ -69,10 +70,12 @@ def encode(triples: Iterable[Triple]) -> UInt8[np.ndarray, "4 12"]:
     return bits
 
 
-def decode(bits: Integer[np.ndarray, "*shape"]) -> list[Triple]:
+def decode(bits: Shaped[np.ndarray, "*shape"]) -> list[Triple]:
     """Undoes `encode`."""
     if bits.shape != (MAX_TRIPLES, len(BITS)):
-        raise UserError("its 'relation_structure_encoded' is not 4 rows of 12 bits")
+        raise UserError(
+            f"its 'relation_structure_encoded' is not {MAX_TRIPLES} rows of {len(BITS)} bits"
+        )
     rows = [[word for word, bit in zip(BITS, row, strict=True) if bit] for row in bits.tolist()]
     return [as_triple(words) for words in rows if words]
 
@@ -80,14 +83,16 @@ def decode(bits: Integer[np.ndarray, "*shape"]) -> list[Triple]:
 def as_triple(words: list[str]) -> Triple:
     """Returns the triple of an object, an attribute and a relation."""
     kinds = (OBJECTS, ATTRIBUTES, RELATIONS)
-    if len(words) != 3 or any(word not in kind for word, kind in zip(words, kinds, strict=True)):
+    if len(words) != len(kinds) or any(
+        word not in kind for word, kind in zip(words, kinds, strict=True)
+    ):
         raise UserError(f"its rule {words} is not an object, an attribute and a relation")
     return Triple(*words)
 
 
-def to_indices(triples: Iterable[Triple]) -> Int8[np.ndarray, "4 3"]:
+def to_indices(triples: Iterable[Triple]) -> Int8[np.ndarray, "triple word"]:
     """Returns a prepared example's `triples`: indices into `OBJECTS`, `ATTRIBUTES`, `RELATIONS`."""
-    indices = np.full((MAX_TRIPLES, 3), ABSENT, np.int8)
+    indices = np.full((MAX_TRIPLES, len(Triple._fields)), ABSENT, np.int8)
     for row, (kind, attribute, relation) in enumerate(triples):
         indices[row] = OBJECTS.index(kind), ATTRIBUTES.index(attribute), RELATIONS.index(relation)
     return indices

@@ -144,6 +144,8 @@ class Stream:
 
 @dataclasses.dataclass(frozen=True)
 class _Decoded:
+    """What a worker made of one file: a record, or a fault."""
+
     name: str
     split: str
     record: Record | None = None
@@ -161,8 +163,10 @@ def _decode_job(features_json: Any, side: int, members: list[Member]) -> list[_D
 def _decode(features: Any, side: int, member: Member) -> _Decoded:
     try:
         regime, split, _ = npz.parse_name(member.name)
-        if fault := member.fault or (member.link and f"it is only a link, to {member.link}"):
-            raise UserError(fault)
+        if member.fault:
+            raise UserError(member.fault)
+        if member.link:
+            raise UserError(f"it is only a link, to {member.link}")
         example = npz.read_problem(member.data)
     except UserError as error:
         target = CANDIDATES if isinstance(error, OnePastTheEnd) else ABSENT

@@ -34,9 +34,14 @@ Panels = UInt8[np.ndarray, "panel side side"]
 
 def checked(names: Iterable[str]) -> tuple[str, ...]:
     """Returns the named changes in the order in which they act. `all` stands for `ALL`."""
-    chosen = {change for name in names for change in (ALL if name == "all" else [name])}
-    for name in chosen - set(CHANGES):
-        raise unknown("change of appearance", name, (*CHANGES, "all"))
+    chosen: set[str] = set()
+    for name in names:
+        if name == "all":
+            chosen.update(ALL)
+        elif name in CHANGES:
+            chosen.add(name)
+        else:
+            raise unknown("change of appearance", name, (*CHANGES, "all"))
     if {"scale", "shrink"} <= chosen:
         raise UserError("scale and shrink both set the size of the drawing. Choose one.")
     return tuple(name for name in CHANGES if name in chosen)
@@ -54,8 +59,9 @@ def draw_changed(problem: Problem, changes: Collection[str], rng: np.random.Gene
     if "place" in changes:
         panels = np.stack([_shifted(panel, rng) for panel in panels])
     if "color" in changes:
-        colors = rng.integers(((0,), (_DARKEST_PAPER,)), ((_LIGHTEST_INK,), (256,)), (2, 3))
-        ink, paper = on_paper(colors.astype(np.uint8)).tolist()
+        ink_rgb = rng.integers(0, _LIGHTEST_INK, size=3)
+        paper_rgb = rng.integers(_DARKEST_PAPER, 256, size=3)
+        ink, paper = on_paper(np.array([ink_rgb, paper_rgb], np.uint8)).tolist()
         panels = np.stack([wear.toned(panel, ink, paper) for panel in panels])
     if "blur" in changes:
         spread = rng.uniform(*_BLUR)

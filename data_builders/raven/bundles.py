@@ -22,7 +22,7 @@ from data_builders.common.inventory import Inventory
 from data_builders.raven.npz import ARRAYS
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
-from scl_jax.core.geometry import PANELS
+from scl_jax.core.geometry import CONTEXT, PANELS
 from scl_jax.files import archives, npz
 from scl_jax.files.archives import Entry, Member
 
@@ -62,7 +62,7 @@ class Row(Member):
         if self.pictures is None:
             return arrays
         if len(self.pictures) != PANELS:
-            raise UserError(f"it does not have {PANELS // 2} 'panels' and as many 'choices'")
+            raise UserError(f"it does not have {CONTEXT} 'panels' and as many 'choices'")
         panels = [_pixels(picture) for picture in self.pictures]
         if len({panel.shape for panel in panels}) > 1:
             raise UserError("its pictures differ in size or in colours")
@@ -78,7 +78,10 @@ def members_of(entry: Entry, scratch: Path, inventory: Inventory) -> Iterator[Me
     elif is_small:
         member = entry.read()
         file = io.BytesIO(member.data)
-        yield from _rows(entry, file, inventory) if _is_packed(file) else [member]
+        if _is_packed(file):
+            yield from _rows(entry, file, inventory)
+        else:
+            yield member
     elif entry.path is None and entry.size > limits.BUNDLE_IN_ARCHIVE_BYTES:
         limit = f"{limits.BUNDLE_IN_ARCHIVE_BYTES // limits.MIB:,} MiB"
         yield Member(entry.name, fault=f"in an archive, the limit is {limit}, so unpack it")
@@ -92,7 +95,7 @@ def members_of(entry: Entry, scratch: Path, inventory: Inventory) -> Iterator[Me
 
 @contextlib.contextmanager
 def _seekable(entry: Entry, scratch: Path) -> Iterator[IO[bytes]]:
-    """Both formats keep their index at the end, and an archive is read only forwards."""
+    """Opens a file, or a copy if it lies in an archive. Both formats have their index last."""
     if entry.path:
         with entry.open() as file:
             yield file
@@ -107,7 +110,10 @@ def _seekable(entry: Entry, scratch: Path) -> Iterator[IO[bytes]]:
 
 
 def _rows(entry: Entry, file: IO[bytes], inventory: Inventory) -> Iterator[Member]:
-    """A file is bad if it fails before its first row. Later, it would spoil rows already given."""
+    """Yields a file's rows, or a bad member if it fails before the first.
+
+    A later failure casts doubt on the rows that were yielded, so it ends the build.
+    """
     read = _table_rows if archives.suffix(entry.name) == PARQUET else _packed_rows
     count = 0
     try:
@@ -131,7 +137,10 @@ def _is_packed(file: IO[bytes]) -> bool:
             shape, _, _ = npz.read_header(image, "image")
     except _NOT_PACKED:
         return False  # The reader of single problems names the fault.
-    return len(shape) == 4 and shape[1] == PANELS and shape[2] == shape[3]
+    if len(shape) != 4:
+        return False
+    _, panels, height, width = shape
+    return panels == PANELS and height == width
 
 
 def _packed_rows(name: str, file: IO[bytes], _: Inventory) -> Iterator[Row]:
@@ -141,7 +150,8 @@ def _packed_rows(name: str, file: IO[bytes], _: Inventory) -> Iterator[Row]:
             raise UserError("it has no 'target'")
         files = {key: stack.enter_context(archive.open(f"{key}.npy")) for key in keys}
         headers = {key: npz.read_header(files[key], key) for key in keys}
-        count = headers["image"][0][0]
+        image_shape, _is_fortran, _dtype = headers["image"]
+        count = image_shape[0]
         _check_count(count)
         columns = [_rows_of_array(files[key], key, *headers[key], count) for key in keys]
         for number, values in enumerate(zip(*columns, strict=True)):
@@ -194,7 +204,7 @@ def _table_rows(name: str, file: IO[bytes], inventory: Inventory) -> Iterator[Ro
 
 
 def _files_in(cell: Any) -> list[bytes | None]:
-    """Hugging Face stores a picture as `bytes` and a `path`. A path is never followed."""
+    """Returns a cell's pictures. Hugging Face also stores a `path`, which is never followed."""
     items = cell if isinstance(cell, list) else []
     files = (item.get("bytes") if isinstance(item, dict) else item for item in items)
     return [file if isinstance(file, bytes) else None for file in files]

@@ -4,24 +4,27 @@ This file shares no logic with the generator, so that each is a test of the othe
 on any problem with object labels, generated or read from files.
 """
 
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from data_builders.raven.scenes import Group
+from data_builders.raven.scenes import STEPS, Group
+from scl_jax.core.geometry import STANDARD
 
-_STEPS = (-2, -1, 1, 2)
+_ROWS = [operator.itemgetter(*cells) for cells in STANDARD.row_cells().tolist()]
+_COLUMNS = [operator.itemgetter(*cells) for cells in STANDARD.column_cells().tolist()]
 
 
 def levels_obey(rule: str, attribute: str, levels: Sequence[int]) -> bool:
-    """Returns whether nine levels, or nine counts, obey a rule."""
+    """Returns whether the levels, or the counts, in a matrix's cells obey a rule."""
     rows = _rows(levels)
     if rule == "Constant":
         return all(a == b == c for a, b, c in rows)
     if rule == "Progression":
-        return any(all(b - a == c - b == d for a, b, c in rows) for d in _STEPS)
+        return any(all(b - a == c - b == d for a, b, c in rows) for d in STEPS)
     if rule == "Arithmetic":
-        one = 1 if attribute == "size" else 0
-        return any(all(c == a + sign * (b + one) for a, b, c in rows) for sign in (1, -1))
+        offset = 1 if attribute == "size" else 0  # Sizes count from one, and their levels from 0.
+        return any(all(c == a + sign * (b + offset) for a, b, c in rows) for sign in (1, -1))
     return _is_latin_square(levels)
 
 
@@ -31,9 +34,9 @@ def holds(
     rules: Mapping[str, str],
     uniform: bool,
     slots: int,
-    strides: Sequence[int] = _STEPS,
+    strides: Sequence[int] = STEPS,
 ) -> bool:
-    """Returns whether the objects of one component, in nine panels, obey an attribute's rule.
+    """Returns whether the objects of one component, in all cells, obey an attribute's rule.
 
     A progression on position may move them by any of the `strides`, around so many `slots`.
     """
@@ -49,9 +52,8 @@ def holds(
         return alike and levels_obey(rule, attribute, [panel[0] for panel in values])
     if rules.get("position") in ("Constant", "Progression"):  # Each object can be followed.
         placed = [{s.slot: getattr(s, attribute) for s in group} for group in groups]
-        return _move_together(
-            placed, strides if rules["position"] == "Progression" else (0,), slots
-        )
+        steps = strides if rules["position"] == "Progression" else (0,)
+        return _move_together(placed, steps, slots)
     # Where a row's objects are made anew in each panel, RAVEN's Constant says nothing.
     is_noise = rules.get("position") in (None, "Arithmetic")
     return is_noise or all(a == b == c for a, b, c in _rows(values))
@@ -71,7 +73,7 @@ def _positions_obey(
 
 
 def _move_together(panels: Sequence[dict[int, int]], steps: Sequence[int], slots: int) -> bool:
-    """Whether one step takes every slot's value to the next panel's, along each row."""
+    """Returns whether one step takes every slot's value to the next panel's, along each row."""
     pairs = [pair for a, b, c in _rows(panels) for pair in ((a, b), (b, c))]
     return any(
         all({(slot + d) % slots: value for slot, value in old.items()} == new for old, new in pairs)
@@ -80,9 +82,11 @@ def _move_together(panels: Sequence[dict[int, int]], steps: Sequence[int], slots
 
 
 def _is_latin_square(values: Sequence[Hashable]) -> bool:
-    lines = [*_rows(values), *(values[column::3] for column in range(3))]
-    return len(set(values)) == 3 and all(len(set(line)) == 3 for line in lines)
+    """Returns whether every row and every column has each of the values once."""
+    lines = [line(values) for line in (*_ROWS, *_COLUMNS)]
+    distinct = len(set(values))
+    return distinct == STANDARD.columns and all(len(set(line)) == distinct for line in lines)
 
 
 def _rows(values: Sequence[Any]) -> list[Sequence[Any]]:
-    return [values[:3], values[3:6], values[6:]]
+    return [row(values) for row in _ROWS]

@@ -26,7 +26,8 @@ _MARGIN = 4  # Room around a shape for its outline, however it is turned.
 
 def paste(ink: UInt8[np.ndarray, "side side"], component: Region, shape: Shape) -> None:
     """Lays a shape on a panel of ink (255 - grey). Where it has no ink it is transparent."""
-    sprite = _sprite(component.side, component.outlines[shape.type - 1], component.line, *shape[2:])
+    outline = component.outlines[shape.type - 1]
+    sprite = _sprite(component.side, outline, component.line, shape.size, shape.color, shape.angle)
     row, column = component.slots[shape.slot]
     top, left = int(SIDE * row) - len(sprite) // 2, int(SIDE * column) - len(sprite) // 2
     if min(top, left) < 0 or max(top, left) + len(sprite) > SIDE:
@@ -70,9 +71,10 @@ def _sprite(
 def _turned(
     sprite: UInt8[np.ndarray, "extent extent"], degrees: int
 ) -> UInt8[np.ndarray, "extent extent"]:
-    """Turns anticlockwise, bilinearly. `cv2.warpAffine` rounds otherwise in each of its releases.
+    """Turns anticlockwise, bilinearly, to the pixels that OpenCV 5.1 gives on x86.
 
-    The pixels are those of OpenCV 5.1 on x86, which datasets' fingerprints depend on.
+    Datasets' fingerprints depend on those pixels. `cv2.warpAffine` rounds otherwise in each of its
+    releases, and `scipy.ndimage.rotate` was one grey level off in 2 of 360 sprites.
     """
     if degrees % 90 == 0:
         return np.rot90(sprite, degrees // 90).copy()
@@ -127,6 +129,7 @@ def _around(count: int) -> Float[np.ndarray, "corner 2"]:
 
 
 def _other_outline(name: str) -> Float[np.ndarray, "corner 2"]:
+    """Returns the corners of an ellipse, a cross or a star of radius 1."""
     if name == "ellipse":
         return _around(_SMOOTH) * (1, _ELLIPSE_WAIST)
     if name == "cross":
@@ -136,4 +139,6 @@ def _other_outline(name: str) -> Float[np.ndarray, "corner 2"]:
         return np.stack([corners.real, corners.imag], axis=1)
     points = _POINTS[name]
     waist = _STAR_WAIST * math.cos(math.pi / points) ** 0.5
-    return _around(2 * points) * np.tile((1, waist), points)[:, None]
+    corners = _around(2 * points)
+    corners[1::2] *= waist
+    return corners

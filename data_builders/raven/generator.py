@@ -12,10 +12,9 @@ from data_builders.raven.answers import ANSWERS, TooFewEdits, partial_answers
 from data_builders.raven.appearance import ALL, Panels, checked, draw_changed
 from data_builders.raven.layouts import LAYOUTS, Component, Layout, find_layout, find_layouts
 from data_builders.raven.lines import with_mesh
-from data_builders.raven.matrices import Plan
 from data_builders.raven.problem import Problem
 from data_builders.raven.random_layouts import random_layout
-from data_builders.raven.rules import Rule, options
+from data_builders.raven.rules import Plan, Rule, options
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region, Scene
 from data_builders.raven.withholding import REGIMES, regime_name
 from scl_jax.core.errors import UserError, unknown
@@ -30,10 +29,10 @@ _ATTEMPTS = 100
 # Among varied problems, the shares with rules down the columns, and with Rel-k.
 _COLUMN_SHARE, _REL_SHARE = 0.3, 0.1
 _MESH_SHARE = 0.25  # Of those in fixed layouts, without Rel-k, if a mesh is asked for.
-_LOOKS = {"plain": 0.25, "coarse": 0.3, "changed": 0.45}
+_APPEARANCE_SHARES = {"plain": 0.25, "coarse": 0.3, "changed": 0.45}
 _CHANGE_SHARE = 0.75  # The probability of each of `ALL`, in a changed problem.
-_LATER_SETTINGS = ("columns", "appearance", "varied", "mesh", "regime", "unruled")
-_UNRULED = {"": "", "cell": "for each cell", "problem": "once for each problem"}
+_ALWAYS_IN_NAME = ("seed", "answers", "held_out", "relations")
+_UNRULED = {"cell": "for each cell", "problem": "once for each problem"}
 
 
 def name_of(layout: Layout, number: int) -> str:
@@ -57,7 +56,7 @@ class RavenGenerator:
       varied: Each problem draws its own `answers`, `relations`, `columns` and `appearance`.
       mesh: Whether lines with a rule of their own lie over the panels, as in I-RAVEN-Mesh. With
         `varied`, they do so in a quarter of the problems.
-      regime: Nothing, or a regime of A-I-RAVEN. See `withholding.REGIMES`.
+      regime: Nothing, or a regime of A-I-RAVEN. See `REGIMES`.
       unruled: How often Rel-k draws an attribute that has no rule. Nothing means for every panel.
         With `cell`, the candidates share one draw, and with `problem` all panels do.
     """
@@ -75,9 +74,11 @@ class RavenGenerator:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "appearance", checked(self.appearance))
-        object.__setattr__(self, "regime", self.regime and regime_name(self.regime))
-        is_set = self.relations or self.columns or self.appearance or self.answers != "i-raven"
-        if self.varied and (is_set or self.held_out or self.regime):
+        if self.regime:
+            object.__setattr__(self, "regime", regime_name(self.regime))
+        has_other_answers = self.answers != "i-raven"
+        kinds = (self.relations, self.columns, self.appearance, self.held_out, self.regime)
+        if self.varied and (has_other_answers or any(kinds)):
             raise UserError(
                 "varied draws each problem's kind, so it takes no other kind of problem."
             )
@@ -86,18 +87,19 @@ class RavenGenerator:
         if self.held_out:
             if len(self.held_out) != 2:
                 raise UserError("held_out takes an attribute and a rule, as in color,Progression.")
-            if self.held_out[0] not in ATTRIBUTES:
-                raise unknown("held-out attribute", self.held_out[0], ATTRIBUTES)
-            if self.held_out[1] not in RULES:
-                raise unknown("held-out rule", self.held_out[1], RULES)
-        if self.relations not in range(4):
+            attribute, rule = self.held_out
+            if attribute not in ATTRIBUTES:
+                raise unknown("held-out attribute", attribute, ATTRIBUTES)
+            if rule not in RULES:
+                raise unknown("held-out rule", rule, RULES)
+        if self.relations not in range(len(LOOKS) + 1):
             raise UserError(f"relations must be 1, 2 or 3 (0 is off), not {self.relations}.")
-        if self.relations and (self.held_out or self.answers != "i-raven"):
+        if self.relations and (self.held_out or has_other_answers):
             raise UserError("Rel-k has its own answers: use relations without answers or held_out.")
         if self.relations and (self.mesh or self.regime):
             raise UserError("Rel-k has its own rules: use relations without mesh or regime.")
-        if self.unruled not in _UNRULED:
-            raise unknown("value of unruled", self.unruled, ["cell", "problem"])
+        if self.unruled and self.unruled not in _UNRULED:
+            raise unknown("value of unruled", self.unruled, _UNRULED)
         if self.unruled and not self.relations:
             raise UserError("unruled is for Rel-k, so it needs relations.")
         if self.held_out and self.regime:
@@ -105,23 +107,34 @@ class RavenGenerator:
 
     def describe(self) -> str:
         """Returns the kind of data, in words."""
-        kind = f"Rel-{self.relations}" if self.relations else self.answers.upper()
+        if self.varied:
+            text = "problems of every kind"
+        elif self.relations:
+            text = f"Rel-{self.relations}"
+        else:
+            text = self.answers.upper()
         if self.unruled:
-            kind += f" with unruled attributes drawn {_UNRULED[self.unruled]}"
-        held_out = (
-            f" with {self.held_out[1]} on {self.held_out[0]} held out" if self.held_out else ""
-        )
-        kind = "problems of every kind" if self.varied else kind
-        mesh = (", some with a mesh" if self.varied else " with a mesh") * self.mesh
-        regime = f", in A-I-RAVEN's regime {self.regime}" * bool(self.regime)
-        columns = ", rules down the columns" * self.columns
-        changes = f", changed in {'/'.join(self.appearance)}" * bool(self.appearance)
-        return f"generated {kind}{mesh}{held_out}{regime}{columns}{changes}, seed {self.seed}"
+            text += f" with unruled attributes drawn {_UNRULED[self.unruled]}"
+        if self.mesh:
+            text += ", some with a mesh" if self.varied else " with a mesh"
+        if self.held_out:
+            attribute, rule = self.held_out
+            text += f" with {rule} on {attribute} held out"
+        if self.regime:
+            text += f", in A-I-RAVEN's regime {self.regime}"
+        if self.columns:
+            text += ", rules down the columns"
+        if self.appearance:
+            text += f", changed in {'/'.join(self.appearance)}"
+        return f"generated {text}, seed {self.seed}"
 
     def identity(self) -> dict[str, Any]:
-        """Returns what names a dataset. Settings that are off leave older names as they were."""
+        """Returns the settings whose digest names a prepared dataset.
+
+        Most count only when they are on, so that a new setting renames no stored dataset.
+        """
         settings = dataclasses.asdict(self)
-        return {name: x for name, x in settings.items() if x or name not in _LATER_SETTINGS}
+        return {name: x for name, x in settings.items() if x or name in _ALWAYS_IN_NAME}
 
     def check(self, layout: Layout) -> None:
         """Refuses a layout for which no problem could ever be drawn."""
@@ -129,18 +142,9 @@ class RavenGenerator:
             raise UserError(f"Rel-k needs Center, L-R, U-D or O-IC, not the layout {layout.name}.")
         if self.mesh and layout.is_random and not self.varied:
             raise UserError("A mesh cannot lie over Random: the files have no room for its rule.")
-        for component in layout.components if self.regime else ():
-            regime = REGIMES[self.regime]
-            for attribute in regime.governed(component):
-                names = {rule.name for rule in options(component, attribute)}
-                if not names > {regime.rule}:
-                    raise UserError(f"{layout.name} has too few levels for {self.regime}.")
-        if self.held_out and not any(
-            self._is_held_out(rule, component)
-            for component in (find_layout("3x3") if layout.is_random else layout).components
-            for attribute in ("number", *LOOKS)
-            for rule in options(component, attribute)
-        ):
+        if self.regime and not all(map(REGIMES[self.regime].suits, layout.components)):
+            raise UserError(f"{layout.name} has too few levels for {self.regime}.")
+        if self.held_out and not self._can_hold_out(layout):
             attribute, rule = self.held_out
             raise UserError(f"Cannot hold out {rule} on {attribute}: {layout.name} never has it.")
 
@@ -150,7 +154,8 @@ class RavenGenerator:
             return self._variant(layout, number).problem(layout, number)
         self.check(layout)
         rng = self._rng(layout, number)
-        layout = with_mesh(layout) if self.mesh else layout
+        if self.mesh:
+            layout = with_mesh(layout)
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(TooFewEdits):
                 problem = self._problem(rng, layout, is_test=split_of(number) == "test")
@@ -168,17 +173,25 @@ class RavenGenerator:
         return Random(f"{self.seed}/{layout.folder}/{number}{purpose}")
 
     def _variant(self, layout: Layout, number: int) -> "RavenGenerator":
+        """Returns the generator of one varied problem."""
         rng = self._rng(layout, number, "/kind")
         is_rel = _has_single_slots(layout.bare) and rng.random() < _REL_SHARE
-        (look,) = rng.choices(list(_LOOKS), list(_LOOKS.values()))
-        changes = [name for name in ALL if look == "changed" and rng.random() < _CHANGE_SHARE]
+        (kind,) = rng.choices(list(_APPEARANCE_SHARES), list(_APPEARANCE_SHARES.values()))
+        changes = []
+        if kind == "changed":
+            changes = [name for name in ALL if rng.random() < _CHANGE_SHARE]
+        elif kind == "coarse":
+            changes = ["coarse"]
+        answers = "i-raven" if is_rel else rng.choice(list(ANSWERS))
+        relations = rng.randint(1, 2)  # It is drawn for every problem, as the seeds require.
+        can_have_mesh = self.mesh and not is_rel and not layout.is_random
         return RavenGenerator(
             self.seed,
-            answers="i-raven" if is_rel else rng.choice(list(ANSWERS)),
-            relations=rng.randint(1, 2) * is_rel,
+            answers=answers,
+            relations=relations if is_rel else 0,
             columns=rng.random() < _COLUMN_SHARE,
-            appearance=("coarse",) if look == "coarse" else tuple(changes),
-            mesh=self.mesh and not (is_rel or layout.is_random) and rng.random() < _MESH_SHARE,
+            appearance=tuple(changes),
+            mesh=can_have_mesh and rng.random() < _MESH_SHARE,
         )
 
     def _problem(self, rng: Random, layout: Layout, is_test: bool) -> Problem:
@@ -203,14 +216,12 @@ class RavenGenerator:
         )
 
     def _plans(self, rng: Random, layout: Layout, is_test: bool) -> tuple[Layout, list[Plan]]:
+        """Draws rules until a held-out pair is among them for a test problem, and for no other."""
         while True:
-            layout = random_layout(rng) if layout.is_random else layout
+            if layout.is_random:
+                layout = random_layout(rng)
             plans = [self._plan(rng, component, is_test) for component in layout.components]
-            if not self.held_out or is_test == any(
-                self._is_held_out(rule, plan.component)
-                for plan in plans
-                for rule in plan.rules.values()
-            ):
+            if not self.held_out or is_test == any(map(self._has_held_out, plans)):
                 return layout, plans
 
     def _plan(self, rng: Random, component: Component, is_test: bool) -> Plan:
@@ -223,9 +234,23 @@ class RavenGenerator:
                 del rules[look]
         return Plan(component, rules, uniform=component.is_overlay or rng.random() < _UNIFORM_SHARE)
 
+    def _can_hold_out(self, layout: Layout) -> bool:
+        if layout.is_random:
+            layout = find_layout("3x3")  # It can have every rule that a random layout can.
+        return any(
+            self._is_held_out(rule, component)
+            for component in layout.components
+            for attribute in ("number", *LOOKS)
+            for rule in options(component, attribute)
+        )
+
+    def _has_held_out(self, plan: Plan) -> bool:
+        return any(self._is_held_out(rule, plan.component) for rule in plan.rules.values())
+
     def _is_held_out(self, rule: Rule, component: Region) -> bool:
-        """An attribute with a single level does not count as having a rule."""
+        """Returns whether a rule is the held-out one, on an attribute that can vary."""
         attribute, name = self.held_out
+        # A constant number of objects also keeps its positions.
         on_both = attribute == "position" and rule == Rule("Constant", "number")
         matches = rule.name == name and (rule.attribute == attribute or on_both)
         return matches and len(component.levels(attribute)) > 1
@@ -263,7 +288,7 @@ def _has_single_slots(layout: Layout) -> bool:
 
 
 def _hides_a_cycle(problem: Problem) -> bool:
-    """Whether objects move around slots that the context does not all show. No one could follow."""
+    """Returns whether objects move through slots that the context hides, so none could follow."""
     for index, component in enumerate(problem.layout.components):
         shown = {shape.slot for scene in problem.scenes[:CONTEXT] for shape in scene[index]}
         moves = problem.rules[index].get("position") == "Progression"

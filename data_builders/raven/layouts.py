@@ -11,8 +11,7 @@ from jaxtyping import UInt8
 
 from data_builders.raven.checker import holds
 from data_builders.raven.drawing import GREYS, SIDE, SIZES, paste
-from data_builders.raven.matrices import Plan, fill_matrix
-from data_builders.raven.rules import Rule, draw_rules
+from data_builders.raven.rules import Plan, Rule, draw_rules, fill_matrix
 from data_builders.raven.scenes import Group, Region, Scene, Shape
 from scl_jax.core.errors import UserError, unknown
 
@@ -28,7 +27,7 @@ class Component(Region):
         return draw_rules(rng, self)
 
     def sample(self, rng: Random, plan: Plan) -> list[Group]:
-        """Returns objects for the nine panels, which obey the plan's rules."""
+        """Returns objects for each cell of the matrix, which obey the plan's rules."""
         return fill_matrix(rng, plan)
 
     def draw(self, ink: UInt8[np.ndarray, "side side"], shape: Shape) -> None:
@@ -38,7 +37,7 @@ class Component(Region):
     def check(
         self, groups: Sequence[Group], attribute: str, rules: Mapping[str, str], uniform: bool
     ) -> bool:
-        """Returns whether the objects of nine panels obey an attribute's rule."""
+        """Returns whether the objects in a matrix's cells obey an attribute's rule."""
         return holds(groups, attribute, rules, uniform, len(self.slots))
 
     def box(self, slot: int) -> list[float]:
@@ -62,7 +61,7 @@ class Layout:
 
     @property
     def index(self) -> int:
-        """What a prepared example stores. That of a new layout depends on its name alone."""
+        """The number that a prepared example stores. A new layout's depends on its name alone."""
         if self.bare in LAYOUTS:
             return LAYOUTS.index(self.bare)
         return len(LAYOUTS) + zlib.crc32(self.name.encode()) // 4
@@ -154,18 +153,15 @@ def nameable() -> dict[int, Layout]:
 def register_layout(layout: Layout) -> None:
     """Makes a layout available in `data.layouts`. A run that names none still gets the seven."""
     slots = [len(component.slots) for component in layout.components]
-    if not 0 < len(slots) <= MOST_COMPONENTS or max(slots) > MOST_SLOTS:
+    if not slots or len(slots) > MOST_COMPONENTS or max(slots) > MOST_SLOTS:
         raise UserError(f"A layout has up to {MOST_COMPONENTS} components of {MOST_SLOTS} slots.")
-    for x in layout.components:  # With fewer levels, there are not enough wrong answers.
-        if (
-            len(x.size) < 3
-            or len(x.color) == 2
-            or x.size[-1] >= len(SIZES)
-            or x.color[-1] >= len(GREYS)
-        ):
+    for x in layout.components:
+        has_too_few = len(x.size) < 3 or len(x.color) == 2  # There would be too few wrong answers.
+        if has_too_few or x.size[-1] >= len(SIZES) or x.color[-1] >= len(GREYS):
             raise UserError(f"{x.name} needs 3 to 6 levels of size, and 1 or 3 to 10 of colour.")
     for other in nameable().values():
-        if (other.is_random or other.index != layout.index) and _names(other) & _names(layout):
+        is_replaced = other.index == layout.index and not other.is_random
+        if not is_replaced and _names(other) & _names(layout):
             raise UserError(f"{layout.name} has the name, folder or arrangements of {other.name}.")
     KNOWN[layout.index] = layout
 

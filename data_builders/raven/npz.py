@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import UInt8
 
 from data_builders.raven import mesh
-from data_builders.raven.edits import differences
+from data_builders.raven.answers import differences
 from data_builders.raven.layouts import KNOWN, MOST_COMPONENTS, MOST_PARTS, RANDOM
-from data_builders.raven.problem import Problem, rules_of, unlabelled
+from data_builders.raven.problem import META_MATRIX_SHAPE, ROWS_PER_COMPONENT, Problem, rules_of
 from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT, Example
@@ -27,6 +27,7 @@ _NODES = (
 )
 _COLUMNS = "rules_down_columns"  # An array of our own.
 ARRAYS = ("image", "target", "meta_matrix", "structure", _COLUMNS)  # Those that are read.
+_ORIGINAL_ROWS = MOST_COMPONENTS * ROWS_PER_COMPONENT  # Of `meta_matrix`, in RAVEN's own files.
 _MOST_NODES = 100  # Of a `structure`. RAVEN's have up to 16.
 
 
@@ -37,22 +38,16 @@ def read_problem(data: bytes) -> Example:
 
 def problem_in(arrays: Mapping[str, np.ndarray]) -> Example:
     """Does the same, given the file's arrays."""
-    example = {"panels": panels_of(arrays.get("image")), "target": target_of(arrays)}
+    example = {"panels": _panels_of(arrays.get("image")), "target": target_of(arrays)}
     words = np.ravel(arrays.get("structure", []))[:_MOST_NODES].tolist()
     nodes = {x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in words}
-    if is_random := nodes.issuperset(RANDOM.structure):
-        example |= {"layout": RANDOM.index}
+    is_random = nodes.issuperset(RANDOM.structure)
+    if is_random:
+        example["layout"] = RANDOM.index
     if np.array_equal(arrays.get(_COLUMNS, 0), 1):
         example["columns"] = np.ones(1, np.int8)
-    if (matrix := arrays.get("meta_matrix")) is not None:
-        is_bits = matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all()
-        if matrix.shape not in ((8, 9), (12, 9)) or not is_bits:
-            raise UserError("its 'meta_matrix' is not 8 or 12 rows of 9 bits")
-        padded = unlabelled()["meta_matrix"]
-        padded[: len(matrix)] = matrix
-        rules = rules_of(padded, MOST_PARTS) if is_random else rules_of(padded)
-        example |= {"meta_matrix": padded, "rules": rules}
-        example |= {} if is_random else _mesh_rules(padded)  # Its rows are a third part's.
+    if "meta_matrix" in arrays:
+        example |= _rule_labels(arrays["meta_matrix"], is_random)
     for index, layout in KNOWN.items():
         if nodes.issuperset(layout.structure):
             example["layout"] = index
@@ -68,23 +63,27 @@ def write_problem(
     rows of rules, a `structure` in Unicode, and an eighth array.
     """
     later_form = later_form or problem.layout.has_overlay
-    rows = None if later_form or problem.layout.is_random else 8
-    matrix = problem.to_arrays()["meta_matrix"][:rows]
+    matrix = problem.to_arrays()["meta_matrix"]
+    if not later_form and not problem.layout.is_random:
+        matrix = matrix[:_ORIGINAL_ROWS]
     structure = problem.layout.structure
-    return packed(
-        target=np.int64(problem.target),
-        predict=np.int64(problem.target),
-        image=panels,
-        meta_matrix=matrix,
-        meta_structure=np.isin(_NODES, structure).astype(np.uint8),
-        meta_target=matrix.max(axis=0),
-        structure=np.array(structure, dtype="U" if later_form else "S"),
-        **({"meta_answer_mods": _answer_mods(problem)} if later_form else {}),
-        **({_COLUMNS: np.int64(1)} if problem.columns else {}),
-    )
+    arrays = {
+        "target": np.int64(problem.target),
+        "predict": np.int64(problem.target),
+        "image": panels,
+        "meta_matrix": matrix,
+        "meta_structure": np.isin(_NODES, structure).astype(np.uint8),
+        "meta_target": matrix.max(axis=0),
+        "structure": np.array(structure, dtype="U" if later_form else "S"),
+    }
+    if later_form:
+        arrays["meta_answer_mods"] = _answer_mods(problem)
+    if problem.columns:
+        arrays[_COLUMNS] = np.int64(1)
+    return packed(**arrays)
 
 
-def panels_of(image: Any) -> UInt8[np.ndarray, "panel side side"]:
+def _panels_of(image: Any) -> UInt8[np.ndarray, "panel side side"]:
     """Returns the panels of an `image`."""
     panels = unpacked(image, PANELS)
     is_reshaped = image.ndim == 3 and image.shape != panels.shape
@@ -95,9 +94,22 @@ def panels_of(image: Any) -> UInt8[np.ndarray, "panel side side"]:
     return panels
 
 
-def _mesh_rules(meta_matrix: UInt8[np.ndarray, "12 9"]) -> Example:
-    rules = rules_of(meta_matrix, mesh.PLACE + 1)[mesh.PLACE, : len(mesh.ATTRIBUTES)]
-    return {"mesh_rules": rules} if (rules != ABSENT).any() else {}
+def _rule_labels(matrix: np.ndarray, is_random: bool) -> Example:
+    """Returns the labels that a file's `meta_matrix` gives, which may have any shape or type."""
+    rows, bits = META_MATRIX_SHAPE
+    is_bits = matrix.dtype.kind in "biuf" and np.isin(matrix, (0, 1)).all()
+    if matrix.shape not in ((_ORIGINAL_ROWS, bits), (rows, bits)) or not is_bits:
+        raise UserError(f"its 'meta_matrix' is not {_ORIGINAL_ROWS} or {rows} rows of {bits} bits")
+    padded = np.zeros(META_MATRIX_SHAPE, np.uint8)
+    padded[: len(matrix)] = matrix
+    rules = rules_of(padded, MOST_PARTS)
+    if is_random:  # The last rows are those of a third part, and not of a mesh.
+        return {"meta_matrix": padded, "rules": rules}
+    labels = {"meta_matrix": padded, "rules": rules[:MOST_COMPONENTS]}
+    mesh_rules = rules[mesh.PLACE, : len(mesh.ATTRIBUTES)]
+    if (mesh_rules != ABSENT).any():
+        labels["mesh_rules"] = mesh_rules
+    return labels
 
 
 def _answer_mods(problem: Problem) -> UInt8[np.ndarray, "row attribute"]:

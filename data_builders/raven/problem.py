@@ -16,12 +16,17 @@ from data_builders.raven.layouts import (
     Layout,
 )
 from data_builders.raven.lines import with_mesh
-from data_builders.raven.random_layouts import layout_of
-from data_builders.raven.scenes import ATTRIBUTES, RULES, Scene, Shape
+from data_builders.raven.random_layouts import layout_of_boxes
+from data_builders.raven.scenes import ATTRIBUTES, RULES, Group, Scene, Shape
 from scl_jax.core.examples import ABSENT, Example, Verdict
 from scl_jax.core.geometry import CONTEXT, PANELS, STANDARD
 
-_MATRIX_ROWS = 4  # Of `meta_matrix`, for each component. Number and position share one.
+# The files' `meta_matrix` has four rows for each of three components. A row has a bit for each
+# rule, and then a bit for each attribute. Number and position share a row.
+_ROW_OF = {"number": 0, "position": 0, "type": 1, "size": 2, "color": 3}
+ROWS_PER_COMPONENT = 4
+META_MATRIX_SHAPE = (MOST_PARTS * ROWS_PER_COMPONENT, len(RULES) + len(ATTRIBUTES))
+_STORED_LEVELS = len(Shape._fields) - 1  # An object's slot is its place in the array.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Problem:
     """Everything about a problem but its pixels.
 
     Attributes:
-      scenes: Eight context panels, then eight candidates.
+      scenes: The context panels, then the candidates.
       rules: For each component, the rule on each attribute that has one.
       uniform: For each component, whether its objects are alike.
       target: The index of the right candidate.
@@ -54,9 +59,10 @@ class Problem:
 
     def to_arrays(self) -> Example:
         """Returns the labels of a prepared example."""
-        labels = unlabelled(["slots"] * self.layout.is_random)
-        for index, part in enumerate(self.layout.components if self.layout.is_random else ()):
-            labels["slots"][index, : len(part.slots)] = [(*x, part.side) for x in part.slots]
+        labels = unlabelled(["slots"] if self.layout.is_random else [])
+        if self.layout.is_random:
+            for index, part in enumerate(self.layout.components):
+                labels["slots"][index, : len(part.slots)] = [(*x, part.side) for x in part.slots]
         if self.columns:
             labels["columns"] = np.ones(1, np.int8)
         below = len(self.layout.bare.components)
@@ -65,11 +71,10 @@ class Problem:
                 for shape in group:
                     labels["objects"][panel, component, shape.slot] = shape[1:]
         for component, rules in enumerate(self.rules):
-            first_row = _MATRIX_ROWS * self.place_of(component)
+            first_row = ROWS_PER_COMPONENT * self.place_of(component)
             for attribute, rule in rules.items():
-                column = ATTRIBUTES.index(attribute)
-                bits = [RULES.index(rule), len(RULES) + column]
-                labels["meta_matrix"][first_row + max(column - 1, 0), bits] = 1
+                bits = [RULES.index(rule), len(RULES) + ATTRIBUTES.index(attribute)]
+                labels["meta_matrix"][first_row + _ROW_OF[attribute], bits] = 1
         labels["rules"] = rules_of(labels["meta_matrix"], len(labels["rules"]))
         labels["uniform"][:below] = self.uniform[:below]
         if self.layout.has_overlay:
@@ -81,19 +86,15 @@ class Problem:
     def from_arrays(cls, example: Example) -> "Problem":
         """Returns the problem of a prepared example that has object labels."""
         if example["layout"] == RANDOM.index:
-            parts = [[x for x in part if x[2] > 0] for part in example["slots"].tolist()]
-            layout = layout_of(
-                [([tuple(x[:2]) for x in part], part[0][2]) for part in parts if part]
-            )
+            parts = [
+                [box for box in part if ABSENT not in box] for part in example["slots"].tolist()
+            ]
+            layout = layout_of_boxes([part for part in parts if part])
         else:
             layout = KNOWN[int(example["layout"])]
         components = len(layout.components)
         scenes = tuple(
-            tuple(
-                tuple(Shape(slot, *at) for slot, at in enumerate(group) if at[0] != ABSENT)
-                for group in scene[:components]
-            )
-            for scene in example["objects"].tolist()
+            tuple(map(_group_in, scene[:components])) for scene in example["objects"].tolist()
         )
         rules = tuple(
             {name: RULES[r] for name, r in zip(ATTRIBUTES, row, strict=True) if r != ABSENT}
@@ -106,6 +107,11 @@ class Problem:
             rules, uniform = (*rules, mesh.rules_in(example)), (*uniform, True)
         columns = bool(np.any(example.get("columns", 0)))
         return cls(layout, scenes, rules, uniform, int(example["target"]), columns)
+
+
+def _group_in(slots: list[list[int]]) -> Group:
+    """Returns a component's objects, given the stored levels of each of its slots."""
+    return tuple(Shape(slot, *levels) for slot, levels in enumerate(slots) if ABSENT not in levels)
 
 
 def check(problem: Problem) -> Verdict:
@@ -137,18 +143,20 @@ def unlabelled(further: Collection[str] = ()) -> Example:
         which is for random layouts, the other labels have room for a third component.
     """
     components = MOST_PARTS if "slots" in further else MOST_COMPONENTS
-    optional = {
-        "slots": np.full((components, MOST_SLOTS, 3), ABSENT, np.float64),
-        "columns": np.zeros(1, np.int8),
-    }
     labels = {
         "layout": ABSENT,
         "rules": np.full((components, len(ATTRIBUTES)), ABSENT, np.int8),
-        "meta_matrix": np.zeros((12, 9), np.uint8),
-        "objects": np.full((PANELS, components, MOST_SLOTS, 4), ABSENT, np.int8),
+        "meta_matrix": np.zeros(META_MATRIX_SHAPE, np.uint8),
+        "objects": np.full((PANELS, components, MOST_SLOTS, _STORED_LEVELS), ABSENT, np.int8),
         "uniform": np.full(components, ABSENT, np.int8),
-    } | {name: x for name, x in optional.items() if name in further}
-    return labels | mesh.unlabelled() if "mesh_rules" in further else labels
+    }
+    if "slots" in further:  # Each has a row, a column and a side.
+        labels["slots"] = np.full((components, MOST_SLOTS, 3), ABSENT, np.float64)
+    if "columns" in further:
+        labels["columns"] = np.zeros(1, np.int8)
+    if "mesh_rules" in further:
+        labels |= mesh.unlabelled()
+    return labels
 
 
 def laid_over(blank: Example, labels: Example) -> Example:
@@ -157,16 +165,18 @@ def laid_over(blank: Example, labels: Example) -> Example:
     for name in blank.keys() & labels.keys():
         if np.ndim(blank[name]) and blank[name].shape != labels[name].shape:
             filled[name] = blank[name].copy()
-            filled[name][tuple(map(slice, labels[name].shape))] = labels[name]
+            corner = tuple(slice(0, length) for length in labels[name].shape)
+            filled[name][corner] = labels[name]
     return filled
 
 
 def rules_of(
-    meta_matrix: UInt8[np.ndarray, "row 9"], components: int = MOST_COMPONENTS
-) -> Int8[np.ndarray, "component 5"]:
+    meta_matrix: UInt8[np.ndarray, "row bit"], components: int
+) -> Int8[np.ndarray, "component attribute"]:
     """Returns the rule on each attribute of each component, as an index into `RULES`."""
     rules = np.full((components, len(ATTRIBUTES)), ABSENT, np.int8)
-    for row, bits in enumerate(meta_matrix[: components * _MATRIX_ROWS]):
-        if bits[:4].any():
-            rules[row // _MATRIX_ROWS, bits[4:] != 0] = bits[:4].argmax()
+    for row, bits in enumerate(meta_matrix[: components * ROWS_PER_COMPONENT]):
+        rule_bits, attribute_bits = bits[: len(RULES)], bits[len(RULES) :]
+        if rule_bits.any():
+            rules[row // ROWS_PER_COMPONENT, attribute_bits != 0] = rule_bits.argmax()
     return rules

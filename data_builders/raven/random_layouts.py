@@ -29,18 +29,31 @@ def random_layout(rng: Random) -> Layout:
     """Returns a layout. Its parts do not overlap, unless one is an outline around the others."""
     parts = rng.randint(1, MOST_PARTS)
     is_nested = parts > 1 and rng.random() < _NESTED_SHARE
+    most_slots = MOST_SLOTS_IN_ALL
+    if is_nested:  # One part is the outline, and the others lie within it.
+        parts, most_slots = parts - 1, _MOST_SLOTS_INSIDE
     while True:
         counts = [
-            1 if rng.random() < _SINGLE_SHARE else rng.randint(2, MOST_SLOTS)
-            for _ in range(parts - is_nested)
+            1 if rng.random() < _SINGLE_SHARE else rng.randint(2, MOST_SLOTS) for _ in range(parts)
         ]
-        can_fit = sum(counts) <= (_MOST_SLOTS_INSIDE if is_nested else MOST_SLOTS_IN_ALL)
-        for _ in range(_ATTEMPTS * can_fit):
+        if sum(counts) > most_slots:
+            continue
+        for _ in range(_ATTEMPTS):
             if found := _arranged(rng, sorted(counts, reverse=True), is_nested):
-                return layout_of(found)
+                return _layout_of(found)
 
 
-def layout_of(parts: Sequence[tuple[Sequence[Slot], float]]) -> Layout:
+def layout_of_boxes(parts: Sequence[Sequence[Sequence[float]]]) -> Layout:
+    """Returns a stored random layout. Each slot of each part has its row, column and side first."""
+    slots_and_sides = []
+    for boxes in parts:
+        slots = [(row, column) for row, column, *_ in boxes]
+        _, _, side, *_ = boxes[0]
+        slots_and_sides.append((slots, side))
+    return _layout_of(slots_and_sides)
+
+
+def _layout_of(parts: Sequence[tuple[Sequence[Slot], float]]) -> Layout:
     """Returns the random layout whose parts have these slots and sides."""
     components = []
     for index, (slots, side) in enumerate(parts):
@@ -61,13 +74,16 @@ def _arranged(
     side = round(rng.uniform(0.9, 1), 2)  # Of the outer shape, if there is one.
     outer = _placed(rng, [(0, 0)], side) if is_nested else None
     room = _ROOM_INSIDE * SIZES[_OUTER_SIZES[0]] * side / 2
+    around = outer[0] if outer else None
+    width = 1.5 * room if outer else 1
+    largest = width / math.sqrt(sum(counts) + len(counts) - 1)  # The side of a slot, at most.
     parts: list[tuple[list[Slot], float]] = []
     for count in counts:
-        largest = (1.5 * room if outer else 1) / math.sqrt(sum(counts) + len(counts) - 1)
-        pattern = (_grid if rng.random() < _GRID_SHARE else _scatter)(rng, count)
+        arrange = _grid if rng.random() < _GRID_SHARE else _scatter
+        pattern = arrange(rng, count)
         for _ in range(_PLACINGS):
             own = round(rng.uniform(_SMALLEST_SIDE, max(largest, _SMALLEST_SIDE)), 2)
-            slots = _placed(rng, pattern, own, outer[0] if outer else None, room)
+            slots = _placed(rng, pattern, own, around, room)
             if slots and all(_are_apart(slots, own, *other) for other in parts):
                 parts.append((slots, own))
                 break
@@ -95,11 +111,14 @@ def _scatter(rng: Random, count: int) -> list[Slot]:
     """Returns slots of side 1, each of which lies near an earlier one."""
     slots = [(0.0, 0.0)]
     while len(slots) < count:
-        (row, column), turn = rng.choice(slots), rng.uniform(0, 2 * math.pi)
+        row, column = rng.choice(slots)
+        turn = rng.uniform(0, 2 * math.pi)
         distance = rng.uniform(1, 1.6)
         row, column = row + distance * math.sin(turn), column + distance * math.cos(turn)
         nearest = min((other for other, _ in slots), key=lambda other: abs(other - row))
-        slot = nearest if abs(nearest - row) < _ROW_GAP else row, column
+        if abs(nearest - row) < _ROW_GAP:
+            row = nearest
+        slot = (row, column)
         if all(math.dist(slot, other) >= 1 for other in slots):
             slots.append(slot)
     return slots

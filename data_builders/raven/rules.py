@@ -1,21 +1,27 @@
-"""Draws rules, and the 3 x 3 values that obey them."""
+"""Draws a component's rules, and fills the cells of a matrix with objects that obey them."""
 
+import dataclasses
 import functools
 import itertools
+from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from data_builders.raven.scenes import LOOKS, RULES, Region
+from data_builders.raven.scenes import LOOKS, RULES, STEPS, Group, Region, Shape
+from scl_jax.core.geometry import STANDARD
 
 T = TypeVar("T")
 Slots = tuple[int, ...]
 
+_ROWS, _COLUMNS = STANDARD.rows, STANDARD.columns
+_STEPS_IN_ROW = _COLUMNS - 1
 _REMEMBERED = 4096  # There is no end to the components of random layouts.
+# A rule's possible steps. They are repeated so that each rule is equally likely.
 _PARAMETERS = {
-    "Constant": (0,),
-    "Progression": (-2, -1, 1, 2),
-    "Arithmetic": (-1, 1),
-    "Distribute_Three": (0,),
+    "Constant": (0, 0, 0, 0),
+    "Progression": STEPS,
+    "Arithmetic": (-1, 1, -1, 1),
+    "Distribute_Three": (0, 0, 0, 0),
 }
 
 
@@ -49,19 +55,22 @@ def _free_levels(rule: Rule, component: Region) -> range:
 
 
 def _fitting_levels(rule: Rule, component: Region) -> range:
+    """Returns the first levels with which the rest of a row stays within the component's."""
     levels = component.levels(rule.attribute)
     low, high = levels[0], levels[-1]
     if rule.name == "Constant":
         return levels
-    if len(levels) < (3 if rule.name == "Distribute_Three" else 2):
+    needed = _COLUMNS if rule.name == "Distribute_Three" else 2
+    if len(levels) < needed:
         return range(0)
+    travel = _STEPS_IN_ROW * rule.step  # How far a progression goes in one row.
     if rule.attribute == "position":
         if rule.name == "Progression":
-            return range(len(levels) - 2 * abs(rule.step))
+            return range(len(levels) - abs(travel))
         is_difference = rule.name == "Arithmetic" and rule.step < 0
         return range(high // 2 if is_difference else 0, high)
     if rule.name == "Progression":
-        return range(low - 2 * min(rule.step, 0), high - 2 * max(rule.step, 0) + 1)
+        return range(low - min(travel, 0), high - max(travel, 0) + 1)
     if rule.name == "Arithmetic" and rule.step > 0:
         return range(low, high - low - rule.offset + 1)
     if rule.name == "Arithmetic":
@@ -78,11 +87,7 @@ def options(component: Region, attribute: str) -> tuple[Rule, ...]:
     pairs = [(name, attribute) for name in RULES if (name, attribute) != ("Arithmetic", "type")]
     if attribute == "number":
         pairs += [(name, "position") for name in RULES if name != "Constant"]
-    rules = [
-        Rule(name, on, step)
-        for name, on in pairs
-        for step in _PARAMETERS[name] * (4 // len(_PARAMETERS[name]))
-    ]
+    rules = [Rule(name, on, step) for name, on in pairs for step in _PARAMETERS[name]]
     return tuple(rule for rule in rules if first_levels(rule, component))
 
 
@@ -91,12 +96,12 @@ def draw_rules(rng: Random, component: Region) -> dict[str, Rule]:
     return {name: rng.choice(options(component, name)) for name in ("number", *LOOKS)}
 
 
-def level_rows(rng: Random, rule: Rule, component: Region) -> list[list[int]]:
-    """Returns three rows of three levels that obey a rule."""
+def _level_rows(rng: Random, rule: Rule, component: Region) -> list[list[int]]:
+    """Returns levels that obey a rule, row by row."""
     starts = first_levels(rule, component)
     if rule.name == "Distribute_Three":
         while True:
-            values = rng.sample(component.levels(rule.attribute), 3)
+            values = rng.sample(component.levels(rule.attribute), _COLUMNS)
             if values[0] in starts:
                 return _latin_square(rng, values)
     if rule.name == "Arithmetic":
@@ -104,25 +109,26 @@ def level_rows(rng: Random, rule: Rule, component: Region) -> list[list[int]]:
         # With a zero in both given rows, plus could not be told from minus.
         second = _sum_row(rng, rule, component, nonzero=first[1] + rule.offset == 0)
         return [first, second, _sum_row(rng, rule, component)]
-    return [[a, a + rule.step, a + 2 * rule.step] for a in (rng.choice(starts) for _ in range(3))]
+    firsts = [rng.choice(starts) for _ in range(_ROWS)]
+    return [[first + column * rule.step for column in range(_COLUMNS)] for first in firsts]
 
 
-def slot_rows(rng: Random, rule: Rule, component: Region) -> list[list[Slots]]:
-    """Returns three rows of three sets of slots that obey a rule on number or position."""
+def _slot_rows(rng: Random, rule: Rule, component: Region) -> list[list[Slots]]:
+    """Returns sets of slots that obey a rule on number or position, row by row."""
     total = len(component.slots)
     if rule.attribute == "number" and rule.name != "Constant":
-        rows = level_rows(rng, rule, component)
-        return [[draw_slots(rng, total, level + 1) for level in row] for row in rows]
+        rows = _level_rows(rng, rule, component)
+        return [[_draw_slots(rng, total, level + 1) for level in row] for row in rows]
     levels = first_levels(rule, component)
     if rule.name == "Distribute_Three":
         sets = slot_sets(total, rng.choice(levels) + 1)
-        return _latin_square(rng, rng.sample(sets, 3))
+        return _latin_square(rng, rng.sample(sets, _COLUMNS))
     if rule.name == "Arithmetic":
-        return [_set_row(rng, rule, total, levels) for _ in range(3)]
-    starts = [draw_slots(rng, total, rng.choice(levels) + 1) for _ in range(3)]
+        return [_set_row(rng, rule, total, levels) for _ in range(_ROWS)]
+    starts = [_draw_slots(rng, total, rng.choice(levels) + 1) for _ in range(_ROWS)]
     stride = component.stride(rule.step)
     return [
-        [tuple((slot + column * stride) % total for slot in start) for column in range(3)]
+        [tuple((slot + column * stride) % total for slot in start) for column in range(_COLUMNS)]
         for start in starts
     ]
 
@@ -133,29 +139,123 @@ def slot_sets(total: int, count: int) -> tuple[Slots, ...]:
     return tuple(itertools.combinations(range(total), count))
 
 
-def draw_slots(rng: Random, total: int, count: int) -> Slots:
+def _draw_slots(rng: Random, total: int, count: int) -> Slots:
     """Returns `count` slots out of `total`, sorted."""
     return rng.choice(slot_sets(total, count))
 
 
 def _latin_square(rng: Random, values: list[T]) -> list[list[T]]:
-    shifts = (0, *rng.sample((1, 2), 2))
+    shifts = (0, *rng.sample(range(1, _ROWS), _ROWS - 1))
     return [values[shift:] + values[:shift] for shift in shifts]
 
 
 def _sum_row(rng: Random, rule: Rule, component: Region, nonzero: bool = False) -> list[int]:
-    levels, seconds = component.levels(rule.attribute), _free_levels(rule, component)
+    """Returns levels a, b and c, where c is a plus or minus b. `nonzero` rules out a b of 0."""
+    levels = component.levels(rule.attribute)
+    seconds = [b for b in _free_levels(rule, component) if b != 0 or not nonzero]
     while True:
         a = rng.choice(first_levels(rule, component))
-        rows = [[a, b, a + rule.step * (b + rule.offset)] for b in seconds if b or not nonzero]
+        rows = [[a, b, a + rule.step * (b + rule.offset)] for b in seconds]
         if rows := [row for row in rows if row[2] in levels]:
             return rng.choice(rows)
 
 
 def _set_row(rng: Random, rule: Rule, total: int, levels: range) -> list[Slots]:
-    a = draw_slots(rng, total, rng.choice(levels) + 1)
+    """Returns sets a, b and c, where c is a union that adds to a, or a difference with slots."""
+    a = _draw_slots(rng, total, rng.choice(levels) + 1)
     while True:
-        b = draw_slots(rng, total, rng.choice(levels) + 1)
-        c = {*a, *b} if rule.step > 0 else {*a} - {*b}
-        if len(c) > (len(a) if rule.step > 0 else 0):
-            return [a, b, tuple(sorted(c))]
+        b = _draw_slots(rng, total, rng.choice(levels) + 1)
+        union, difference = {*a, *b}, {*a} - {*b}
+        if rule.step > 0 and len(union) > len(a):
+            return [a, b, tuple(sorted(union))]
+        if rule.step < 0 and difference:
+            return [a, b, tuple(sorted(difference))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What is decided about a component before its objects are drawn.
+
+    Attributes:
+      rules: As `draw_rules` returns them. A look that is left out is random in every panel.
+      uniform: Whether the objects of a panel are alike.
+    """
+
+    component: Region
+    rules: dict[str, Rule]
+    uniform: bool
+
+    @property
+    def keeps_objects(self) -> bool:
+        """Whether a row shows the same objects three times, moved at most."""
+        first = self.rules["number"]
+        moves = first.attribute == "position" and first.name != "Arithmetic"
+        return moves or first.name == "Constant"
+
+    def alike(self, look: str) -> bool:
+        """Whether the objects of a panel share their level of an attribute."""
+        return self.uniform or self.rules[look].name != "Constant"
+
+    def rule_names(self) -> dict[str, str]:
+        """Returns the rules as a `Problem` states them."""
+        names = {rule.attribute: rule.name for rule in self.rules.values()}
+        if names.get("number") == "Constant":
+            names["position"] = "Constant"
+        return names
+
+    def new_objects(self, rng: Random, slots: Sequence[int]) -> Group:
+        """Returns unrelated objects, each as it could be in a row's first panel."""
+        types, sizes, colors = (self._starts(look) for look in LOOKS)
+        pick, angles = rng.choice, self.component.angles
+        return tuple(
+            Shape(slot, pick(types), pick(sizes), pick(colors), rng.randrange(angles))
+            for slot in slots
+        )
+
+    def _starts(self, look: str) -> range:
+        return first_levels(self.rules.get(look, Rule("Constant", look)), self.component)
+
+
+def fill_matrix(rng: Random, plan: Plan) -> list[Group]:
+    """Returns the component's objects in each cell, row by row."""
+    levels = {}
+    for look in LOOKS:
+        if look not in plan.rules:
+            levels[look] = _unruled_rows(rng, plan.component.levels(look))
+        elif plan.rules[look].name != "Constant":
+            levels[look] = _level_rows(rng, plan.rules[look], plan.component)
+    groups = []
+    for row, row_slots in enumerate(_slot_rows(rng, plan.rules["number"], plan.component)):
+        first_slots = row_slots[0]
+        # If the objects are alike, one is drawn and the others are its copies.
+        first = plan.new_objects(rng, first_slots[:1] if plan.uniform else first_slots)
+        for column, slots in enumerate(row_slots):
+            if plan.uniform:
+                group = moved(first * len(slots), slots)
+            elif plan.keeps_objects or column == 0:
+                group = moved(first, slots)
+            else:
+                group = plan.new_objects(rng, slots)
+            ruled = {look: rows[row][column] for look, rows in levels.items()}
+            groups.append(tuple(shape._replace(**ruled) for shape in group))
+    return groups
+
+
+def moved(group: Sequence[Shape], slots: Sequence[int]) -> Group:
+    """Returns the same objects in other slots."""
+    return tuple(Shape(slot, *shape[1:]) for shape, slot in zip(group, slots, strict=True))
+
+
+def _unruled_rows(rng: Random, levels: range) -> list[list[int]]:
+    """Returns random levels whose complete rows suggest no rule."""
+    while True:
+        rows = [[rng.choice(levels) for _ in range(_COLUMNS)] for _ in range(_ROWS)]
+        given = rows[:-1]
+        is_step = len({step for a, b, c in given for step in (b - a, c - b)}) == 1
+        is_sum = any(
+            all(c == a + sign * (b + offset) for a, b, c in given)
+            for sign in (1, -1)
+            for offset in (0, 1)
+        )
+        if not (is_step or is_sum or sorted(given[0]) == sorted(given[1])):
+            return rows

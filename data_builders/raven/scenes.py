@@ -7,6 +7,7 @@ RULES = ("Constant", "Progression", "Arithmetic", "Distribute_Three")
 ATTRIBUTES = ("number", "position", "type", "size", "color")
 LOOKS = ATTRIBUTES[2:]  # The attributes that each object has for itself.
 ANGLE_LEVELS = 8
+STEPS = (-2, -1, 1, 2)  # Those that a progression can take.
 
 
 class Shape(NamedTuple):

@@ -26,7 +26,7 @@ from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
 from data_builders.raven.bundles import PARQUET, Row, members_of
 from data_builders.raven.layouts import KNOWN, RANDOM, Layout, nameable
-from data_builders.raven.problem import laid_over, unlabelled
+from data_builders.raven.problem import laid_over
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT, SPLIT_WORDS, Example
 from scl_jax.core.geometry import CANDIDATES
@@ -37,6 +37,7 @@ from scl_jax.files.archives import Member
 from scl_jax.files.npz import OnePastTheEnd
 
 SUFFIXES = (*archives.MAX_BYTES, PARQUET)
+# The labels that only some datasets have.
 _FURTHER = frozenset(("mesh_rules", "slots", "columns"))
 
 
@@ -52,6 +53,8 @@ class Entry(NamedTuple):
 
 
 class _Decoded(NamedTuple):
+    """What a worker made of one file or row."""
+
     member: Member  # With the decoded arrays as its data.
     layout: int = ABSENT
     side: int = 0
@@ -66,7 +69,6 @@ class Spool:
     """Decodes a source into the file `path`.
 
     Attributes:
-      skipped: After `fill`, the fault of each bad file, by name.
       regime: Which of several datasets in the source.
       further: After `fill`, the labels that only some datasets have, and this one does.
     """
@@ -75,12 +77,11 @@ class Spool:
     path: Path
     side: int
     skip_bad_files: bool
-    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
     regime: str = ""
     further: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        self.inventory = Inventory(self.source, self.skip_bad_files, self.skipped)
+        self.inventory = Inventory(self.source, self.skip_bad_files)
         self._folders = {layout.folder.lower(): index for index, layout in KNOWN.items()}
         self._regimes = Regimes(self.source, self.regime, self._folders)
 
@@ -97,7 +98,8 @@ class Spool:
                 if entry := self._entry(name, file, twin):
                     entries.append(entry)
         inventory.left_out |= {x.member.name: "it has no .npz beside it" for x in xml.values()}
-        if small := sum(0 < file.side < self.side for file in files.values()):
+        sides = [file.side for file in files.values() if file.side]
+        if small := sum(side < self.side for side in sides):
             inventory.notes.append(f"{small:,} problems were enlarged to side {self.side}.")
         self.further = frozenset(name for file in files.values() for name in file.further)
         keys = {entry.name: _key(entry.name, entry.layout) for entry in entries}
@@ -107,15 +109,12 @@ class Spool:
         ids = self._regimes.ids(keys)
         return sorted(entry._replace(name=ids[entry.name]) for entry in entries)
 
-    def blank(self) -> Example:
-        """After `fill`, returns the labels of a problem about which nothing is known."""
-        return unlabelled(self.further)
-
     def _members(self) -> Iterator[Member]:
-        """Once it is clear that the source will be refused, only its names are needed."""
+        """Yields the wanted files. Once the source is sure to be refused, it only notes names."""
         for entry in self.inventory.entries(SUFFIXES):
             if self._regimes.wants(entry.name) and not self._regimes.must_choose:
-                if (layout := self._layout_by_folder(entry.name)) != ABSENT:
+                layout = self._layout_by_folder(entry.name)
+                if layout != ABSENT:
                     self._regimes.claim(entry.name, _key(entry.name, layout))
                 yield from members_of(entry, self.path.parent, self.inventory)
 
@@ -138,22 +137,19 @@ class Spool:
                     files[name] = file._replace(member=emptied, span=(out.tell(), len(data)))
                     out.write(data)
                 bar.update(len(results))
-        for name, file in files.items():
-            if link := file.member.link:
-                original = files.get(link)
-                fault = f"it is a link to {link}, which is not a file of the archive"
-                is_file = original is not None and not original.member.link
-                files[name] = files[link] if is_file else _Decoded(Member(name, fault=fault))
+        _follow_links(files)
         return files
 
     def _entry(self, name: str, npz: _Decoded, xml: _Decoded | None) -> Entry | None:
+        """Returns the entry of a problem's files, or rejects them."""
         files = [npz, xml] if xml else [npz]
         words = re.split(r"[\W_]+", posixpath.basename(_stem(name)).lower())
         splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
-        place = name
-        if npz.row is not None and (folder := (self.source / name).parent.name) in SPLIT_WORDS:
+        place, folder = name, (self.source / name).parent.name
+        if npz.row is not None and folder in SPLIT_WORDS:
             # Hugging Face also stores a split as a folder, as in center_single/train/0000.parquet.
-            splits, place = splits or {SPLIT_WORDS[folder]}, posixpath.dirname(name)
+            splits = splits or {SPLIT_WORDS[folder]}
+            place = posixpath.dirname(name)
         layouts = {file.layout for file in files} - {ABSENT}
         if bad := [file.member for file in files if file.member.fault]:
             self.inventory.reject(bad[0].name, bad[0].fault)
@@ -165,26 +161,37 @@ class Spool:
             self.inventory.reject(name, "its XML file describes another layout")
         else:
             layout = layouts.pop() if layouts else self._layout_by_folder(place)
-            number = next((int(word) for word in words if word.isdecimal()), 0)
-            number = number if npz.row is None else npz.row
+            in_name = next((int(word) for word in words if word.isdecimal()), 0)
+            number = in_name if npz.row is None else npz.row
             spans = tuple(file.span for file in files)
             return Entry(layout, number, name, splits.pop(), spans, npz.side)
         return None
 
 
-def read_entries(
-    path: Path, entries: Sequence[Entry], blank: Example | None = None
-) -> Iterator[Example]:
-    """Yields the examples of entries in a filled spool."""
+def read_entries(path: Path, entries: Sequence[Entry], blank: Example) -> Iterator[Example]:
+    """Yields the examples of entries in a filled spool. `blank` has the labels that they lack."""
     with path.open("rb") as file:
         for entry in entries:
-            example = blank or unlabelled()
+            example = blank
             for offset, length in reversed(entry.spans):  # The .npz has the last word.
                 file.seek(offset)
                 arrays = safetensors.numpy.load(zlib.decompress(file.read(length)))
                 example = laid_over(example, arrays)
             known = {"id": entry.name, "layout": entry.layout, FILE_SIDE: entry.side}
             yield example | known | {"target": example["target"].item()}
+
+
+def _follow_links(files: dict[str, _Decoded]) -> None:
+    """Replaces each link of a tar by the file that it names, or by a fault."""
+    for name, file in files.items():
+        link = file.member.link
+        if not link:
+            continue
+        if link in files and not files[link].member.link:
+            files[name] = files[link]
+        else:
+            fault = f"it is a link to {link}, which is not a file of the archive"
+            files[name] = _Decoded(Member(name, fault=fault))
 
 
 def _key(name: str, layout: int) -> str:
@@ -223,5 +230,7 @@ def _decode(side: int, member: Member) -> _Decoded:
     layout = arrays.pop("layout", ABSENT)
     packed = safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
     decoded = Member(member.name, zlib.compress(packed, 1))
-    further = _FURTHER & {*arrays, *["slots"] * (layout == RANDOM.index)}
+    further = _FURTHER.intersection(arrays)
+    if layout == RANDOM.index:
+        further |= {"slots"}
     return _Decoded(decoded, layout, stored_side, target=target, further=further, row=row)

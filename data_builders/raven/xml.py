@@ -10,11 +10,11 @@ import defusedxml.ElementTree
 import numpy as np
 
 from data_builders.raven import drawing
-from data_builders.raven.edits import differences
+from data_builders.raven.answers import differences
 from data_builders.raven.layouts import KNOWN, MOST_PARTS, MOST_SLOTS, RANDOM, Component, Layout
 from data_builders.raven.lines import MESH, with_mesh
 from data_builders.raven.problem import Problem
-from data_builders.raven.random_layouts import layout_of
+from data_builders.raven.random_layouts import layout_of_boxes
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Group, Scene, Shape
 from scl_jax.core.errors import UserError, first_line
 from scl_jax.core.examples import Example
@@ -22,7 +22,7 @@ from scl_jax.core.geometry import CONTEXT, PANELS
 
 _UNIFORM = "3"  # The one level of `Uniformity` that means yes.
 _DOWN_COLUMNS = {"direction": "columns"}
-_LEVELS = {"Type": range(1, 6), "Size": range(6), "Color": range(10), "Angle": range(8)}
+_LEVEL_NAMES = ("Type", "Size", "Color", "Angle")  # In the order of a `Shape`'s fields.
 
 
 def read_problem(data: bytes, target: int = 0) -> Problem:
@@ -45,7 +45,7 @@ def write_problem(problem: Problem) -> bytes:
     rules = SubElement(root, "Rules", _DOWN_COLUMNS if problem.columns else {})
     for index, names in enumerate(problem.rules):
         group = SubElement(rules, "Rule_Group", id=str(index))
-        first = [name for name in ATTRIBUTES[:2] if name in names]
+        first = [name for name in ("number", "position") if name in names]
         SubElement(group, "Rule", attr="/".join(first).title(), name=names[first[0]])
         for look in LOOKS:
             if look in names:
@@ -101,15 +101,17 @@ def _layout(nodes: list[Element]) -> Layout:
 
 def _random_layout(nodes: list[Element]) -> Layout:
     parts = [np.array(json.loads(node.attrib["Position"]), float).tolist() for node in nodes]
-    if not 0 < len(parts) <= MOST_PARTS or max(map(len, parts)) > MOST_SLOTS:
+    if not parts or len(parts) > MOST_PARTS or max(map(len, parts)) > MOST_SLOTS:
         raise ValueError(f"a layout has 1 to {MOST_PARTS} parts, of up to {MOST_SLOTS} slots")
-    return layout_of([([(row, column) for row, column, *_ in x], x[0][2]) for x in parts])
+    return layout_of_boxes(parts)
 
 
 def _group(node: Element, component: Component) -> Group:
-    shapes, ranges = [], (_LEVELS | {"Type": component.types}).values()
+    scales = (drawing.SIZES, drawing.GREYS, drawing.ANGLES)
+    ranges = [component.types, *(range(len(scale)) for scale in scales)]
+    shapes = []
     for entity in node.findall("Entity"):
-        levels = [int(entity.attrib[name]) for name in _LEVELS]
+        levels = [int(entity.attrib[name]) for name in _LEVEL_NAMES]
         if any(level not in valid for level, valid in zip(levels, ranges, strict=True)):
             raise ValueError(f"levels {levels} are out of range")
         shapes.append(Shape(component.slot_at(json.loads(entity.attrib["bbox"])), *levels))
@@ -141,7 +143,7 @@ def _panel(problem: Problem, scene: Scene) -> Element:
             name=component.arrangement,
         )
         for shape in group:
-            levels = {name: str(getattr(shape, name.lower())) for name in sorted(_LEVELS)}
+            levels = {name: str(getattr(shape, name.lower())) for name in sorted(_LEVEL_NAMES)}
             box = {"bbox": str(boxes[shape.slot])}
             SubElement(node, "Entity", levels | box | _footprint(component, shape))
     return panel
@@ -153,8 +155,9 @@ def _footprint(component: Component, shape: Shape) -> dict[str, str]:
     component.draw(ink, shape._replace(color=len(drawing.GREYS) - 1))
     covered = ink > 0
     runs = np.flatnonzero(np.diff(covered.ravel(), prepend=False, append=False)) + 1
-    runs[1::2] -= runs[::2]
-    rows, columns = (np.flatnonzero(covered.any(axis)) / drawing.SIDE for axis in (1, 0))
+    runs[1::2] -= runs[::2]  # From each run's start and end to its start and length.
+    rows = np.flatnonzero(covered.any(axis=1)) / drawing.SIDE
+    columns = np.flatnonzero(covered.any(axis=0)) / drawing.SIDE
     box = [rows.mean(), columns.mean(), np.ptp(rows), np.ptp(columns)]
     return {
         "mask": str(runs.tolist()).replace(" ", ""),

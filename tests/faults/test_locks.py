@@ -12,7 +12,7 @@ import pytest
 
 from data_builders.raven.builder import Raven
 from scl_jax.core.errors import Busy, UserError
-from scl_jax.files import writing
+from scl_jax.files import locks
 
 LEASE = 1.5
 GENERATE = ("--config=configs/raven.py", "--config.data.problems_per_layout=1")
@@ -40,8 +40,7 @@ def without_flock(code, monkeypatch):
         raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    if locks := sys.modules.get("scl_jax.files.locks"):
-        monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE)
 
 
 @pytest.fixture
@@ -72,7 +71,7 @@ def test_files_are_generated_and_prepared_without_flock(tmp_path, run):
 
 def test_a_living_holder_keeps_its_folder_for_longer_than_a_lease(builder, holder):
     with pytest.raises(Busy, match="In use"):
-        writing.locked(builder.folder.parent, "In use.")
+        locks.locked(builder.folder.parent, "In use.")
     with ThreadPoolExecutor(1) as pool:
         build = pool.submit(builder.download_and_prepare)
         is_waiting = not wait([build], 3 * LEASE).done
@@ -91,7 +90,7 @@ def test_a_build_takes_over_from_a_dead_process_on_another_host(builder, holder)
 
 def test_a_holder_that_wakes_after_it_was_taken_for_dead_stops(builder, holder):
     holder.send_signal(signal.SIGSTOP)
-    with writing.locked(builder.folder.parent, "In use."):
+    with locks.locked(builder.folder.parent, "In use."):
         holder.send_signal(signal.SIGCONT)
         assert holder.wait() == 2
 

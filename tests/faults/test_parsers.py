@@ -272,8 +272,8 @@ def test_every_line_of_a_damaged_text_is_used_or_named(name, damaged):
         rows = list(reader._sound_rows())
         lines = [x for x in data.decode("utf-8-sig").replace("\r", "\n").split("\n") if x.strip()]
         left_out = reader.inventory.left_out
-        accounted = len(rows) + len(reader.skipped) + len(left_out.keys() - {name})
-        assert (name in left_out) == (not rows and not reader.skipped)
+        accounted = len(rows) + len(reader.inventory.skipped) + len(left_out.keys() - {name})
+        assert (name in left_out) == (not rows and not reader.inventory.skipped)
         if name.endswith(".csv"):  # A quoted cell may hold a line break.
             filled = [x for x in lines if x.replace(",", "").strip()]
             assert accounted >= len(filled) - 1 - (b'"' in data)

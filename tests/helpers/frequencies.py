@@ -5,7 +5,7 @@ import collections
 import numpy as np
 from scipy import stats
 
-from data_builders.raven.edits import differences
+from data_builders.raven.answers import differences
 from data_builders.raven.scenes import LOOKS
 
 FALSE_ALARM = 0.01  # For all the comparisons of one test together.

@@ -10,8 +10,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import scl_jax
-from data_builders.pgm.builder import write_pgm
-from data_builders.pgm.generator import PgmGenerator
+from data_builders.pgm.builder import Pgm
 from data_builders.raven.builder import Raven
 from scl_jax.core.errors import UserError
 
@@ -68,7 +67,7 @@ def test_a_builder_and_its_source_can_be_pickled_before_and_after_building(kind,
 def test_a_regime_of_pgm_is_read_from_the_folder_of_manual_downloads(tmp_path):
     with pytest.raises(UserError, match=r"Put neutral\.tar\.gz into .*downloads/manual"):
         tfds.builder("pgm/neutral", data_dir=tmp_path)
-    write_pgm(PgmGenerator(), tmp_path / "neutral", count=10, workers=1)
+    Pgm(problems=10, workers=1).write_files(tmp_path / "neutral")
     (manual := tmp_path / "downloads/manual").mkdir(parents=True)
     with tarfile.open(manual / "neutral.tar.gz", "w:gz") as archive:
         archive.add(tmp_path / "neutral", "neutral")

@@ -3,8 +3,7 @@
 import cv2
 import numpy as np
 
-from data_builders.drawings.generator import drawing
-from data_builders.drawings.outlines import random_outline
+from data_builders.drawings.generator import drawing, random_outline
 from data_builders.drawings.tracing import traced_circles
 
 

@@ -209,7 +209,7 @@ assert len(builder.as_data_source("train")) == 240
     for build in builds:
         build.stdin.write(b"\n")
         build.stdin.flush()
-    assert [(build.communicate(timeout=120), build.returncode)[1] for build in builds] == [0, 0]
+    assert [(build.communicate(), build.returncode)[1] for build in builds] == [0, 0]
     (path,) = tmp_path.glob("pgm/*/*")
     assert len(set(everything(path)["id"])) == 300
 

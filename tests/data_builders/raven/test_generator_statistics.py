@@ -8,11 +8,14 @@ import reference_data
 from frequencies import FALSE_ALARM, disagreements, level
 from scipy import stats
 
-from data_builders.raven import edits, matrices, rules
+from data_builders.raven import answers as wrong_answers
 from data_builders.raven import generator as problems
+from data_builders.raven import rules
+from data_builders.raven.answers import allowed_edits
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw
 from data_builders.raven.problem import check
+from data_builders.raven.rules import Plan
 from data_builders.raven.scenes import LOOKS
 
 
@@ -50,12 +53,14 @@ def sizes_count_from_zero(patch):
 
 def objects_are_never_kept(patch):
     is_constant = property(lambda plan: plan.rules["number"].name == "Constant")
-    patch.setattr(matrices.Plan, "keeps_objects", is_constant)
+    patch.setattr(Plan, "keeps_objects", is_constant)
 
 
 def position_is_never_changed(patch):
-    allowed = edits.allowed_edits
-    patch.setattr(edits, "allowed_edits", lambda *a: [e for e in allowed(*a) if e[1] != "position"])
+    def without_position(*arguments):
+        return [edit for edit in allowed_edits(*arguments) if edit.attribute != "position"]
+
+    patch.setattr(wrong_answers, "allowed_edits", without_position)
 
 
 @reference_data.needed

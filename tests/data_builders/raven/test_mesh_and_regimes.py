@@ -13,7 +13,7 @@ from reference_data import MESH, REGIMES
 
 import scl_jax
 from data_builders.raven import LAYOUTS, RavenGenerator, answers, check, draw, lines, npz, xml
-from data_builders.raven.edits import differences
+from data_builders.raven.answers import differences
 from data_builders.raven.problem import Problem, broken_rules
 
 RAVEN = "--config=configs/raven.py"
