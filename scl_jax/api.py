@@ -15,7 +15,7 @@ from scl_jax.data.building import build_dataset, generate_files, is_prepared
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.endless import endless_split
 from scl_jax.data.registry import find_dataset
-from scl_jax.data.sequence import Problems
+from scl_jax.data.split import Problems
 from scl_jax.files.suffixes import check_folder_name
 from scl_jax.files.writing import check_unused, local_path
 from scl_jax.runtime import machine
@@ -92,9 +92,14 @@ def dataset(source_or_config: SourceOrConfig, split: str = "train", **data: Any)
     show_messages()
     settings, prepared, side = _open(source_or_config, data)
     is_endless = settings.endless and split == "train"
-    chosen = endless_split(prepared, settings)[0] if is_endless else prepared.split(split, side)
     about = f"{prepared.describe()['fingerprint']}, side {side or 'as stored'}"
-    about += ", context masked" * settings.mask_context + ", endless" * is_endless
+    if settings.mask_context:
+        about += ", context masked"
+    if is_endless:
+        chosen, _ = endless_split(prepared, settings)
+        about += ", endless"
+    else:
+        chosen = prepared.split(split, side)
     return Problems(chosen, about, range(chosen.count), is_endless)
 
 
@@ -132,7 +137,8 @@ def generate(
             raise UserError("Only --format=pictures can be limited to one split.")
         return generate_files(data, out)
     _check_has_puzzles(data, "generate")
-    check_unused(folder := local_path(out))
+    folder = local_path(out)
+    check_unused(folder)
     prepared = build_dataset(dataclasses.replace(data, image_size=pictures.SIDE))
     splits = list(prepared.counts) if split == "all" else [split]
     count = pictures.write_pictures(prepared, splits, folder, data.workers)
@@ -150,17 +156,20 @@ def _ready_to_train(config: ConfigDict) -> Settings:
 def _open(given: SourceOrConfig, data: dict[str, Any]) -> tuple[DataSettings, Dataset, int | None]:
     """Also returns the side to read. A prepared dataset keeps its own, unless one is asked for."""
     keeps_side = False
+    name = "" if isinstance(given, ConfigDict) else os.fspath(given)
     if isinstance(given, ConfigDict):
         config = copy.deepcopy(given)
-    elif (name := os.fspath(given)).endswith(".py") or ".py:" in name:
+    elif name.endswith(".py") or ".py:" in name:
         config = load_config(name)
     elif not name:
         raise UserError("Give a folder, an archive, a prepared dataset or a config.")
     else:
         config = override(default_config(), {"data.source": name})
         if is_prepared(name):
-            config.data.name, keeps_side = Dataset(local_path(name)).name, "image_size" not in data
-    settings = settings_of(override(config, {f"data.{k}": x for k, x in data.items()})).data
+            config.data.name = Dataset(local_path(name)).name
+            keeps_side = "image_size" not in data
+    override(config, {f"data.{setting}": value for setting, value in data.items()})
+    settings = settings_of(config).data
     return settings, build_dataset(settings), None if keeps_side else settings.image_size
 
 

@@ -8,18 +8,16 @@ import inspect
 import math
 import os
 import runpy
-import types
-import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from data_builders.raven.layouts import find_layout
 from scl_jax.core.errors import UserError, unknown
-from scl_jax.data.registry import DATASETS, GENERATOR_SETTINGS, find_dataset
+from scl_jax.data.raven import check_curriculum
+from scl_jax.data.registry import DATASETS, data_defaults, find_dataset
 from scl_jax.models import MODELS
 from scl_jax.models.optimizers import OPTIMIZERS
 from scl_jax.models.registry import build, find_model
@@ -27,32 +25,36 @@ from scl_jax.settings import (
     LARGEST_SEED,
     OUR_OPTIMIZERS,
     DataSettings,
+    Limits,
     MachineSettings,
     Settings,
     TrainSettings,
     flatten,
+    limits_of,
+    setting_types,
 )
 from scl_jax.storage.migrations import kept_defaults
 from scl_jax.storage.run_files import read_record, seed_folders
 from scl_jax.storage.sources import find_model_settings
 
-_GROUPS: dict[str, Any] = {"data": DataSettings, "train": TrainSettings, "machine": MachineSettings}
-_FIELDS = {x.name: x for x in dataclasses.fields(Settings) if x.default is not dataclasses.MISSING}
-_FIELDS |= {f"{name}.{x.name}": x for name in _GROUPS for x in dataclasses.fields(_GROUPS[name])}
+DEFAULT_MODEL = "scl_plus"
 
-_DEFAULT_MODEL = "scl_plus"
+_GROUPS = ("data", "train", "machine", "model")
+_TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "True or False"}
 _PACKAGE = Path(__file__).parent
 _PACKAGED_CONFIGS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # A wheel; a checkout.
 
 
 def default_config() -> ConfigDict:
-    """Returns every setting. Those left as None come from the model's recipe."""
-    config = ConfigDict({group: {} for group in _GROUPS} | {"model": {}})
+    """Returns the settings of all datasets and models. A model's recipe fills in those unset."""
+    config = ConfigDict({group: {} for group in _GROUPS})
+    for group, settings in _classes(*(kind.settings_class for kind in DATASETS.values())):
+        holder, kinds = _group(config, group), setting_types(settings)
+        for field in _fields(settings):
+            is_unset = field.default is None
+            holder[field.name] = placeholder(kinds[field.name]) if is_unset else field.default
     config.model.name = placeholder(str)
-    for path, field in _FIELDS.items():
-        group, _, name = path.rpartition(".")
-        value = placeholder(_type_of(field)) if field.default is None else field.default
-        (config[group] if group else config)[name] = value
     of_models = {name: x for model in MODELS.values() for name, x in model.settings.items()}
     for name, default in of_models.items():
         config.model[name] = placeholder(type(default))
@@ -92,7 +94,9 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
 
 def split_spec(spec: str) -> tuple[str, str]:
     """Returns the file and the preset of `path.py` or `path.py:preset`."""
-    name, _, preset = spec.rpartition(":") if ".py:" in spec else (spec, "", "")
+    if ".py:" not in spec:
+        return spec, ""
+    name, _, preset = spec.rpartition(":")
     return name, preset
 
 
@@ -115,56 +119,48 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
         if path not in known:
             raise unknown("setting", path, known)
         group, _, name = path.rpartition(".")
-        holder = config[group] if group else config
+        holder = _group(config, group)
         kind = holder.get_type(name)
         try:
             holder[name] = _parse(value, kind) if isinstance(value, str) else value
-        except (ValueError, TypeError, OverflowError):
-            wanted = {int: "a whole number", float: "a number", bool: "True or False"}
-            raise UserError(f"{path} takes {wanted.get(kind, 'a list')}, not {value!r}.") from None
+        except (ValueError, TypeError, OverflowError, KeyError):
+            wanted = _TYPE_NAMES.get(kind, "a list")
+            raise UserError(f"{path} takes {wanted}, not {value!r}.") from None
     return config
 
 
 def resolve(config: ConfigDict) -> ConfigDict:
     """Returns a checked copy, with the model's settings and recipe filled in."""
-    given = {path: value for path, value in flatten(config.to_dict()) if value is not None}
-    for name in {"model", *_GROUPS} - set(config):
-        raise UserError(f"The config has no {name} settings. Start from scl_jax.default_config().")
+    for group in _GROUPS:
+        if group not in config:
+            raise UserError(
+                f"The config has no {group} settings. Start from scl_jax.default_config()."
+            )
     config = copy.deepcopy(config).unlock()
     config.model.name = model_name(config)
     model = find_model(config.model.name)
-    for path in given.keys() - _FIELDS.keys():
-        if not path.startswith("model."):
-            raise unknown("setting", path, _FIELDS)
-    for path in _FIELDS.keys() - given.keys():
-        _fill_unset(config, path)
+    _fill_unset(config)
     if config.train.init_from:
         _inherit(config)
-    own = {key: value for key, value in config.model.items() if value is not None}
-    config.model = ConfigDict(model.settings | own)
+    given = {name: value for name, value in config.model.items() if value is not None}
+    config.model = ConfigDict(model.settings | given)
     build(config.model.to_dict())
-
-    recipe = dataclasses.asdict(model.recipe)
-    if config.train.steps is not None or config.train.epochs is not None:
-        recipe |= {"steps": None, "most_epochs": None}
-    if config.data.endless:  # No problem is seen twice, however long the run.
-        recipe["most_epochs"] = None
-    for name, value in recipe.items():
-        holder = config.data if name == "image_size" else config.train
-        if holder[name] is None:
-            holder[name] = value
-    if config.train.steps is not None:
-        config.train.epochs = None
-    _check(config)
+    _apply_recipe(config, dataclasses.asdict(model.recipe))
+    _check_values(config)
+    settings = _typed(config)
+    _check_data(settings.data)
+    _check_training(settings.train, settings.data)
     return config.lock()
 
 
 def model_name(config: ConfigDict) -> str:
     """Returns the model that a config names, or else that of `train.init_from`, or the default."""
-    if (name := config.model.get("name")) is not None:
-        return name
-    start = config.train.get("init_from")
-    return find_model_settings(start)[0]["name"] if start else _DEFAULT_MODEL
+    if config.model.get("name") is not None:
+        return config.model.name
+    if start := config.train.get("init_from"):
+        model, _ = find_model_settings(start)
+        return model["name"]
+    return DEFAULT_MODEL
 
 
 def as_begun(config: ConfigDict, workdir: Path) -> ConfigDict:
@@ -184,28 +180,60 @@ def settings_of(config: ConfigDict | Settings) -> Settings:
     """Resolves a config into the typed values that the rest of the package takes."""
     if isinstance(config, Settings):
         return config
-    values = resolve(config).to_dict()
-    groups = {name: group(**values[name]) for name, group in _GROUPS.items()}
-    return Settings(**groups, model=values["model"], seed=values["seed"], seeds=values["seeds"])
+    return _typed(resolve(config))
 
 
-def _type_of(field: dataclasses.Field[Any]) -> Any:
-    """Returns `int` for `int | None`, and `tuple` for `tuple[str, ...]`."""
-    kind = typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type
-    return typing.get_origin(kind) or kind
+def _classes(*of_data: type[DataSettings]) -> list[tuple[str, type[Any]]]:
+    """Pairs each group with its dataclass, and `data` with each of these. The top level is ""."""
+    data = [("data", settings) for settings in of_data]
+    return [("", Settings), *data, ("train", TrainSettings), ("machine", MachineSettings)]
+
+
+def _fields(settings: type[Any]) -> list[dataclasses.Field[Any]]:
+    """Returns the fields that are settings, and not groups of them."""
+    return [x for x in dataclasses.fields(settings) if x.default is not dataclasses.MISSING]
+
+
+def _run_fields(config: ConfigDict) -> dict[str, dataclasses.Field[Any]]:
+    """Returns, by dotted name, the fields that apply with a config's dataset."""
+    dataset = find_dataset(config.data.name)
+    return {
+        f"{group}.{field.name}" if group else field.name: field
+        for group, settings in _classes(dataset.settings_class)
+        for field in _fields(settings)
+    }
+
+
+def _group(config: ConfigDict, name: str) -> ConfigDict:
+    return config[name] if name else config
+
+
+def _typed(resolved: ConfigDict) -> Settings:
+    values, dataset = resolved.to_dict(), find_dataset(resolved.data.name)
+    return Settings(
+        data=dataset.settings_class(**{name: values["data"][name] for name in dataset.settings}),
+        model=values["model"],
+        train=TrainSettings(**values["train"]),
+        machine=MachineSettings(**values["machine"]),
+        seed=values["seed"],
+        seeds=values["seeds"],
+    )
 
 
 def _parse(text: str, kind: type) -> Any:
+    """Reads a value as it is typed on the command line."""
     if kind is str:
         return text
     if text == "None":
         return None
     if kind is bool:
-        return bool(["false", "true", "0", "1"].index(text.lower()) % 2)
-    if kind is int and not float(text).is_integer():
-        raise ValueError(text)
-    if kind in (int, float):
-        return kind(text if text.isdecimal() else float(text))
+        return _TRUTH_VALUES[text.lower()]
+    if kind is float:
+        return float(text)
+    if kind is int:  # It may be written as 1e3.
+        if not float(text).is_integer():
+            raise ValueError(text)
+        return int(text) if text.isdecimal() else int(float(text))
     try:
         value = ast.literal_eval(text)
         return tuple(value) if isinstance(value, (tuple, list)) else (value,)
@@ -214,95 +242,109 @@ def _parse(text: str, kind: type) -> Any:
         return tuple(word for word in words if word)
 
 
+def _fill_unset(config: ConfigDict) -> None:
+    """Gives its default to each setting that is missing or None, unless it must have a value."""
+    if config.data.get("name") is None:
+        config.data.name = DataSettings.name
+    for path, field in _run_fields(config).items():
+        group, _, name = path.rpartition(".")
+        holder, limits = _group(config, group), limits_of(field) or Limits()
+        if name not in holder:
+            holder[name] = field.default
+        elif holder[name] is None and field.default is not None:
+            if limits.required:
+                raise UserError(f"{path} cannot be None. Its default is {field.default!r}.")
+            if not limits.choices:  # Otherwise it is refused later, with a list of the choices.
+                holder[name] = field.default
+    for name, default in data_defaults().items():
+        if name not in find_dataset(config.data.name).settings and config.data.get(name) is None:
+            config.data[name] = default
+
+
 def _inherit(config: ConfigDict) -> None:
     """Weights of the same model bring their own settings and side, where none is given."""
     theirs, side = find_model_settings(config.train.init_from)
     if theirs["name"] != config.model.name:
         return
-    unset = find_model(config.model.name).settings.keys() - {
-        name for name, value in config.model.items() if value is not None
-    }
-    for name in unset & theirs.keys():
-        config.model[name] = tuple(theirs[name]) if isinstance(theirs[name], list) else theirs[name]
+    for name in find_model(config.model.name).settings.keys() & theirs.keys():
+        if config.model.get(name) is None:
+            value = theirs[name]
+            config.model[name] = tuple(value) if isinstance(value, list) else value
     if config.data.image_size is None:
         config.data.image_size = side
 
 
-def _fill_unset(config: ConfigDict, path: str) -> None:
-    """Refuses None for a setting that must have a value."""
-    field, (group, _, name) = _FIELDS[path], path.rpartition(".")
-    holder = config[group] if group else config
-    if field.metadata.get("is_optional") or name not in holder:
-        holder[name] = field.default
-    elif field.default is not None and "choices" not in field.metadata:
-        raise UserError(f"{path} cannot be None. Its default is {field.default!r}.")
+def _apply_recipe(config: ConfigDict, recipe: dict[str, Any]) -> None:
+    if config.train.steps is not None or config.train.epochs is not None:
+        recipe |= {"steps": None, "most_epochs": None}
+    if config.data.endless:  # No problem is seen twice, however long the run.
+        recipe["most_epochs"] = None
+    for name, value in recipe.items():
+        holder = config.data if name == "image_size" else config.train
+        if holder[name] is None:
+            holder[name] = value
+    if config.train.steps is not None:
+        config.train.epochs = None
 
 
-def _check(config: ConfigDict) -> None:
-    own = find_dataset(config.data.name).settings
+def _check_values(config: ConfigDict) -> None:
+    """Checks each setting by itself."""
+    fields = _run_fields(config)
+    of_any_dataset = {f"data.{name}": default for name, default in data_defaults().items()}
     for path, value in flatten(config.to_dict()):
-        is_words = path in _FIELDS and _FIELDS[path].type == tuple[str, ...]
-        if is_words and not all(isinstance(word, (str, int)) for word in value):
-            raise UserError(f"{path} takes a list of names, not {value!r}.")
-        if path in _FIELDS:
-            limits = {key: x for key, x in _FIELDS[path].metadata.items() if key != "is_optional"}
-            _check_limits(path, value, **limits)
+        if path in fields:
+            _check_value(path, value, fields[path])
+        elif path in of_any_dataset:
+            if value != of_any_dataset[path]:
+                name = path.removeprefix("data.")
+                owners = " or ".join(x for x, kind in DATASETS.items() if name in kind.settings)
+                raise UserError(f"{path} is for {owners}, not {config.data.name}.")
+        elif value is not None and not path.startswith("model."):
+            raise unknown("setting", path, fields)
     seeds = config.seeds
-    is_valid = [isinstance(seed, int) and 0 <= seed <= LARGEST_SEED for seed in seeds]
-    if not all(is_valid) or len(set(seeds)) < len(seeds):
+    are_valid = all(isinstance(seed, int) and 0 <= seed <= LARGEST_SEED for seed in seeds)
+    if not are_valid or len(set(seeds)) < len(seeds):
         raise UserError(f"seeds must be different whole numbers from 0 up, not {seeds}.")
-    _check_training(config)
-    _check_curriculum(config)
-    for name, default in vars(DataSettings()).items():
-        if config.data[name] in (None, default):
-            continue
-        if config.data.source and name in GENERATOR_SETTINGS:
-            raise UserError(f"data.{name} is for generated data, but data.source is set.")
-        if name == "regime" and not config.data.source and "mesh" not in own:
-            raise UserError(
-                "data.regime chooses among the datasets of a data.source, but none is set."
-            )
-        takers = [other for other, kind in DATASETS.items() if name in kind.settings]
-        if takers and name not in own:
-            raise UserError(f"data.{name} is for {' or '.join(takers)}, not {config.data.name}.")
 
 
-def _check_limits(
-    path: str,
-    value: Any,
-    choices: Sequence[str] = (),
-    positive: bool = False,
-    most: float = math.inf,
-) -> None:
-    if choices and value not in choices:
-        raise unknown(path, value, choices)
+def _check_value(path: str, value: Any, field: dataclasses.Field[Any]) -> None:
+    if field.type == tuple[str, ...] and not all(isinstance(x, (str, int)) for x in value or ()):
+        raise UserError(f"{path} takes a list of names, not {value!r}.")
+    limits = limits_of(field)
+    if limits is None:
+        return
+    if limits.choices and value not in limits.choices:
+        raise unknown(path, value, map(str, limits.choices))
     if isinstance(value, (int, float)):
-        if not math.isfinite(value) or value < 0 or (positive and value == 0):
-            raise UserError(
-                f"{path} must be {'above 0' if positive else '0 or more'}, not {value}."
-            )
-        if value > most:
-            raise UserError(f"{path} must be at most {most}, not {value}.")
+        is_too_small = value <= 0 if limits.positive else value < 0
+        if is_too_small or not math.isfinite(value):
+            least = "above 0" if limits.positive else "0 or more"
+            raise UserError(f"{path} must be {least}, not {value}.")
+        if value > limits.most:
+            raise UserError(f"{path} must be at most {limits.most}, not {value}.")
 
 
-def _check_training(config: ConfigDict) -> None:
-    data, train = config.data, config.train
-    _check_limits("train.optimizer", train.optimizer, (*OUR_OPTIMIZERS, *OPTIMIZERS))
-    if train.steps == 0 and not train.init_from:
-        raise UserError("train.steps must be above 0, unless train.init_from names weights.")
-    if data.endless and data.source:
-        raise UserError("data.endless is for generated data, but data.source is set.")
+def _check_data(data: DataSettings) -> None:
+    defaults = find_dataset(data.name).settings
+    for name, value in vars(data).items():
+        if value == defaults[name]:
+            continue
+        if data.source and name in data.only_for("generator"):
+            raise UserError(f"data.{name} is for generated data, but data.source is set.")
+        if not data.source and name in data.only_for("source"):
+            raise UserError(f"data.{name} is for reading a data.source, but none is set.")
     if data.endless and data.placement == "device":
         raise UserError("data.endless cannot keep its data on the device. Unset data.placement.")
+
+
+def _check_training(train: TrainSettings, data: DataSettings) -> None:
+    optimizers = (*OUR_OPTIMIZERS, *OPTIMIZERS)
+    if train.optimizer not in optimizers:
+        raise unknown("train.optimizer", train.optimizer, optimizers)
+    if train.steps == 0 and not train.init_from:
+        raise UserError("train.steps must be above 0, unless train.init_from names weights.")
     if data.endless and train.share < 1:
         raise UserError("data.endless has no share of its data to take. Unset train.share.")
-
-
-def _check_curriculum(config: ConfigDict) -> None:
-    train = config.train
     if bool(train.first_layouts) != bool(train.first_steps):
         raise UserError("Give train.first_layouts and train.first_steps together, or neither.")
-    for name in (*train.first_layouts, *train.repeat_layouts):
-        if "layouts" not in find_dataset(config.data.name).settings:
-            raise UserError(f"{config.data.name} has no layouts to put first or to repeat.")
-        find_layout(str(name))
+    check_curriculum((*train.first_layouts, *train.repeat_layouts), data)

@@ -1,18 +1,22 @@
-"""`--help` has examples that parse, and every setting with the default that it really has."""
+"""`--help` has examples that parse. It and the reference describe every setting."""
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
+from reference_data import ROOT
 
 from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
-from scl_jax.cli.manual import settings_tables
 from scl_jax.config import default_config, load_config, resolve
 from scl_jax.main import main
+from scl_jax.models import MODELS
 from scl_jax.settings import flatten
+
+REFERENCE = ROOT / "docs/reference.md"
 
 
 def help_of(command, capsys):
@@ -34,38 +38,33 @@ def test_a_command_has_examples_of_itself_with_valid_settings(command, capsys):
 
 
 def test_train_lists_every_setting(capsys):
-    text = help_of("train", capsys)
-    entries = " ".join(re.findall(r"^ {2,4}\S.*", text, re.M))
-    named = set(re.findall(r"[\w.]+", entries))
+    words = " ".join(help_of("train", capsys).split())
+    named = set(re.findall(r"[\w.]+", words))
     assert {name for name, _ in flatten(default_config().to_dict())} <= named
-    assert "train.batch_size (scl_plus: 32; scl: 128)\n      The number of problems" in text
-    assert "](" not in text
+    assert "train.batch_size (scl_plus: 32; scl: 128) The number of problems" in words
+    assert "data.answers=i-raven How wrong answers" in words
 
 
-def real_defaults(title):
-    """Returns the settings that a column of the page is about, if it is about one model."""
-    model = "scl_plus" if title == "Setting" else title.removeprefix("Setting of ")
-    if model not in ("scl", "scl_plus", "scl_objects"):
-        return {}
-    return dict(flatten(resolve(load_config("raven.py", {"model.name": model})).to_dict()))
+def test_the_reference_is_current(tmp_path):
+    """If it fails, run `python -m scl_jax.cli.manual docs/reference.md`."""
+    page = shutil.copy(REFERENCE, tmp_path)
+    # Other tests have registered models in this process.
+    subprocess.run([sys.executable, "-m", "scl_jax.cli.manual", page], cwd=ROOT, check=True)
+    assert REFERENCE.read_text() == (tmp_path / REFERENCE.name).read_text()
 
 
-def test_the_defaults_on_the_page_are_the_real_ones():
-    checked = 0
-    for header, rows in settings_tables():
-        for column, title in enumerate(header[1:-1], 1):
-            real = real_defaults(header[0] if title == "Default" else title)
-            for row in rows:
-                for name, cell in zip(row[0].split(", "), row[column].split(", "), strict=False):
-                    if real.get(name) not in (None, "", ()) and " " not in cell:
-                        value = f"{real[name]:g}" if type(real[name]) is float else str(real[name])
-                        assert cell.replace(",", "") == value, name
-                        checked += 1
-    assert checked > 70
+def test_the_reference_describes_every_setting_of_ours():
+    ours = [x for x in MODELS.values() if x.module.__module__.startswith("scl_jax.")]
+    names = {f"model.{name}" for model in ours for name in model.settings}
+    names |= {x for x, _ in flatten(default_config().to_dict()) if not x.startswith("model.")}
+    listed = re.findall(r"^- `([\w.]+)\S*`: \S", REFERENCE.read_text(), re.M)
+    in_table = re.findall(r"^\| `([\w.]+)` \|.* \S+ \|$", REFERENCE.read_text(), re.M)
+    assert names - {*listed, *in_table} == set()
 
 
-def test_help_imports_no_jax():
+@pytest.mark.parametrize("command", [[], ["solve"]])
+def test_help_imports_no_jax(command):
     code = "import sys, atexit; atexit.register(lambda: print('jax' in sys.modules));"
-    code += "from scl_jax.main import main; main(['train', '--help'])"
+    code += f"from scl_jax.main import main; main({[*command, '--help']})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.endswith("False\n")

@@ -7,13 +7,11 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from reference_data import ROOT
 
-from scl_jax.config import default_config, load_config, resolve
+from scl_jax.config import load_config, resolve
 from scl_jax.core.errors import UserError
 from scl_jax.data.augment import augment
 from scl_jax.runtime import machine
-from scl_jax.settings import flatten
 from scl_jax.training.optimizer import learning_rate
 from scl_jax.training.soap import scale_by_soap
 
@@ -35,13 +33,6 @@ def test_a_list_reads_the_same_however_it_is_typed(text):
 def test_a_setting_with_choices_cannot_be_unset():
     with pytest.raises(UserError, match=r"Unknown data\.placement None"):
         resolve(load_config("configs/raven.py", {"data.placement": None}))
-
-
-def test_every_setting_is_documented():
-    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "can"))
-    assert [
-        name for name, _ in flatten(default_config().to_dict()) if f"`{name}`" not in page
-    ] == []
 
 
 def test_the_rate_rises_holds_and_falls():

@@ -1,12 +1,11 @@
-"""The command line's flags."""
+"""The command line's flags, and the examples in its help."""
 
 import argparse
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import scl_jax
-from scl_jax.cli.examples import EXAMPLES
-from scl_jax.cli.manual import settings_help
 from scl_jax.core.errors import UserError
 from scl_jax.pages.panel_names import CONTEXTS
 
@@ -96,53 +95,128 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 
+_RAVEN, _QUICK = "--config=configs/raven.py", "--config=configs/raven.py:quick"
+_FEW = "--config.data.problems_per_layout=100"
+
+# By command: what an example does, and its arguments.
+_EXAMPLES = {
+    "train": {
+        "Train on one layout, in minutes.": f"train {_QUICK} --workdir=runs/quick",
+        "Fine-tune shipped weights, and keep their relation module as it is.": (
+            f"train {_RAVEN} --config.train.init_from=iraven --config.train.freeze=relation"
+        ),
+    },
+    "prepare": {
+        "Build a dataset from files.": f"prepare {_RAVEN} --config.data.source=RAVEN-10000.zip",
+    },
+    "generate": {
+        "Write 700 problems as RAVEN's files.": f"generate {_RAVEN} {_FEW} --out=puzzles",
+        "Write their test split as pictures.": (
+            f"generate {_RAVEN} {_FEW} --format=pictures --split=test --out=pictures"
+        ),
+    },
+    "inspect": {
+        "Look at your own files.": "inspect --source=RAVEN-10000.zip --out=raven.html",
+        "Look at generated problems.": f"inspect {_RAVEN} {_FEW} --out=generated.html",
+    },
+    "eval": {
+        "Score shipped weights on your files.": "eval --model=iraven --source=RAVEN-10000.zip",
+    },
+    "solve": {"Answer a picture, and say why.": "solve puzzle.png --explain"},
+    "export": {"Turn a run into one file.": "export --model=runs/quick --out=quick.safetensors"},
+    "analyze": {"See what a run has learned.": "analyze --model=runs/quick --out=report"},
+    "compare": {
+        "Write tables and plots for a paper.": "compare runs/a runs/b --names=A,B --out=tables",
+        "Score a language model's letters.": "compare pictures answers.csv",
+    },
+    "experiment": {
+        "List the runs of one of the paper's tables.": "experiment table9 --dry-run",
+        "Train them, at a size that suits a CPU.": "experiment table9 --budget=small",
+    },
+    "sweep": {
+        "Try four combinations, and choose on validation.": (
+            f"sweep {_QUICK} --grid train.learning_rate=0.002,0.006 --grid model.width=32,96"
+        ),
+    },
+}
+
 
 class _Parser(argparse.ArgumentParser):
+    """Raises a `UserError` for a mistake, and ends its help with text that it does not reflow."""
+
+    def __init__(self, closing: Callable[[], str], **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self._closing = closing
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")
 
     def format_help(self) -> str:
-        """Adds what argparse would reflow: a command's examples, and for `train` the settings."""
-        command = self.prog.partition(" ")[2]
-        if command not in EXAMPLES:
-            return (
-                f"{super().format_help()}\nscl-jax COMMAND --help gives its flags and examples.\n"
-            )
-        lines = [f"  # {words}\n  scl-jax {line}" for words, line in EXAMPLES[command].items()]
-        parts = [super().format_help().rstrip(), "\n".join(["examples:", *lines])]
-        parts += [settings_help()] if command == "train" else []
-        return "\n\n".join(parts) + "\n"
+        return f"{super().format_help()}\n{self._closing()}\n"
 
 
 def parse(
     argv: list[str], commands: Mapping[str, Callable[..., Any]], description: str | None
 ) -> argparse.Namespace:
     """Returns the flags, with the `command`, and the `--config.*` ones as `overrides`."""
-    parser = _Parser(prog="scl-jax", description=description, allow_abbrev=False)
+    overrides, words = _split_overrides(argv)
+    parser = _Parser(
+        lambda: "scl-jax COMMAND --help gives its flags and examples.",
+        prog="scl-jax",
+        description=description,
+    )
     parser.add_argument("--version", action="version", version=scl_jax.__version__)
     subparsers = parser.add_subparsers(dest="command")
     for name, function in commands.items():
-        about = function.__doc__
-        command = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        about, closing = function.__doc__, functools.partial(_closing_help, name, words)
+        command = subparsers.add_parser(name, help=about, description=about, closing=closing)
         command.add_argument("--config", help="a config file, as in configs/raven.py:quick")
         command.add_argument("--json", action="store_true", help="print one JSON document")
         for flag, options in _FLAGS[name].items():
             command.add_argument(flag, **options)
 
-    overrides, rest = {}, []
-    while argv:
-        word = argv.pop(0)
-        if word.startswith("--config."):
-            name, equals, value = word.removeprefix("--config.").partition("=")
-            if not equals:
-                value = argv.pop(0) if argv and not argv[0].startswith("--") else "True"
-            overrides[name] = value
-        else:
-            rest.append(word)
-    if rest[:1] == ["--json"] and rest[1:2] and rest[1] in commands:
-        rest[:2] = rest[1::-1]
-    if rest and rest[0].startswith("-") and rest[0] not in ("-h", "--help", "--version"):
-        rest.insert(0, "train")
-    flags = parser.parse_args(rest or ["train" if overrides else "--help"])
+    if not words:
+        words = ["train"] if overrides else ["--help"]
+    elif words[0] == "--json" and len(words) > 1 and words[1] in commands:
+        words = [words[1], "--json", *words[2:]]
+    elif words[0].startswith("-") and words[0] not in ("-h", "--help", "--version"):
+        words = ["train", *words]
+    flags = parser.parse_args(words)
     flags.overrides = overrides
     return flags
+
+
+def _split_overrides(argv: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the values of the `--config.*` flags by name, and all the other words."""
+    overrides, others, remaining = {}, [], list(argv)
+    while remaining:
+        word = remaining.pop(0)
+        if not word.startswith("--config."):
+            others.append(word)
+            continue
+        name, equals, value = word.removeprefix("--config.").partition("=")
+        if equals:
+            overrides[name] = value
+        elif remaining and not remaining[0].startswith("--"):
+            overrides[name] = remaining.pop(0)
+        else:
+            overrides[name] = "True"
+    return overrides, others
+
+
+def _closing_help(command: str, words: list[str]) -> str:
+    """Returns a command's examples, and for `train` the settings."""
+    lines = ["examples:"]
+    for purpose, arguments in _EXAMPLES[command].items():
+        lines += [f"  # {purpose}", f"  scl-jax {arguments}"]
+    if command == "train":
+        from scl_jax.cli.manual import settings_help  # It imports the models, and so JAX.
+
+        # A config file may register datasets and models, and it may come after --help.
+        finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        finder.add_argument("--config", nargs="?")
+        flags, _ = finder.parse_known_args(words)
+        if flags.config:
+            scl_jax.load_config(flags.config)
+        lines += ["", settings_help()]
+    return "\n".join(lines)

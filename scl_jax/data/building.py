@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from data_builders.common.puzzles import PuzzleBuilder
 from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
-from scl_jax.data.registry import TEXT_SETTINGS, find_dataset
+from scl_jax.data.registry import find_dataset
 from scl_jax.files.writing import local_path
 from scl_jax.settings import DataSettings
 
-_BUILD_SETTINGS = ("layouts", "problems_per_layout", "regime", *TEXT_SETTINGS)
-_NAMED = 3  # The examples in a warning.
+_NAMED = 3  # The number of examples that a warning names.
 
 logger = logging.getLogger(__name__)
 
@@ -19,8 +18,9 @@ logger = logging.getLogger(__name__)
 def build_dataset(data: DataSettings) -> Dataset:
     """Builds the dataset that the settings describe, unless it exists, and opens it."""
     if is_prepared(data.source):
-        for name in _BUILD_SETTINGS:
-            if getattr(data, name) and getattr(data, name) != getattr(DataSettings, name):
+        defaults = find_dataset(data.name).settings
+        for name, value in data.build_options().items():
+            if value != defaults[name]:
                 raise UserError(
                     f"{data.source} is already prepared, so data.{name} cannot change it."
                 )
@@ -51,7 +51,8 @@ def generate_files(data: DataSettings, out: str) -> dict[str, object]:
         raise UserError("generate makes new problems, so it takes no data.source.")
     if data.mask_context:
         raise UserError("generate writes whole problems, so it takes no data.mask_context.")
-    if not isinstance(builder := find_dataset(data.name).builder(data), PuzzleBuilder):
+    builder = find_dataset(data.name).builder(data)
+    if not isinstance(builder, PuzzleBuilder):
         raise UserError(f"generate writes puzzles, not {data.name}.")
     count = builder.write_files(out)
     return {"path": str(local_path(out)), "count": count, "source": builder.notice["data"]}
@@ -66,7 +67,7 @@ def _remarks(dataset: Dataset) -> Iterator[str]:
     if count := about.get("left_out", {}).get("count"):
         named = list(about["left_out"]["names"].items())[:_NAMED]
         examples = "; ".join(f"{name}: {what}" for name, what in named)
-        more = f" {listing}" * (count > _NAMED)
+        more = f" {listing}" if count > _NAMED else ""
         yield f"Left out {count:,} files or rows. {examples}.{more}"
     if count := about.get("duplicates", {}).get("count"):
         between, pairs = about["duplicates"]["between_splits"], about["duplicates"]["pairs"]
@@ -74,7 +75,7 @@ def _remarks(dataset: Dataset) -> Iterator[str]:
             f"{second} ({its_split}) repeats {first} ({split})"
             for (split, first), (its_split, second) in pairs[:_NAMED]
         )
-        more = f" {listing}" * (count > _NAMED)
+        more = f" {listing}" if count > _NAMED else ""
         yield f"{count:,} problems repeat another, {between:,} across splits. {examples}.{more}"
     if too_long := about.get("too_long"):
         counts = ", ".join(f"{count:,} {what}" for what, count in too_long.items())

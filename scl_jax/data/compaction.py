@@ -8,8 +8,11 @@ import tempfile
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
+from jax.tree_util import keystr
 
 from scl_jax.data.patch_numbering import PatchNumbering
 from scl_jax.data.patches import PatchTables
@@ -17,9 +20,9 @@ from scl_jax.data.split import Batch
 from scl_jax.data.tiles import TileNumbering, Tiles
 from scl_jax.runtime import machine
 
-_REVISION = 1  # Of the numbers and the tables.
+_REVISION = 2  # It rises when the cached numbers or tables change.
 _FIRST_VERDICT = 1024  # So many problems show whether a split repeats itself.
-_MOST_DISTINCT = 0.5
+_MOST_DISTINCT = 0.5  # The tables may take this share of what the pixels would.
 _MOST_CACHE_BYTES = 8 << 30
 
 logger = logging.getLogger(__name__)
@@ -41,70 +44,72 @@ class Compaction:
 
     def apply(self, batches: Iterable[Batch], count: int, most_bytes: float) -> Batch | None:
         """Returns all the examples of a split, or None if they repeat too little to be held."""
-        numbering = self.numbering()
-        arrays: Batch = {}
+        numbering = TileNumbering() if self.views is None else PatchNumbering(self.side, self.views)
+        data: Batch = {}
         done = 0
         for batch in batches:
             numbered = batch | {"panels": numbering(batch["panels"])}
-            arrays = arrays or {
-                k: np.empty((count, *x.shape[1:]), x.dtype) for k, x in numbered.items()
-            }
-            for key, x in numbered.items():
-                arrays[key][done : done + len(x)] = x
+            if not data:
+                data = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), numbered)
+            for whole, part in zip(jax.tree.leaves(data), jax.tree.leaves(numbered), strict=True):
+                whole[done : done + len(part)] = part
             done += len(batch["panels"])
             pixels = max(done, _FIRST_VERDICT) * batch["panels"][0].size * numbering.views
-            size = numbering.nbytes + sum(x.nbytes for x in arrays.values())
+            size = numbering.nbytes + bytes_in(data)
             if size > most_bytes or numbering.nbytes > _MOST_DISTINCT * pixels:
                 return None
-        tables = numbering.tables(arrays["panels"])
-        return arrays | {f"table/{index}": table for index, table in enumerate(tables)}
+        return data | {"panels": self._panels(data["panels"], numbering.tables(data["panels"]))}
 
-    def numbering(self) -> TileNumbering | PatchNumbering:
-        """Returns one that has seen nothing yet."""
-        return TileNumbering() if self.views is None else PatchNumbering(self.side, self.views)
-
-    def joined(self, arrays: Batch) -> Batch:
-        """Turns what `apply` returns into arrays that are all indexed by rows."""
-        tables = tuple(x for key, x in arrays.items() if key.startswith("table/"))
-        labels = {key: x for key, x in arrays.items() if not key.startswith("table/")}
-        if self.views is None:
-            return labels | {"panels": Tiles(arrays["panels"], tables[0], self.side)}
-        return labels | {"panels": PatchTables(arrays["panels"], tables, self.side)}
-
-    def recall(self, identity: str) -> Batch | None:
-        """Returns what `keep` was given for the split of this `identity`, if it is still whole."""
+    def recall(self, identity: str, example: Batch) -> Batch | None:
+        """Returns the split of this `identity`, if the cache has it whole and like the example."""
         path = self._path(identity)
         try:
             with np.load(path) as stored:
-                arrays = dict(stored)
+                data = jax.tree.map_with_path(lambda at, _: stored[keystr(at)], example)
+                tables = [stored[name] for name in stored if name.startswith("table/")]
             path.touch()
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             return None
-        return arrays
+        return data | {"panels": self._panels(data["panels"], tables)}
 
-    def keep(self, identity: str, arrays: Batch) -> None:
+    def keep(self, identity: str, data: Batch) -> None:
         """Writes what `apply` returned to the cache, and removes what was used longest ago."""
-        path = self._path(identity)
+        panels, path = data["panels"], self._path(identity)
+        leaves = jax.tree.leaves_with_path(data | {"panels": panels.numbers})
+        arrays = {keystr(at): x for at, x in leaves}
+        tables = [panels.table] if self.views is None else panels.tables
+        arrays |= {f"table/{layer}": table for layer, table in enumerate(tables)}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-                np.savez(draft := Path(drafts, path.name), **arrays)
+                draft = Path(drafts, path.name)
+                np.savez(draft, **arrays)
                 draft.replace(path)
         except OSError as error:
             logger.info("The %s cannot be kept for the next run: %s", self, error)
         with contextlib.suppress(OSError):  # Another run may be doing the same.
             _trim(path.parent)
 
+    def _panels(self, numbers: np.ndarray, tables: list[np.ndarray]) -> Tiles | PatchTables:
+        if self.views is None:
+            return Tiles(numbers, tables[0], self.side)
+        return PatchTables(numbers, tuple(tables), self.side)
+
     def _path(self, identity: str) -> Path:
         digest = hashlib.sha256(repr((_REVISION, identity, self)).encode()).hexdigest()
         return machine.cache_folder() / "splits" / f"{digest[:32]}.npz"
 
 
+def bytes_in(tree: Any) -> int:
+    """Returns the size of a tree of arrays, or of their shapes and types."""
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
 def _trim(folder: Path) -> None:
     """The newest file stays, however large it is. Drafts of killed runs go as files do."""
-    newest, *older = sorted(folder.rglob("*.npz"), key=lambda x: -x.stat().st_mtime) or [folder]
-    total = newest.stat().st_size
-    for path in older:
+    newest_first = sorted(folder.rglob("*.npz"), key=lambda x: x.stat().st_mtime, reverse=True)
+    total = 0
+    for path in newest_first:
         total += path.stat().st_size
-        if total > _MOST_CACHE_BYTES:
+        if total > _MOST_CACHE_BYTES and path != newest_first[0]:
             path.unlink()

@@ -9,7 +9,6 @@ from jaxtyping import Integer
 
 from data_builders.raven.layouts import find_layout
 from scl_jax.data.feeds import Feed, batch_rows
-from scl_jax.data.split import Rows
 from scl_jax.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
@@ -22,25 +21,21 @@ class Curriculum:
     A row may be listed several times. It is called like `batch_rows`, in whose place it stands.
     """
 
-    first: Rows
+    first: Integer[np.ndarray, " first"]
     first_steps: int
-    later: Rows
+    later: Integer[np.ndarray, " later"]
 
     def __call__(
         self, seed: int, step: int, steps: int, batch_size: int, count: int
     ) -> Integer[np.ndarray, "steps batch"]:
-        early = min(max(self.first_steps - step, 0), steps)
-        stages = [
-            (self.first, step, early),
-            (self.later, step + early - self.first_steps, steps - early),
-        ]
-        return np.concatenate(
-            [
-                rows[batch_rows(seed, start, length, batch_size, len(rows))]
-                for rows, start, length in stages
-                if length
-            ]
-        )
+        early = min(max(self.first_steps - step, 0), steps)  # The steps in the first stage.
+        parts = []
+        if early:
+            parts.append(self.first[batch_rows(seed, step, early, batch_size, len(self.first))])
+        if early < steps:
+            start, length = step + early - self.first_steps, steps - early
+            parts.append(self.later[batch_rows(seed, start, length, batch_size, len(self.later))])
+        return np.concatenate(parts)
 
 
 def curriculum(train: TrainSettings, feed: Feed) -> Curriculum | None:
@@ -51,17 +46,20 @@ def curriculum(train: TrainSettings, feed: Feed) -> Curriculum | None:
 
 
 def stages_of(train: TrainSettings, layouts: Integer[np.ndarray, " row"]) -> Curriculum:
-    """Does the same, given the layout of each row."""
+    """Returns the order that the `train` settings ask for, given the layout of each row."""
     first = _rows_of(train.first_layouts, layouts, "train.first_layouts")
     repeated = _rows_of(train.repeat_layouts, layouts, "train.repeat_layouts")
     later = np.concatenate([np.arange(len(layouts)), repeated])
     return Curriculum(first, train.first_steps if len(first) else 0, later)
 
 
-def _rows_of(names: Sequence[str], layouts: Integer[np.ndarray, " row"], setting: str) -> Rows:
+def _rows_of(
+    names: Sequence[str], layouts: Integer[np.ndarray, " row"], setting: str
+) -> Integer[np.ndarray, " chosen"]:
     found = [np.zeros(0, int)]
     for name in names:
-        found.append(np.flatnonzero(layouts == find_layout(str(name)).index))
-        if not len(found[-1]):
+        rows = np.flatnonzero(layouts == find_layout(str(name)).index)
+        if not len(rows):
             logger.warning("%s names %s, but the data has no such problem.", setting, name)
+        found.append(rows)
     return np.concatenate(found)

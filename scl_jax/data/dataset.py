@@ -21,6 +21,8 @@ from scl_jax.files.documents import Damaged, check_form, read_json
 from scl_jax.files.plain_paths import plain_path
 from scl_jax.files.sharing import without_folders
 
+WHITE = 255
+
 _METADATA = {"origin": str, "source": str, "fingerprints": {"*": str}, "skipped": dict}
 _METADATA |= {"withheld?": list}
 
@@ -66,17 +68,21 @@ class Dataset:
         """Returns where the problems came from, as results state it: by name, and not by path."""
         about = self.metadata
         total = sum(int(part, 16) for part in about["fingerprints"].values())
-        lists = {key: about.get(key, {}) for key in ("left_out", "duplicates")}
-        remarks = {key: listing["count"] for key, listing in lists.items() if listing.get("count")}
-        remarks |= {"too_long": about["too_long"]} if "too_long" in about else {}
-        return {
+        source = without_folders(about["source"])
+        description = {
             "name": self.name,
             "origin": about["origin"],
-            "source": without_folders(about["source"]) + ", context masked" * self._is_masked,
+            "source": f"{source}, context masked" if self._is_masked else source,
             "fingerprint": f"{total % 2**64:016x}",
             "splits": self.counts,
             "skipped_files": len(about["skipped"]),
-        } | remarks
+        }
+        for key in ("left_out", "duplicates"):
+            if count := about.get(key, {}).get("count"):
+                description[key] = count
+        if "too_long" in about:
+            description["too_long"] = about["too_long"]
+        return description
 
     def split(self, name: str, image_size: int | None = None) -> Split:
         """Returns `train`, `val`, `test` or `all`, with panels of the given side."""
@@ -87,13 +93,15 @@ class Dataset:
                 f"it has only {', '.join(self.counts)}."
             )
         splits = [self._info.splits[name] for name in names]
-        paths = [self.path / name for split in splits for name in split.filenames]
+        paths = [self.path / file for split in splits for file in split.filenames]
         lengths = [length for split in splits for length in split.shard_lengths]
         blank = geometry_of(self.assets).context if self._is_masked else 0
         read = _Reader(paths, lengths, self._info.features, image_size, blank).read
         written = (self.path / "metadata.json").stat().st_mtime_ns
         identity = repr((self.metadata["fingerprints"], written, name, image_size, blank))
-        return Split(name, sum(lengths), read, True, self.name, identity=identity)
+        return Split(
+            name, sum(lengths), read, is_portable=True, dataset=self.name, identity=identity
+        )
 
 
 class _Reader:
@@ -114,7 +122,7 @@ class _Reader:
         if self.side and "panels" in batch:
             batch["panels"] = resize(batch["panels"], self.side)
         if self.blank:
-            batch["panels"][:, : self.blank] = 255
+            batch["panels"][:, : self.blank] = WHITE
         return batch
 
     def _example(self, folder: Path, row: int) -> dict[str, Any]:

@@ -2,6 +2,10 @@
 
 A batch is tens of megabytes, too much for a pipe. So a worker leaves its part in a slot of
 shared memory, and a thread of this process copies it from there.
+
+Grain's `mp_prefetch` was tried in place of this, and took 2.4 times the CPU time for a batch. Its
+workers also rerun a script that has no `__main__` guard, and die of the SIGTERM that Slurm sends
+to every process, before the run has saved.
 """
 
 import mmap

@@ -19,7 +19,7 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT, Example
 from scl_jax.core.panels import resize
 from scl_jax.data.curriculum import Curriculum, stages_of
-from scl_jax.data.dataset import Dataset
+from scl_jax.data.dataset import WHITE, Dataset
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 from scl_jax.settings import DataSettings, TrainSettings
@@ -46,7 +46,7 @@ def endless_split(dataset: Dataset, data: DataSettings) -> tuple[Split, Layouts]
         data.image_size,
         candidates,
         _held_out(dataset.masked(False), data.image_size, candidates),
-        blank=geometry.context * data.mask_context,
+        blank=geometry.context if data.mask_context else 0,
     )
     layouts = np.array([series.example(0).get("layout", ABSENT) for series in builder.series])
     return dataclasses.replace(stored, read=generator.read, effort=_EFFORT, identity=""), layouts
@@ -82,7 +82,13 @@ class EndlessOrder:
 
 @dataclasses.dataclass(frozen=True)
 class _Generator:
-    """Makes the rows of a batch, with the `types` that stored ones have. Workers call it."""
+    """Makes the rows of a batch. Worker processes call it.
+
+    Attributes:
+      types: Those that the arrays of a stored problem have.
+      held_out: The digests of the problems that it must not make.
+      blank: The number of panels, from the first, that it leaves white.
+    """
 
     series: Sequence[Series]
     types: Mapping[str, np.dtype]
@@ -96,7 +102,7 @@ class _Generator:
         batch = {
             key: np.array([x[key] for x in examples], kind) for key, kind in self.types.items()
         }
-        batch["panels"][:, : self.blank] = 255
+        batch["panels"][:, : self.blank] = WHITE
         return batch | {"id": np.array([x["id"].encode() for x in examples])}
 
     def _example(self, row: int) -> Example:

@@ -6,6 +6,8 @@ fits stays on the devices, and the rest streams from disk, but both give the sam
 
 import functools
 import logging
+import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,7 +19,7 @@ from tqdm.auto import tqdm
 
 from scl_jax.core.errors import UserError
 from scl_jax.core.workers import parallel_map, worker_count
-from scl_jax.data.compaction import Compaction
+from scl_jax.data.compaction import Compaction, bytes_in
 from scl_jax.data.decoders import Decoders
 from scl_jax.data.patches import PatchTables, take
 from scl_jax.data.split import Batch, Rows, Split
@@ -29,7 +31,7 @@ _LOAD_ROWS = 32
 _BYTES_PER_WORKER = 1 << 30  # It takes about as long to decode these as to start a process.
 _MOST_WORKERS = 16
 _FEWEST_THREADS = 2
-_MOST_FRONT_ENDS = 8  # At once. Each holds its own batch and its own maps.
+_MOST_FRONT_ENDS = 8  # So many run at once. Each holds its own batch and its own maps.
 _BATCHES_PER_THREAD = 2  # As in `parallel_map`.
 _BYTES_AHEAD = 1 << 29
 _SHUFFLE_STREAM = 1
@@ -53,11 +55,10 @@ def batch_rows(
 ) -> Integer[np.ndarray, "steps batch"]:
     """Returns the rows of the batches of `steps` steps, from `step` on."""
     start, stop = step * batch_size, (step + steps) * batch_size
-    parts = [
-        np.asarray(epoch_order(seed, epoch, count))[max(start - first, 0) : stop - first]
-        for epoch in range(start // count, (stop - 1) // count + 1)
-        for first in [epoch * count]
-    ]
+    parts = []
+    for epoch in range(start // count, (stop - 1) // count + 1):
+        order, offset = np.asarray(epoch_order(seed, epoch, count)), epoch * count
+        parts.append(order[max(start - offset, 0) : stop - offset])
     return np.concatenate(parts).reshape(steps, batch_size)
 
 
@@ -66,7 +67,8 @@ Order = Callable[[int, int, int, int, int], np.ndarray]  # Like `batch_rows`.
 
 def padded_rows(count: int, batch_size: int) -> Integer[np.ndarray, "steps batch"]:
     """Returns all rows in whole batches, with the last row repeated to fill them."""
-    return np.minimum(np.arange(count + -count % batch_size), count - 1).reshape(-1, batch_size)
+    steps = math.ceil(count / batch_size)
+    return np.arange(steps * batch_size).clip(max=count - 1).reshape(steps, batch_size)
 
 
 class Feed:
@@ -74,7 +76,8 @@ class Feed:
 
     Args:
       split: The examples.
-      preprocess: The task's fixed work on a batch. Data on the devices has it done once.
+      preprocess: The task's fixed work on a batch. Data on the devices has it done once. An entry
+        of its result may be any tree of arrays whose first axis is the batch.
       devices: Where the batches go.
       placement: `device`, `stream`, or `auto` for the device if it takes at most `share`
         of the memory.
@@ -101,12 +104,11 @@ class Feed:
         self.split, self.count, self.devices = split, split.count, devices
         self._preprocess, self._workers = preprocess, workers
         self._decoders: Decoders | None = None
-        self._sized: dict[tuple[Any, ...], Batch] = {}
+        self._sized: dict[tuple[int, int, bool], Batch] = {}
         self.order: Order = batch_rows
         self._first = _arrays(split.read(np.arange(1)))
         self.example = jax.eval_shape(preprocess, self._first)
-        leaves = jax.tree.leaves(self.example)
-        self._size = self.count * sum(x.size * x.dtype.itemsize for x in leaves)
+        self._size = self.count * bytes_in(self.example)
         self.resident: Batch | None = None
         if placement != "stream":
             room = devices.memory() * (share if placement == "auto" else 1)
@@ -121,22 +123,11 @@ class Feed:
 
     def for_training(self, batch_size: int, parts: int = 1) -> Batch:
         """Returns `resident`, ready for batches that each device takes in so many parts."""
-        # The capacity decides how sums round, so it must not depend on where a run resumes.
-        return self._sized_for(
-            ("training", batch_size, parts),
-            lambda: np.concatenate(
-                [self.order(0, step, _COUNTED // 2, batch_size, self.count) for step in (0, LATE)]
-            ).reshape(-1, batch_size // self.devices.count // parts),
-        )
+        return self._sized_for(batch_size, parts, is_training=True)
 
     def for_evaluation(self, batch_size: int) -> Batch:
         """Returns `resident`, ready for batches in order."""
-        return self._sized_for(
-            ("evaluation", batch_size),
-            lambda: padded_rows(self.count, batch_size).reshape(
-                -1, batch_size // self.devices.count
-            ),
-        )
+        return self._sized_for(batch_size, 1, is_training=False)
 
     def stream(self, seed: int, step: int, steps: int, batch_size: int) -> Iterator[Batch]:
         """Yields the batches from `step` up to `steps`. Any reading goes ahead on other cores."""
@@ -159,6 +150,7 @@ class Feed:
         return ((_take(self.resident, part, self.devices.by_row), part) for part in rows)
 
     def _prefetched(self, rows: Iterable[Rows], batches: int, batch_size: int) -> Iterator[Batch]:
+        # Grain's prefetching threads were no faster than this call, and take 0.2 s to import.
         threads = self._prepare_to_read(batches, batch_size)
         on_host = parallel_map(self._read, rows, threads, use_threads=True)
         sharded = map(self.devices.shard, on_host)
@@ -177,8 +169,7 @@ class Feed:
 
     def _prepare_to_read(self, batches: int, batch_size: int) -> int:
         """Starts workers if so much is worth it. Returns how many threads should call `_read`."""
-        row_bytes = sum(x.nbytes for x in self._first.values())
-        batch_bytes = max(1, row_bytes * batch_size // jax.process_count())
+        batch_bytes = max(1, bytes_in(self._first) * batch_size // jax.process_count())
         work = batches * batch_bytes * self.split.effort
         worthwhile = min(work // _BYTES_PER_WORKER, _MOST_WORKERS)
         workers = worker_count(self._workers, worthwhile)
@@ -193,13 +184,28 @@ class Feed:
         reader = self._decoders or self.split
         return _arrays(reader.read(self.devices.own_rows(rows)))
 
-    def _sized_for(self, purpose: tuple[Any, ...], groups: Callable[[], np.ndarray]) -> Batch:
-        data = self.resident or {}
-        if isinstance(tables := data.get("panels"), PatchTables) and purpose not in self._sized:
-            rows = groups()
-            counted = np.unique(np.linspace(0, len(rows) - 1, _COUNTED).astype(int))
-            self._sized[purpose] = data | {"panels": tables.sized_for(rows[counted])}
-        return self._sized.get(purpose, data)
+    def _sized_for(self, batch_size: int, parts: int, is_training: bool) -> Batch:
+        """Gives patch tables a capacity for as many problems as a device takes at once."""
+        data, purpose = self.resident or {}, (batch_size, parts, is_training)
+        tables = data.get("panels")
+        if not isinstance(tables, PatchTables):
+            return data
+        if purpose not in self._sized:
+            rows = self._typical_rows(batch_size, is_training)
+            groups = rows.reshape(-1, batch_size // self.devices.count // parts)
+            counted = np.unique(np.linspace(0, len(groups) - 1, _COUNTED).astype(int))
+            self._sized[purpose] = data | {"panels": tables.sized_for(groups[counted])}
+        return self._sized[purpose]
+
+    def _typical_rows(
+        self, batch_size: int, is_training: bool
+    ) -> Integer[np.ndarray, "steps batch"]:
+        if not is_training:
+            return padded_rows(self.count, batch_size)
+        # The capacity decides how sums round, so it must not depend on where a run resumes.
+        early = self.order(0, 0, _COUNTED // 2, batch_size, self.count)
+        late = self.order(0, LATE, _COUNTED // 2, batch_size, self.count)
+        return np.concatenate([early, late])
 
     def _held(self, room: float, views: tuple[str, ...] | None) -> Batch | None:
         """Returns the split in the first of its forms that fits in so many bytes."""
@@ -212,7 +218,7 @@ class Feed:
                 forms.append(Compaction(panels.shape[-1]))
         for form in forms:
             if data := self._compacted(form, min(room, _HOST_SHARE * host_memory())):
-                size = sum(x.nbytes for x in jax.tree.leaves(data)) / 1e6
+                size = bytes_in(data) / 1e6
                 logger.info(f"The {self.split.name} split takes {size:,.0f} MB as distinct {form}.")
                 return self.devices.replicate(data)
         return self._load() if fits else None
@@ -220,18 +226,20 @@ class Feed:
     def _compacted(self, form: Compaction, room: float) -> Batch | None:
         room = self.devices.least(room)
         identity = self.split.identity if self._size > _LARGE else ""
-        kept = form.recall(identity) if identity else None
-        is_usable = kept is not None and sum(x.nbytes for x in kept.values()) <= room
-        if not self.devices.any(not is_usable) and kept:
-            return form.joined(kept)
-        batches = (
-            {key: x[: len(np.unique(rows))] for key, x in self.devices.gather(batch).items()}
-            for batch, rows in self._loading()
-        )
-        arrays = form.apply(batches, self.count, room)
-        if arrays and identity:
-            form.keep(identity, arrays)
-        return arrays and form.joined(arrays)
+        kept = form.recall(identity, self.example) if identity else None
+        is_usable = kept is not None and bytes_in(kept) <= room
+        if not self.devices.any(not is_usable):  # If one host must read the split, all must.
+            return kept
+        data = form.apply(self._on_host(), self.count, room)
+        if data and identity:
+            form.keep(identity, data)
+        return data
+
+    def _on_host(self) -> Iterator[Batch]:
+        """Yields every example once, preprocessed, and without the last batch's padding."""
+        for batch, rows in self._loading():
+            without_padding = operator.itemgetter(slice(len(np.unique(rows))))
+            yield jax.tree.map(without_padding, self.devices.gather(batch))
 
     def _loading(self) -> Iterator[tuple[Batch, Rows]]:
         label = f"Loading {self.split.name}"

@@ -15,24 +15,26 @@ from einops import rearrange
 from jaxtyping import Integer, UInt8
 from numpy.lib.stride_tricks import sliding_window_view
 
-from scl_jax.data.augment import views_of
-from scl_jax.data.numbering import Numbering
-from scl_jax.data.tiles import TILE, cut
+from scl_jax.data.patches import views_of
+from scl_jax.data.tiles import TILE, Numbering, cut
 from scl_jax.models.scl.fast.patch_encoder import PADDING
 
 Numbers = Integer[np.ndarray, "problem panel view row column"]
-Table = Integer[np.ndarray, "patch 9"]
+Table = Integer[np.ndarray, "_patches 9"]
 
 _OUTSIDE = 0  # Here, a pixel is its grey value plus one, and numbers of patches begin at 1.
-_CENTRE = 4  # Of the nine taps. A patch exists where its centre does.
+_PIXEL_NUMBERS = 257  # The grey values, and `_OUTSIDE`.
+_TAPS = 9  # A convolution's kernel is 3 x 3.
+_CENTRE = _TAPS // 2  # A patch exists where its centre tap does.
 _SQUARES_AT_ONCE = 1 << 16
+_POINTERS_AT_ONCE = 1 << 22
 # A GPU adds gradients to one row in turn. So a patch gets one more copy for each time that it is
 # a tap so often, in a batch of so many problems.
 _TAPS_PER_COPY, _BATCH = 256, 128
 
 
 class PatchNumbering:
-    """Is called with the panels of a split, in parts, and then makes the tables.
+    """Numbers the patches of a split's panels, which it takes in parts, and then makes the tables.
 
     The stride does not treat a panel's two ends alike, so each view that the `augmentations` can
     give has patches of its own.
@@ -51,7 +53,7 @@ class PatchNumbering:
         """Returns the number of the square at each position of the last layer."""
         views = [self._tiles(cut(view)) for view in views_of(panels, self._augmentations)]
         tiles = 1 + np.stack(views, axis=2) * len(self._outlines) + self._outline_at
-        margins = [(0, 0)] * 3 + [(1, 0)] * 2
+        margins = [(0, 0), (0, 0), (0, 0), (1, 0), (1, 0)]  # Above, and on the left.
         return self._squares(_squares_in(np.pad(tiles, margins, constant_values=_OUTSIDE)))
 
     @property
@@ -91,7 +93,7 @@ def _taps_of_squares(
     pattern = "square row column y x -> square (row y) (column x)"
     half = tiles.shape[-1] // 2
     if half == 1:
-        return [rearrange(tiles[squares], pattern)[:, 1:, 1:].reshape(-1, 9)]
+        return [rearrange(tiles[squares], pattern)[:, 1:, 1:].reshape(-1, _TAPS)]
     small_tiles, small_squares = Numbering((half, half), tiles.dtype), Numbering((2, 2), np.int32)
     quarters = small_tiles(cut(tiles, half))
     taps = np.empty((len(squares), 3, 3), np.int32)
@@ -99,7 +101,7 @@ def _taps_of_squares(
         taps[part] = small_squares(_squares_in(rearrange(quarters[squares[part]], pattern)))
     below = small_tiles.table(), small_squares.table()
     del small_tiles, small_squares  # Their hash tables are large.
-    return [*_taps_of_squares(*below), taps.reshape(-1, 9)]
+    return [*_taps_of_squares(*below), taps.reshape(-1, _TAPS)]
 
 
 def _parts(count: int) -> list[slice]:
@@ -112,19 +114,21 @@ def _merged(layers: list[Table]) -> tuple[list[Table], Integer[np.ndarray, " squ
     Returns the tables, and the patch of each square of the last layer. Empties `layers`.
     """
     tables: list[Table] = []
-    patch_of = np.arange(257, dtype=np.int32)
+    patch_of = np.arange(_PIXEL_NUMBERS, dtype=np.int32)
     while layers:
         of_squares, below = layers.pop(0), patch_of
-        patches, patch_of = Numbering((9,), np.int32), np.empty(len(of_squares), np.int32)
-        patches(np.full(9, _OUTSIDE))
+        patches, patch_of = Numbering((_TAPS,), np.int32), np.empty(len(of_squares), np.int32)
+        patches(np.full(_TAPS, _OUTSIDE))  # So that it has the first number.
         for part in _parts(len(of_squares)):
             taps = below[of_squares[part]]
             taps[taps[:, _CENTRE] == _OUTSIDE] = _OUTSIDE
             patch_of[part] = patches(taps)
         table = patches.table()[1:] - 1
-        # The first convolution pads with pixels of 0.
-        table[table < 0] = PADDING if tables else 0
-        tables.append(table if tables else table.astype(np.uint8))
+        if tables:
+            table[table < 0] = PADDING
+        else:  # The first convolution pads with pixels of 0.
+            table = table.clip(min=0).astype(np.uint8)
+        tables.append(table)
     return tables, patch_of - 1
 
 
@@ -132,7 +136,7 @@ def _spread(numbers: Numbers, tables: list[Table]) -> None:
     """Gives common patches, such as the blank one, many numbers. Changes its arguments."""
     pointers = numbers
     sample = np.linspace(0, len(numbers) - 1, min(_BATCH, len(numbers))).astype(int)
-    chosen: Any = sample, slice(None), 0
+    chosen: Any = np.s_[sample, :, 0]  # A typical batch, in its first view.
     rng = np.random.default_rng(0)
     for layer in reversed(range(len(tables))):
         taps = pointers[chosen]
@@ -140,8 +144,9 @@ def _spread(numbers: Numbers, tables: list[Table]) -> None:
         copies = 1 + times // _TAPS_PER_COPY
         first_copy = np.cumsum(copies) - copies
         tables[layer] = tables[layer].repeat(copies, axis=0)
-        for part in np.array_split(pointers, 1 + pointers.size // (1 << 22)):
+        for part in np.array_split(pointers, 1 + pointers.size // _POINTERS_AT_ONCE):
             old = part[part != PADDING]
-            part[part != PADDING] = first_copy[old] + rng.random(len(old)) * copies[old] // 1
+            which_copy = np.floor(rng.random(len(old)) * copies[old])
+            part[part != PADDING] = first_copy[old] + which_copy
         taps = pointers[chosen]
         pointers, chosen = tables[layer], np.unique(taps[taps != PADDING])

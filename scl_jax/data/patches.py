@@ -1,5 +1,8 @@
 """A split as its distinct patches, and the search for those of one batch, on the device."""
 
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import flax.struct
@@ -7,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jaxtyping import Array, Bool, Integer, UInt8
+from jaxtyping import Array, Bool, Integer, Real, UInt8
 
 from scl_jax.data.split import Batch
 from scl_jax.data.tiles import Tiles
@@ -16,8 +19,30 @@ from scl_jax.models.scl.fast.patch_encoder import PADDING, Layer, Patches, add_a
 NUMBERS = "patch_numbers"  # In a batch: its rows of `PatchTables.numbers`.
 # With a stride of 2, each position is one of these taps of exactly one patch above it.
 _OWN_TAPS = np.array([4, 5, 7, 8])
-_WORD = 32  # Bits.
+_WORD = 32  # The bits in a uint32.
+_SYMMETRIES = ("mirror", "half_turn", "diagonal")
 _HEADROOM = 1.125  # Over the fullest of the batches that were counted.
+
+
+def symmetries_in(augmentations: Sequence[str]) -> tuple[str, ...]:
+    """Returns those augmentations that mirror or turn the panels."""
+    return tuple(name for name in _SYMMETRIES if name in augmentations)
+
+
+def views_of(
+    panels: Real[np.ndarray, "*batch side side"], symmetries: Sequence[str]
+) -> Iterator[Real[np.ndarray, "*batch side side"]]:
+    """Yields all that these augmentations can make of panels, in the order that `augment` uses."""
+    for choices in itertools.product((False, True), repeat=len(symmetries)):
+        chosen = set(itertools.compress(symmetries, choices))
+        view = panels
+        if "diagonal" in chosen:
+            view = view.swapaxes(-1, -2)
+        if "half_turn" in chosen:
+            view = view[..., ::-1, ::-1]
+        if "mirror" in chosen:
+            view = view[..., ::-1]
+        yield view
 
 
 class PatchTables(flax.struct.PyTreeNode):
@@ -32,7 +57,7 @@ class PatchTables(flax.struct.PyTreeNode):
     """
 
     numbers: Integer[Any, "problem panel view row column"]
-    tables: tuple[Integer[Any, "patch 9"], ...]
+    tables: tuple[Integer[Any, "_patches 9"], ...]
     side: int = flax.struct.field(pytree_node=False)
     capacity: tuple[int, ...] = flax.struct.field(pytree_node=False, default=())
 
@@ -67,7 +92,7 @@ class PatchTables(flax.struct.PyTreeNode):
     ) -> tuple[Patches, Bool[Array, ""]]:
         """Returns the patches of a batch's first view, and whether they exceed the capacity.
 
-        Patches that do are of no use.
+        If they do, they are incomplete, and the batch must be taken as pixels.
         """
         pattern = "(group problem) panel r c -> group problem panel (r c)"
         grouped = rearrange(numbers[:, :, 0], pattern, group=groups)
@@ -84,13 +109,13 @@ class PatchTables(flax.struct.PyTreeNode):
             taps, capacity = _look_up(self.tables[layer], used, PADDING), self.capacity[layer - 1]
             used, rows, is_too_full = _compact(taps, len(self.tables[layer - 1]), capacity)
             layers.append(Layer(rows, uses))
-            uses = add_at(jnp.zeros(capacity), rows[:, _OWN_TAPS], uses[:, None])
+            uses = add_at(jnp.zeros(capacity), rows[:, _OWN_TAPS], jnp.expand_dims(uses, 1))
             is_over |= is_too_full
         layers.append(Layer(_look_up(self.tables[0], used), uses))
         return tuple(reversed(layers)), positions, is_over
 
 
-def take(data: Batch, rows: Integer[Array, " batch"]) -> Batch:
+def take(data: Batch, rows: Integer[Array | np.ndarray, " batch"]) -> Batch:
     """Returns rows of a split on the device. Under `jit`, pixels that go unused cost nothing."""
     batch = jax.tree.map(lambda x: x[rows], data, is_leaf=_is_compact)
     if tables := sized_tables(data):
@@ -116,18 +141,21 @@ def _is_compact(entry: Any) -> bool:
 
 def _rounded_up(count: int) -> int:
     """Returns a larger number with many factors of 2, so that a GPU splits products evenly."""
-    unit = max(1 << count.bit_length() >> 5, 128)
+    unit = max(2 ** count.bit_length() // 32, 128)
     return (count // unit + 1) * unit
 
 
 def _compact(numbers: Array, size: int, capacity: int) -> tuple[Array, Array, Array]:
-    """Returns the distinct numbers below `size`, the place of each number among them, and
-    whether they are too many. `PADDING` stays as it is, and fills the spare capacity."""
+    """Returns the distinct numbers, each number's place among them, and whether they are too many.
+
+    The numbers are below `size`. `PADDING` stays as it is, and fills the spare capacity.
+    """
     options: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
-    is_used = jnp.zeros(size + -size % _WORD, jnp.uint8).at[numbers].set(1, **options)
+    padded_size = math.ceil(size / _WORD) * _WORD
+    is_used = jnp.zeros(padded_size, jnp.uint8).at[numbers].set(1, **options)
     # A table may have millions of rows, so the running count takes a word of them at a time.
-    bits = jnp.arange(_WORD, dtype=jnp.uint32)
-    words = (is_used.reshape(-1, _WORD) << bits[None]).sum(1, dtype=jnp.uint32)
+    bits = jnp.arange(_WORD, dtype=jnp.uint32).reshape(1, _WORD)
+    words = (is_used.reshape(-1, _WORD) << bits).sum(1, dtype=jnp.uint32)
     ends = jnp.cumsum(jnp.bitwise_count(words), dtype=jnp.int32)
     word, bit = jnp.divmod(numbers.astype(jnp.uint32), _WORD)
     places = _look_up(ends, word, PADDING) - jnp.bitwise_count(_look_up(words, word) >> bit)

@@ -4,12 +4,12 @@ Each split has a folder of PNG files, with a `metadata.jsonl` that has a line fo
 """
 
 import functools
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm.auto import tqdm
 
 from scl_jax.core.geometry import Geometry
@@ -22,7 +22,7 @@ from scl_jax.data.split import Batch, Rows, Split, geometry_of, one_by_one
 from scl_jax.files.writing import new_folder, write_file
 
 METADATA = "metadata.jsonl"
-SIDE = 160  # Of a panel, as in RAVEN and PGM.
+SIDE = 160  # A panel's side, as in RAVEN and PGM.
 
 _JOB_SIZE = 50
 
@@ -32,16 +32,17 @@ def write_pictures(dataset: Dataset, splits: Sequence[str], out: Path, workers: 
     chosen = [dataset.split(name, SIDE) for name in splits]
     geometry, total = geometry_of(dataset.assets), sum(split.count for split in chosen)
     source = dataset.describe()["source"]
+    starts = itertools.accumulate(dataset.counts.values(), initial=0)
+    firsts = dict(zip(dataset.counts, starts, strict=False))  # The number of each one's first.
     with (
         new_folder(out) as draft,
         tqdm(desc="Drawing", total=total, unit=" pictures", disable=None) as bar,
     ):
         for split in chosen:
-            (folder := draft / split.name).mkdir()
-            earlier = list(dataset.counts)[: list(dataset.counts).index(split.name)]
-            first = sum(dataset.counts[name] for name in earlier)
-            draw = functools.partial(_draw, split, geometry, folder, first)
-            jobs = np.split(np.arange(split.count), range(_JOB_SIZE, split.count, _JOB_SIZE))
+            folder = draft / split.name
+            folder.mkdir()
+            draw = functools.partial(_draw, split, geometry, folder, firsts[split.name])
+            jobs = split.row_batches(_JOB_SIZE)
             threads, lines = worker_count(workers, len(jobs)), []
             for batch in parallel_map(draw, jobs, threads, use_threads=True):
                 records = _records(batch, dataset.name)

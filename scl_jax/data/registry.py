@@ -1,31 +1,29 @@
-"""The table from a dataset's name to its builder, its task, and all else that depends on it.
+"""The table from a dataset's name to its settings, its builder, and all else that depends on it.
 
-The builders are imported late, because TFDS is slow to import and `solve` does not need it.
+A builder's class is imported late, because TFDS is slow to import and `solve` does not need it.
 """
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from data_builders import pgm, raven
 from scl_jax.core.errors import UserError, unknown
 from scl_jax.core.examples import Example
 from scl_jax.core.geometry import Geometry
-from scl_jax.data.breakdowns import Breakdown, pgm_groups, raven_groups
-from scl_jax.data.rule_texts import pgm_rule_text, raven_rule_text
-from scl_jax.settings import DataSettings
+from scl_jax.data.breakdowns import Breakdown
+from scl_jax.settings import DataSettings, PuzzleSettings, setting_types
 
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
 GENERATOR_SETTINGS = (
     *("seed", "answers", "held_out", "relations"),
     *("columns", "appearance", "varied", "mesh", "unruled"),
 )
-TEXT_SETTINGS = ("subset", "labels", "max_input", "max_output", "vocabulary")
-_PUZZLE_SETTINGS = ("problems_per_layout", "mask_context", "endless")
 
-Builder = Callable[[DataSettings], Any]  # It returns a `ParallelBuilder`.
+Builder = Callable[[Any], Any]  # From a dataset's settings to a `ParallelBuilder`.
+
+_SETTING_TYPES = (bool, int, float, str, tuple)  # Those that a flag and a run's record can hold.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,35 +32,55 @@ class DatasetKind:
 
     Attributes:
       builder: Takes the `data` settings, and returns the TFDS builder.
+      settings_class: The dataclass of those settings.
       augmentations: The values of `train.augment` that keep its answers.
       breakdown: Takes the labels of a split, and yields groups to report on.
+      rule_text: Takes an example's labels, and returns its rules in words.
+      panel_contents: Takes an example, and returns what its labels say that each panel holds,
+        or nothing. A training problem is known by that, however it is drawn.
       task: `puzzles`, `detection`, `sequences` or `molecules`, for a model that brings no task.
       criterion: The measure that picks the best checkpoint.
-      settings: Those of its `data` settings that some datasets do not have.
       is_imitation: Whether its generated problems only resemble the published ones.
       arrays: Names of arrays that only its `.npz` files have, by which `solve` knows them.
       declares_panels_last: Whether those files give a shape that their pixels do not have.
-      rule_text: Takes an example's labels, and returns its rules in words.
     """
 
     builder: Builder
+    settings_class: type[DataSettings]
     augmentations: tuple[str, ...] = ()
     breakdown: Breakdown | None = None
+    rule_text: Callable[[Example], str] | None = None
+    panel_contents: Callable[[Example], list[bytes]] | None = None
     task: str = "puzzles"
     criterion: str = "accuracy"
-    settings: tuple[str, ...] = _PUZZLE_SETTINGS
     is_imitation: bool = False
     arrays: tuple[str, ...] = ()
     declares_panels_last: bool = False
-    rule_text: Callable[[Example], str] | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All its `data` settings, with their defaults."""
+        return {field.name: field.default for field in dataclasses.fields(self.settings_class)}
 
 
 DATASETS: dict[str, DatasetKind] = {}
 
 
-def register_dataset(name: str, builder: Builder, **fields: Any) -> None:
-    """Makes a dataset available as `data.name`. The `fields` are those of `DatasetKind`."""
-    DATASETS[name] = DatasetKind(builder, **fields)
+def register_dataset(
+    name: str, builder: Builder, settings: type[DataSettings] = PuzzleSettings, **fields: Any
+) -> None:
+    """Makes a dataset available as `data.name`.
+
+    Args:
+      name: The name in configs, run folders and exported weights.
+      builder: Takes the `data` settings, and returns the TFDS builder. `generated` makes one.
+      settings: A frozen dataclass that extends `PuzzleSettings` or `DataSettings`. Its fields
+        become settings under `data`, which the `Attributes` of its docstring describe. Its
+        `__post_init__` may check them.
+      **fields: The other fields of `DatasetKind`.
+    """
+    _check_settings_class(name, settings)
+    DATASETS[name] = DatasetKind(builder, settings, **fields)
 
 
 def find_dataset(name: str) -> DatasetKind:
@@ -72,89 +90,75 @@ def find_dataset(name: str) -> DatasetKind:
     return DATASETS[name]
 
 
-def generated(problem: Callable[[np.random.Generator], Example], geometry: Geometry) -> Builder:
+def data_defaults() -> dict[str, Any]:
+    """Returns the `data` settings of all datasets, with their defaults."""
+    return {name: x for kind in DATASETS.values() for name, x in kind.settings.items()}
+
+
+def generator_settings() -> set[str]:
+    """Returns the `data` settings, of any dataset, that cannot go with a `data.source`."""
+    classes = (kind.settings_class for kind in DATASETS.values())
+    return {name for settings in classes for name in settings.only_for("generator")}
+
+
+def generated(
+    problem: Callable[..., Example], geometry: Geometry | Callable[[Any], Geometry]
+) -> Builder:
     """Returns a builder of the puzzles that a function draws.
 
     Args:
-      problem: Takes all its randomness from its argument. It returns `panels`, as grey values
-        of the shape (panel, side, side), the `target`, and any labels as numbers or arrays.
-      geometry: That of every problem.
+      problem: Takes all its randomness from its first argument, a NumPy generator. It also gets
+        each of the dataset's own settings that it has a parameter for. It returns `panels`, as
+        grey values of the shape (panel, side, side), the `target`, and any labels as numbers or
+        arrays.
+      geometry: That of every problem, or a function from the `data` settings to it.
     """
 
     def builder(data: DataSettings) -> Any:
         from data_builders.common.puzzles import GeneratedPuzzles
 
-        if data.source:
-            raise UserError(f"{data.name} is generated, so data.source must be a prepared one.")
-        return GeneratedPuzzles(problem, geometry, data)
+        if not isinstance(data, PuzzleSettings):
+            raise UserError(f"{data.name} is generated, so its settings extend PuzzleSettings.")
+        check_has_no_source(data)
+        options = data.build_options()
+        del options["problems_per_layout"]
+        parameters = inspect.signature(problem).parameters
+        wanted = {name: x for name, x in options.items() if name in parameters}
+        draw = functools.partial(problem, **wanted)
+        return GeneratedPuzzles(draw, geometry(data) if callable(geometry) else geometry, data)
 
     return builder
 
 
-def _options(data: DataSettings, *names: str) -> dict[str, Any]:
-    common = {"data_dir": data.dir, "skip_bad_files": data.skip_bad_files}
-    return common | {name: getattr(data, name) for name in names}
-
-
-def _raven(data: DataSettings) -> Any:
-    generator = raven.RavenGenerator(**{name: getattr(data, name) for name in GENERATOR_SETTINGS})
-    options = _options(data, "image_size", "workers", "problems_per_layout", "regime")
-    return raven.Raven(data.source or generator, layouts=list(map(str, data.layouts)), **options)
-
-
-def _pgm(data: DataSettings) -> Any:
-    source, limit = data.source or pgm.PgmGenerator(data.seed), data.problems_per_layout
-    return pgm.Pgm(source, problems=limit, **_options(data, "image_size", "workers", "regime"))
-
-
-def _drawings(data: DataSettings) -> Any:
-    from data_builders.drawings.builder import Drawings
-
+def check_has_no_source(data: DataSettings) -> None:
+    """Refuses files for a dataset that can only be generated."""
     if data.source:
-        raise UserError("drawings is generated, so data.source must be a prepared one.")
-    count, side = data.problems_per_layout, data.image_size
-    return Drawings(data.seed, count, image_size=side, data_dir=data.dir, workers=data.workers)
+        raise UserError(f"{data.name} is generated, so data.source must be a prepared one.")
 
 
-def _texts(data: DataSettings) -> Any:
-    from data_builders import can
-
-    options = _options(data, *TEXT_SETTINGS, "seed", "regime")
-    return getattr(can, data.name.title())(data.source, **options)
-
-
-_SAFE = ("shuffle_candidates", *PIXEL_AUGMENTATIONS)
-_OF_PGM = (*_PUZZLE_SETTINGS, "regime")
-_OF_RAVEN = (*_OF_PGM, "layouts", *GENERATOR_SETTINGS[1:])
-_LENGTHS = ("max_input", "max_output")
-_SUBWORDS = (*_LENGTHS, "vocabulary", "regime")
-_OF_TABLES = ("subset", "labels", "max_input")
-
-# RAVEN's rules hold along rows only, and PGM's along rows or columns.
-register_dataset(
-    "raven",
-    _raven,
-    augmentations=("swap_rows", *_SAFE),
-    breakdown=raven_groups,
-    rule_text=raven_rule_text,
-    settings=_OF_RAVEN,
-    arrays=("meta_matrix", "meta_structure"),
-)
-register_dataset(
-    "pgm",
-    _pgm,
-    augmentations=("transpose", *_SAFE),
-    breakdown=pgm_groups,
-    rule_text=pgm_rule_text,
-    settings=_OF_PGM,
-    is_imitation=True,
-    arrays=("relation_structure", "relation_structure_encoded"),
-    declares_panels_last=True,
-)
-register_dataset(
-    "drawings", _drawings, task="detection", settings=("problems_per_layout", "endless")
-)
-register_dataset("scan", _texts, task="sequences", settings=(*_LENGTHS, "subset"))
-register_dataset("code", _texts, task="sequences", criterion="bleu", settings=_SUBWORDS)
-register_dataset("summaries", _texts, task="sequences", criterion="rouge_l", settings=_SUBWORDS)
-register_dataset("molecules", _texts, task="molecules", criterion="roc_auc", settings=_OF_TABLES)
+def _check_settings_class(dataset: str, settings: Any) -> None:
+    is_subclass = isinstance(settings, type) and issubclass(settings, DataSettings)
+    if not is_subclass or "__dataclass_fields__" not in vars(settings):
+        raise UserError(
+            f"The settings of {dataset} must be a subclass of PuzzleSettings or DataSettings, "
+            "under @dataclasses.dataclass(frozen=True)."
+        )
+    kinds = setting_types(settings)
+    for field in dataclasses.fields(settings):
+        if kinds[field.name] not in _SETTING_TYPES or field.default is dataclasses.MISSING:
+            raise UserError(
+                f"data.{field.name} must be a bool, an int, a float, a str or a tuple, "
+                "with a plain default."
+            )
+    # `config.data` holds the settings of all datasets, so a name has one type and one default.
+    for other, kind in DATASETS.items():
+        their_kinds = setting_types(kind.settings_class)
+        for field in dataclasses.fields(settings):
+            if other == dataset or field.name not in their_kinds:
+                continue
+            theirs = their_kinds[field.name], kind.settings[field.name]
+            if theirs != (kinds[field.name], field.default):
+                raise UserError(
+                    f"data.{field.name} is a setting of {other}, with another type or default.\n"
+                    f"Give that of {dataset} another name."
+                )

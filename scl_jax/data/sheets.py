@@ -27,7 +27,8 @@ def draw_sheet(panels: UInt8[np.ndarray, "panel side side"], geometry: Geometry)
     sheet = blank.copy()
     for panel, corner in zip(panels, corners, strict=True):
         sheet.paste(Image.fromarray(panel), corner)
-    sheet.save(file := io.BytesIO(), "png")
+    file = io.BytesIO()
+    sheet.save(file, "png")
     return file.getvalue()
 
 
@@ -44,7 +45,7 @@ def _blank_sheet(geometry: Geometry, side: int) -> tuple[Image.Image, list[tuple
         left = (width - columns * pitch + gap) // 2
         return [(left + k % columns * pitch, top + k // columns * down) for k in range(count)]
 
-    *context, missing = grid(geometry.context + 1, geometry.columns, margin, pitch)
+    *context, missing = grid(geometry.cells, geometry.columns, margin, pitch)
     below = missing[1] + side + round(side * _BELOW_MATRIX)
     candidates = grid(geometry.candidates, across, below, pitch + letter_room)
     sheet = Image.new("L", (width, candidates[-1][1] + side + letter_room + margin), _WHITE)

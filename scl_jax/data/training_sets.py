@@ -5,39 +5,38 @@ Problems from files are known by a digest of each.
 """
 
 import base64
+import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Integer, UInt64
+from jaxtyping import Bool, UInt64
 from tqdm.auto import tqdm
 from zlib_ng import zlib_ng
 
 from data_builders.common.duplicates import question_of
-from data_builders.common.puzzles import Series
+from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.raven.scenes import RULES
 from data_builders.raven.withholding import REGIMES, regime_name, withheld_in
 from scl_jax.core.examples import ABSENT, Example
 from scl_jax.core.geometry import Geometry
 from scl_jax.core.panels import resize
 from scl_jax.core.workers import parallel_map, worker_count
-from scl_jax.data.breakdowns import raven_groups
 from scl_jax.data.dataset import Dataset
-from scl_jax.data.registry import DATASETS, GENERATOR_SETTINGS
+from scl_jax.data.registry import DATASETS, find_dataset
 from scl_jax.data.split import Split, geometry_of, one_by_one
 from scl_jax.settings import DataSettings
 
 LEFT_OUT = "left_out_as_trained_on"  # The entry of a report that counts such problems.
 ALL_TRAINED_ON = "all_trained_on"  # A run's report has it, if its split has no other problem.
 
-_GENERATING = ("layouts", "problems_per_layout", "regime", *GENERATOR_SETTINGS)
 _DIGEST = np.dtype("<u8")
 _SAMPLE = 256  # The training problems that show which rules a regime has.
-_PER_WORKER = 1500
+_PER_WORKER = 1500  # It is worth starting a process to generate so many problems.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +64,7 @@ class TrainingSet:
         """Describes the training split of a dataset that these settings gave."""
         about = cls(dataset.name, dataset.describe()["fingerprint"], withheld=_withheld(dataset))
         if not data.source:
-            return dataclasses.replace(about, generator=_generating(vars(data)))
+            return dataclasses.replace(about, generator=_generator_settings(data))
         if not with_questions:
             return about
         train = dataset.masked(False).split("train")
@@ -92,34 +91,53 @@ class TrainingSet:
             return found | _named_copies(dataset, problems) if is_same else found
         if is_same and split == "all":
             found[: dataset.counts["train"]] = True
+            return found
         # A generator gives each number its split, so only `all` can have training problems.
-        elif self.generator is not None and (split == "all" or not is_generated):
-            found = _generated_by(self._series(), problems, geometry)
-        return found
+        if is_generated and split != "all":
+            return found
+        series = self._series()
+        return _generated_by(series, problems, geometry) if series else found
 
     def _series(self) -> Sequence[Series]:
-        settings = _generating(self.generator or {})
-        settings |= {name: tuple(x) for name, x in settings.items() if isinstance(x, list)}
-        data = DataSettings(self.name, image_size=1, **settings)
-        return DATASETS[self.name].builder(data).series if self.name in DATASETS else ()
+        """Returns the generator that made these problems, if it is known."""
+        if self.generator is None or self.name not in DATASETS:
+            return ()
+        kind = DATASETS[self.name]
+        settings: dict[str, Any] = {
+            name: tuple(x) if isinstance(x, list) else x
+            for name, x in self.generator.items()
+            if name in kind.settings and x is not None
+        }
+        builder = kind.builder(kind.settings_class(name=self.name, image_size=1, **settings))
+        return builder.series if isinstance(builder, PuzzleBuilder) else ()
 
 
 def training_sets(card: Mapping[str, Any]) -> list[TrainingSet]:
     """Returns those of weights, and of all the weights that they were started from."""
-    if "trained_on" in card:
-        fields = [field.name for field in dataclasses.fields(TrainingSet)]
-        return [TrainingSet(**{k: x[k] for k in fields if k in x}) for x in card["trained_on"]]
+    if "trained_on" not in card:
+        return [_from_old_card(card)]
+    fields = [field.name for field in dataclasses.fields(TrainingSet)]
+    return [
+        TrainingSet(**{name: stored[name] for name in fields if name in stored})
+        for stored in card["trained_on"]
+    ]
+
+
+def _from_old_card(card: Mapping[str, Any]) -> TrainingSet:
+    """Cards of the first release have only the run's settings and its data's fingerprint."""
     about, config = card.get("data", {}), card.get("config", {})
     data = config.get("data", {})
     own = TrainingSet(about.get("name", ""), about.get("fingerprint", ""))
-    if about.get("origin") != "generated" or data.get("source"):
-        return [own]
-    own = dataclasses.replace(own, generator=_generating(data))
+    if about.get("origin") != "generated" or data.get("source") or own.name not in DATASETS:
+        return own
+    names = _generator_settings(DATASETS[own.name].settings_class())
+    own = dataclasses.replace(own, generator={name: data[name] for name in names if name in data})
     if data.get("regime") and not config.get("train", {}).get("init_from"):
-        name = regime_name(data["regime"])
-        others = [rule for rule in RULES if rule != REGIMES[name].rule]
-        own = dataclasses.replace(own, withheld=_named(withheld_in(name), others))
-    return [own]
+        regime = regime_name(data["regime"])
+        rules = [rule for rule in RULES if rule != REGIMES[regime].rule]
+        withheld = [f"{attribute}/{rule}" for attribute in withheld_in(regime) for rule in rules]
+        own = dataclasses.replace(own, withheld=withheld)
+    return own
 
 
 def unseen(
@@ -132,28 +150,29 @@ def unseen(
     withheld = set.intersection(*(set(x.withheld) for x in sets)) if sets else set()
     split = dataclasses.replace(split, withheld=tuple(sorted(withheld)))
     is_seen = np.zeros(split.count, bool)
-    for training_set in sets if split.name != "train" else ():
-        is_seen |= training_set.holds(dataset, split.name)
+    if split.name != "train":
+        for training_set in sets:
+            is_seen |= training_set.holds(dataset, split.name)
     return split.without(is_seen), is_seen
 
 
-def _generating(data: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: data[name] for name in _GENERATING if name in data}
-
-
-def _named(attributes: Iterable[str], rules: Sequence[str]) -> list[str]:
-    return [f"{attribute}/{rule}" for attribute in attributes for rule in rules]
+def _generator_settings(data: DataSettings) -> dict[str, Any]:
+    return {"seed": data.seed, **data.build_options()}
 
 
 def _withheld(dataset: Dataset) -> list[str]:
     """A folder's name says which attributes a regime is about. Its problems say which rules."""
     attributes = dataset.metadata.get("withheld", ())
-    if not attributes:
+    breakdown = find_dataset(dataset.name).breakdown
+    if not attributes or breakdown is None:
         return []
     sample = dataset.split("train").thinned(_SAMPLE)
-    groups = (group for batch in sample.batches() for group in raven_groups(batch))
-    present = {name for _, name, chosen in groups if chosen.any()}
-    return [name for name in _named(attributes, RULES) if name not in present]
+    counts: collections.Counter[str] = collections.Counter()
+    for batch in sample.batches():
+        for table, name, chosen in breakdown(batch):
+            if table == "by_rule" and name.partition("/")[0] in attributes:
+                counts[name] += chosen.sum()
+    return [name for name, count in counts.items() if count == 0]
 
 
 def _examples(split: Split) -> Iterable[Example]:
@@ -179,56 +198,56 @@ def _named_copies(dataset: Dataset, split: Split) -> Bool[np.ndarray, " problem"
     return np.array([example["id"] in names for example in _examples(split)])
 
 
-class _Suspect(NamedTuple):
+class _PossibleCopy(NamedTuple):
     """A problem whose name has the number of one of a series' training problems."""
 
     row: int
     series: Series
     number: int
     side: int
-    marks: frozenset[int]
+    digests: frozenset[int]
 
 
 def _generated_by(
-    every: Sequence[Series], split: Split, geometry: Geometry
+    all_series: Sequence[Series], split: Split, geometry: Geometry
 ) -> Bool[np.ndarray, " problem"]:
-    layouts = [series.example(0).get("layout", ABSENT) for series in every]
-    suspects = []
+    """Returns the problems of a split that equal the training problem whose number they bear."""
+    digests_of = functools.partial(
+        _context_digests, geometry, find_dataset(split.dataset).panel_contents
+    )
+    layouts = [series.example(0).get("layout", ABSENT) for series in all_series]
+    possible = []
     for row, example in enumerate(_examples(split)):
         numbers = re.findall(r"[0-9]+", PurePosixPath(example["id"].decode()).name)
-        side, marks = example["panels"].shape[-1], _marks(example, geometry)
-        for series, layout in zip(every, layouts, strict=True):
+        side, digests = example["panels"].shape[-1], digests_of(example)
+        for series, layout in zip(all_series, layouts, strict=True):
             if numbers and example.get("layout", ABSENT) in (layout, ABSENT):
                 number = series.number_named(int(numbers[-1]))
                 if 0 <= number < series.count and series.split_of(number) == "train":
-                    suspects.append(_Suspect(row, series, number, side, marks))
-    is_same = functools.partial(_is_same, geometry)
-    verdicts = parallel_map(is_same, suspects, worker_count(0, len(suspects) // _PER_WORKER))
+                    possible.append(_PossibleCopy(row, series, number, side, digests))
+    workers = worker_count(0, len(possible) // _PER_WORKER)
+    are_copies = parallel_map(functools.partial(_is_copy, digests_of), possible, workers)
     found = np.zeros(split.count, bool)
-    for suspect, verdict in zip(suspects, verdicts, strict=True):
-        found[suspect.row] |= verdict
+    for problem, is_copy in zip(possible, are_copies, strict=True):
+        found[problem.row] |= is_copy
     return found
 
 
-def _is_same(geometry: Geometry, suspect: _Suspect) -> bool:
-    example = suspect.series.example(suspect.number)
-    example["panels"] = resize(example["panels"], suspect.side)
-    return bool(_marks(example, geometry) & suspect.marks)
+def _is_copy(digests_of: Callable[[Example], frozenset[int]], problem: _PossibleCopy) -> bool:
+    example = problem.series.example(problem.number)
+    example["panels"] = resize(example["panels"], problem.side)
+    return bool(digests_of(example) & problem.digests)
 
 
-def _marks(example: Example, geometry: Geometry) -> frozenset[int]:
+def _context_digests(
+    geometry: Geometry, panel_contents: Callable[[Example], list[bytes]] | None, example: Example
+) -> frozenset[int]:
     """Returns digests of the context, which decides the answer whatever the wrong candidates are.
 
-    One is of its pixels. RAVEN's labels give another, which holds however the objects are drawn.
+    One is of its pixels. The labels may give another, which holds however the objects are drawn.
     """
     forms = [[panel.tobytes() for panel in example["panels"]]]
-    if "meta_matrix" in example and (example["objects"] != ABSENT).any():
-        forms.append([_listed(objects) for objects in example["objects"]])
+    if panel_contents and (contents := panel_contents(example)):
+        forms.append(contents)
     # Rules down the columns only put the same panels in another order.
     return frozenset(zlib_ng.crc32(b"".join(sorted(form[: geometry.context]))) for form in forms)
-
-
-def _listed(objects: Integer[np.ndarray, "component slot attribute"]) -> bytes:
-    """Leaves out the empty slots, of which datasets with random layouts have more."""
-    is_filled = (objects != ABSENT).any(axis=-1)
-    return repr((np.argwhere(is_filled).tolist(), objects[is_filled].tolist())).encode()

@@ -8,13 +8,12 @@ import pytest
 from train_speed import problems
 
 from scl_jax.data import compaction, feeds
-from scl_jax.data.augment import augment, symmetries_in
+from scl_jax.data.augment import augment
 from scl_jax.data.compaction import Compaction
 from scl_jax.data.feeds import Feed
-from scl_jax.data.numbering import Numbering
-from scl_jax.data.patches import NUMBERS, PatchTables, take
+from scl_jax.data.patches import NUMBERS, PatchTables, symmetries_in, take
 from scl_jax.data.split import Split
-from scl_jax.data.tiles import Tiles
+from scl_jax.data.tiles import Numbering, Tiles
 from scl_jax.models.scl.fast.patch_encoder import PADDING
 from scl_jax.runtime.devices import Devices
 
@@ -22,7 +21,7 @@ from scl_jax.runtime.devices import Devices
 def compacted(panels, views):
     form = Compaction(panels.shape[-1], views)
     batches = ({"panels": part} for part in np.array_split(panels, 2))
-    return form.joined(form.apply(batches, len(panels), np.inf))
+    return form.apply(batches, len(panels), np.inf)
 
 
 def split_of(panels, identity="", reads=None):
@@ -121,12 +120,26 @@ def test_a_split_is_numbered_once_unless_it_changes_or_its_file_is_damaged(cache
     assert [is_read(nameless), is_read(nameless)] == [True, True]
 
 
+def test_a_tree_beside_the_panels_is_held_and_cached_with_them(cache):
+    def with_tree(batch):
+        return batch | {"more": {"twice": 2 * batch["target"], "same": (batch["target"],)}}
+
+    split, rows = split_of(problems(6, 32)[0], "a", reads := []), np.array([5, 0, 3])
+    expected = with_tree(split.read(rows))
+    for is_cached in (False, True):
+        reads.clear()
+        data = Feed(split, with_tree, Devices(1), "auto", 1.0).resident
+        assert isinstance(data["panels"], Tiles)
+        assert (len(reads) == 1) == is_cached
+        np.testing.assert_equal(jax.device_get(take(data, rows)), expected)
+
+
 def test_the_cache_keeps_only_the_newest_when_it_is_full(cache, monkeypatch):
     monkeypatch.setattr(compaction, "_MOST_CACHE_BYTES", 1)
     panels = problems(2, 32)[0]
     for identity in "ab":
         held(split_of(panels, identity))
-    assert [Compaction(32).recall(x) is not None for x in "ab"] == [False, True]
+    assert [Compaction(32).recall(x, {"panels": 0}) is not None for x in "ab"] == [False, True]
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(cache):

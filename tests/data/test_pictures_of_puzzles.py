@@ -14,7 +14,7 @@ from data_builders.raven.layouts import find_layout
 from data_builders.raven.problem import unlabelled
 from data_builders.raven.scenes import RULES
 from scl_jax.core.geometry import Geometry
-from scl_jax.data.rule_texts import pgm_rule_text, raven_rule_text
+from scl_jax.data import pgm, raven
 from scl_jax.data.sheets import draw_sheet
 
 PICTURES = "generate", "--config=configs/raven.py", "--format=pictures"
@@ -83,12 +83,12 @@ def test_rules_that_constrain_nothing_are_not_put_into_words():
     example["rules"][:] = constant
     example["rules"][1, :2] = progression, -1
     example["uniform"][:] = 1, 0
-    assert raven_rule_text(example | {"columns": np.ones(1)}) == (
+    assert raven.rule_text(example | {"columns": np.ones(1)}) == (
         "Along each column of the outer part, the shape stays the same; the size stays the same. "
         "Along each column of the inner part, the count changes by a fixed step."
     )
-    assert raven_rule_text(unlabelled()) == ""
-    assert pgm_rule_text(labels([Triple("line", "type", "XOR")])) == (
+    assert raven.rule_text(unlabelled()) == ""
+    assert pgm.rule_text(labels([Triple("line", "type", "XOR")])) == (
         "Along each row or column, the type of the lines in the third panel is the XOR of those "
         "in the first two."
     )
