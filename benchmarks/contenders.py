@@ -1,10 +1,8 @@
 """The training loops that `train_speed.py` times. Each goes through shuffled epochs of a split."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -61,8 +59,8 @@ def our_loop(config: ConfigDict, tuned: bool = True) -> Train:
     """The loop of `train`, without validation and checkpoints. Untuned, it is a plain port."""
     from scl_jax.config import settings_of
     from scl_jax.runtime import machine
-    from scl_jax.storage.checkpoints import Progress
-    from scl_jax.training.loop import Loop, Run
+    from scl_jax.training.loop import Loop
+    from scl_jax.training.runs import Run
     from scl_jax.training.trainer import Trainer
 
     never = 10**7
@@ -72,16 +70,14 @@ def our_loop(config: ConfigDict, tuned: bool = True) -> Train:
     else:
         config.machine.encoder, config.train.precision = "plain", "float32"
     trainer = Trainer(settings_of(config))
+    trainer.validate = lambda run, callbacks: ({}, {})
     state = trainer.init()
-    run = Run(0, Path("benchmark"), state, state.variables, Progress(), log=None)
-
-    def no_validation(variables: Any) -> dict[str, float]:
-        return {"accuracy": 0.0}
+    run = Run(0, Path("benchmark"), state, state.variables, "accuracy", refresh=dict)
 
     def train(steps: int) -> float:
-        schedule = dataclasses.replace(trainer.schedule, steps=run.progress.step + steps)
+        trainer.steps = run.progress.step + steps
         with machine.one_blas_thread():
-            Loop(trainer.stepper, trainer.feed("train"), schedule, no_validation).train([run])
+            Loop(trainer).train([run])
         return float(run.progress.loss)
 
     return train

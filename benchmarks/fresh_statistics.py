@@ -9,10 +9,11 @@ Further arguments are settings.
 import sys
 import time
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import scl_jax
-from scl_jax.tasks.task import Variables
+from scl_jax.training.runs import Run
 from scl_jax.training.trainer import Trainer
 
 
@@ -20,19 +21,19 @@ def main(workdir: str, *settings: str) -> None:
     """Prints both accuracies at each validation, and then the share of the run's time."""
     if Path(workdir).exists():
         sys.exit(f"{workdir} exists. A resumed run would give wrong times.")
-    refreshed, refreshing, comparing = Trainer.refreshed, [], []
+    validate, refreshing, comparing = Trainer.validate, [], []
 
-    def timed(trainer: Trainer, variables: Variables) -> Variables:
+    def timed(trainer: Trainer, run: Run, callbacks: Any) -> Any:
         started = time.monotonic()
-        fresh = refreshed(trainer, variables)
+        fresh = run.weights()  # The trainer remembers these statistics for its own validation.
         refreshing.append(time.monotonic() - started)
-        old, new = (trainer.score(x)["accuracy"] for x in (variables, fresh))
+        old, new = (trainer.score(x)["accuracy"] for x in (run.state.variables, fresh))
         print(f"running averages {old:.1%}, fresh {new:.1%}, {refreshing[-1]:.2f} s", flush=True)
         comparing.append(time.monotonic() - started - refreshing[-1])
-        return fresh
+        return validate(trainer, run, callbacks)
 
     overrides = dict(setting.split("=", 1) for setting in settings)
-    with mock.patch.object(Trainer, "refreshed", timed):
+    with mock.patch.object(Trainer, "validate", timed):
         results = scl_jax.train(scl_jax.load_config("configs/raven.py:paper", overrides), workdir)
     seconds = results["seconds"] - sum(comparing)
     print(f"{sum(refreshing):.1f} of {seconds:.0f} s, or {sum(refreshing) / seconds:.1%}")

@@ -76,8 +76,14 @@ class Size:
 
 
 _RUN = {"data.problems_per_layout": 1000, "train.steps": 3000, "train.eval_every": 1000}
-_TINY_RUN = {"data.layouts": "Center", "data.problems_per_layout": 3000, "train.steps": 400}
-_TINY_RUN |= {"train.eval_every": 100, "train.learning_rate": 0.006, "data.image_size": 48}
+_TINY_RUN = {
+    "data.layouts": "Center",
+    "data.problems_per_layout": 3000,
+    "data.image_size": 48,
+    "train.steps": 400,
+    "train.eval_every": 100,
+    "train.learning_rate": 0.006,
+}
 SIZES = {
     "full": Size(
         _RUN, 0.5, side=160, batch=128, problems_per_layout=250, seconds=3, whole=10_000, steps=12
@@ -112,7 +118,8 @@ def default_model(size: Size, folder: Path) -> Figures:
     results = scl_jax.train(config, folder / "run")
     yield from ((key, results[key]) for key in ("resumed_from_step", "steps", "final_loss"))
     yield "problems a second", round(results["problems_per_second"])
-    yield "test accuracy", (accuracy := results["test"]["accuracy"])
+    accuracy = results["test"]["accuracy"]
+    yield "test accuracy", accuracy
     _require(0 < results["resumed_from_step"] < results["steps"], "the run did not resume")
     _require(accuracy >= size.least_accuracy, f"the accuracy is below {size.least_accuracy}")
 
@@ -122,7 +129,8 @@ def solve(size: Size, folder: Path) -> Figures:
     panels, targets = train_speed.problems(7, 160)
     answers, seconds = [], []
     for index, problem in enumerate(panels):
-        (path := folder / f"{index}.png").write_bytes(draw_sheet(problem, STANDARD))
+        path = folder / f"{index}.png"
+        path.write_bytes(draw_sheet(problem, STANDARD))
         started = time.perf_counter()
         answers.append(scl_jax.solve(path, explain=True))
         seconds.append(time.perf_counter() - started)
@@ -179,7 +187,8 @@ def model(name: str, size: Size, folder: Path) -> Figures:
     state = stepper.init(0, data)
     rows = np.tile(np.arange(4), (1, size.steps, 1))
     (later,), metrics = stepper.on_resident([state], data, rows)
-    yield "last loss", (loss := float(metrics["loss"][size.steps - 1, 0]))
+    loss = metrics["loss"][-1].item()
+    yield "last loss", loss
     moved = distance(later.variables["params"], state.variables["params"])
     _require(np.isfinite(loss) and 0 < moved < 1, f"the weights moved by {moved:.2g}")
 
@@ -204,9 +213,9 @@ def errors_of(form: str, precision: str) -> list[float]:
     panels, _ = train_speed.problems(4, weights.image_size)
     network = SCL(encoder=form.replace("patches", "banded"), dtype=jnp.dtype(precision))
     inputs = patches_of(panels) if form == "patches" else panels
-    gradients, outputs = _training_pass(network, weights.variables, inputs)
+    gradients, outputs = training_pass(network, weights.variables, inputs)
     with jax.default_device(jax.devices("cpu")[0]):
-        expected_gradients, expected = _training_pass(SCL(), weights.variables, panels, jax.jit)
+        expected_gradients, expected = training_pass(SCL(), weights.variables, panels, jax.jit)
     of_parts = [distance(gradients[name], expected_gradients[name]) for name in gradients]
     return [*map(distance, outputs, expected), float(np.max(of_parts))]
 
@@ -220,8 +229,12 @@ def patches_of(panels: np.ndarray) -> Patches:
     return machine.jit(lambda x: x.select(x.numbers, 1)[0], brief=True)(tables)
 
 
-def _training_pass(network: SCL, variables: Any, inputs: Any, jit: Any = None) -> Any:
-    """Differentiates the mean score. The loss of problems that are solved has hardly a gradient."""
+def training_pass(network: SCL, variables: Any, inputs: Any, jit: Any = None) -> Any:
+    """Returns the gradient of the mean score, and then the scores and the statistics.
+
+    The loss would not do. It has hardly a gradient for problems that are solved, and for an
+    untrained network its gradient is a small difference of large terms, which rounding swamps.
+    """
 
     def mean_score(params: Any, inputs: Any) -> Any:
         own = {**variables, "params": params}

@@ -21,6 +21,7 @@ from hlo_costs import Program
 from tabulate import tabulate
 
 from scl_jax.config import load_config, settings_of
+from scl_jax.core.geometry import STANDARD
 from scl_jax.data.augment import symmetries_in
 from scl_jax.data.building import build_dataset
 from scl_jax.data.feeds import Feed
@@ -71,7 +72,7 @@ def resident(config: Settings) -> Batch:
         return feed.for_training(config.train.batch_size)
     side = config.data.image_size
     stored = {
-        "panels": jax.ShapeDtypeStruct((_PROBLEMS, 16, side, side), np.uint8),
+        "panels": jax.ShapeDtypeStruct((_PROBLEMS, STANDARD.panels, side, side), np.uint8),
         "target": jax.ShapeDtypeStruct((_PROBLEMS,), np.int32),
     }
     return jax.eval_shape(task.preprocess, stored)
@@ -81,7 +82,7 @@ def compile_step(config: Settings, devices: Devices, data: Batch, seeds: int) ->
     """Returns the compiled step of so many seeds together, on data that is on the card."""
     stepper = make_stepper(config, devices, steps=10**6, has_patches=True)
     example = jax.eval_shape(take, as_pixels(data), np.zeros(1, np.int32))
-    states = [jax.eval_shape(stepper._new_state, np.int32(0), example)] * seeds
+    states = [jax.eval_shape(stepper.step.init, np.int32(0), example)] * seeds
     rows = np.zeros((seeds, MAX_STEPS_PER_CALL, config.train.batch_size), np.int32)
     queue = stepper.queue(states, data, rows)
     packed = jax.eval_shape(queue.packing.pack, queue.contents(states))

@@ -8,6 +8,8 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+CONTEXT, CANDIDATES = 8, 8  # The authors' network is built for these.
+
 
 class Residual(nn.Sequential):
     """x + Dense(relu(Norm(Dense(relu(Norm(x))))))."""
@@ -42,7 +44,7 @@ class TorchSCL(nn.Module):
         self.attributes = nn.Sequential(mlp(256, 128, 8), Residual(8))
         self.feature_residual = Residual(80)
         self.experts = nn.ModuleList(
-            nn.Sequential(mlp(9, 64, 32, 1), Residual(1)) for _ in range(5)
+            nn.Sequential(mlp(CONTEXT + 1, 64, 32, 1), Residual(1)) for _ in range(5)
         )
         self.scorer = mlp(400, 128, 1)
 
@@ -50,8 +52,9 @@ class TorchSCL(nn.Module):
         images = panels.flatten(0, 1)[:, None].float().contiguous(memory_format=self.layout)
         objects = self.objects(self.encoder(images).flatten(2))
         heads = objects.unflatten(2, (10, 8)).transpose(1, 2).flatten(2)
-        features = self.feature_residual(self.attributes(heads).reshape(-1, 16, 80))
-        context = features[:, None, :8].transpose(2, 3).expand(-1, 8, -1, -1)
-        matrices = torch.cat([context, features[:, 8:, :, None]], dim=3)
+        attributes = self.attributes(heads).reshape(-1, CONTEXT + CANDIDATES, 80)
+        features = self.feature_residual(attributes)
+        context = features[:, None, :CONTEXT].transpose(2, 3).expand(-1, CANDIDATES, -1, -1)
+        matrices = torch.cat([context, features[:, CONTEXT:, :, None]], dim=3)
         relations = torch.cat([expert(matrices) for expert in self.experts], dim=3)
         return self.scorer(relations.softmax(3).flatten(2))[..., 0]

@@ -27,9 +27,10 @@ import numpy as np
 import scl_jax
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, draw
+from scl_jax.core.geometry import STANDARD
 from scl_jax.core.panels import resize
 
-# What scl_jax.machine.keep_freed_memory sets.
+# What scl_jax.runtime.machine.keep_freed_memory sets.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62), "MALLOC_ARENA_MAX": "1"}
 ENVIRONMENTS = {
     "torch-eager": {},
@@ -91,8 +92,8 @@ def contend(parent: Connection, name: str, flags: argparse.Namespace, hardware: 
     with contextlib.suppress(EOFError):  # The parent hangs up when it has enough.
         while True:
             parent.send((steps, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
-            steps = math.ceil(parent.recv() * steps / seconds)
-            steps = flags.steps or steps
+            wanted_seconds = parent.recv()
+            steps = flags.steps or math.ceil(wanted_seconds * steps / seconds)
             seconds = timed(steps)
 
 
@@ -127,7 +128,8 @@ def flops_per_problem(side: int) -> float:
     convolutions = sum((side // stride) ** 2 * 9 * a * b for stride, a, b in layers)
     dense = 32 * (side // 16) ** 2 * 80 + 10 * (256 * 128 + 128 * 8 + 2 * 8 * 8) + 2 * 80 * 80
     candidate = 80 * 5 * (9 * 64 + 64 * 32 + 32) + 400 * 128 + 128
-    return 2.0 * (16 * (2 * first + 3 * (convolutions + dense)) + 8 * 3 * candidate)
+    panel = 2 * first + 3 * (convolutions + dense)
+    return 2.0 * (STANDARD.panels * panel + STANDARD.candidates * 3 * candidate)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from scl_jax.core.errors import UserError
@@ -18,7 +19,8 @@ AXIS = "data"
 
 def connect(machine: MachineSettings) -> None:
     """Joins the other hosts, if a coordinator is named. Nothing is ever detected."""
-    if bool(machine.coordinator) != (machine.processes > 1):
+    has_several = machine.processes > 1
+    if bool(machine.coordinator) != has_several:
         raise UserError("Several hosts need both machine.coordinator and machine.processes.")
     if machine.process_id >= machine.processes:
         raise UserError(f"machine.process_id must be below {machine.processes}.")
@@ -74,12 +76,13 @@ class Devices:
     def __init__(self, count: int = 0) -> None:
         # `own_rows` gives each process the rows at its place in this order.
         available = sorted(jax.devices(), key=lambda device: device.process_index)
-        if count > len(available) or (count and jax.process_count() > 1):
+        is_chosen_among_hosts = count > 0 and jax.process_count() > 1
+        if count > len(available) or is_chosen_among_hosts:
             raise UserError(
                 f"machine.devices={count} cannot be met: there are {len(available)}, "
                 "and several hosts always use all of theirs."
             )
-        self.all = available[: count or None]
+        self.all = available[:count] if count else available
         self.count = len(self.all)
         self.mesh = Mesh(np.array(self.all), (AXIS,))
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
@@ -111,6 +114,11 @@ class Devices:
             return stats["bytes_limit"]
         return host_memory() // jax.local_device_count()
 
+    def barrier(self) -> None:
+        """Waits until every process has come this far."""
+        if jax.process_count() > 1:
+            multihost_utils.sync_global_devices("barrier")
+
     def any(self, flag: bool) -> bool:
         """Returns whether a flag is set on any process. All must call it together."""
         return self.least(not flag) == 0
@@ -119,8 +127,6 @@ class Devices:
         """Returns the least of all processes' values. All must call it together."""
         if jax.process_count() == 1:
             return value
-        from jax.experimental import multihost_utils
-
         return float(multihost_utils.process_allgather(np.float32(value)).min())
 
     @staticmethod

@@ -141,7 +141,9 @@ def jit(
       **options: Those of `jax.jit`.
     """
     backend = jax.default_backend()
-    wanted = _OPTIONS.get(backend, {}) | (_BRIEF_OPTIONS.get(backend, {}) if brief else {})
+    wanted = dict(_OPTIONS.get(backend, {}))
+    if brief:
+        wanted |= _BRIEF_OPTIONS.get(backend, {})
     if _LEVEL in wanted:
         wanted[_LEVEL] = level
     known = {name: value for name, value in wanted.items() if _is_known(name, value)}

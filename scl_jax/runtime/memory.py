@@ -20,6 +20,7 @@ class Trimmer:
     """
 
     def __init__(self) -> None:
+        # The bytes that the steps need. It is 0 at first, so that the first call trims.
         self._usual: int | None = 0
 
     def __call__(self) -> None:

@@ -1,1 +1,1 @@
-"""What is kept on disk: run folders, checkpoints, weights and tables."""
+"""What is kept on disk: run folders, checkpoints, curves and weights."""

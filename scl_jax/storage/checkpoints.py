@@ -22,13 +22,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from scl_jax.core.errors import UserError, first_line
 from scl_jax.files.documents import NUMBER, read_json
 from scl_jax.files.plain_paths import plain_path
+from scl_jax.storage.run_files import RECORD
 
 _KEEP = 2  # The second is for when the first turns out damaged.
 # A synced drive deletes at once but uploads late, so it may have neither of those two whole.
 # The first checkpoint of each of the last two periods of this length therefore stays as well.
 _PERIOD_SECONDS = 600
-_RECORD = "config.json"  # Beside the folder of checkpoints.
-_SPARE = 1 << 18  # Bytes for a checkpoint's metadata.
+_METADATA_BYTES = 1 << 18  # The room that a checkpoint needs beside its arrays.
 _ABOUT = {"progress": {"seconds": NUMBER}, "record?": str}
 
 logger = logging.getLogger(__name__)
@@ -95,34 +95,28 @@ class Checkpoint:
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint whole or not at all, and only then removes old ones."""
     step = checkpoint.progress.step
-    about: dict[str, Any] = {"progress": dataclasses.asdict(checkpoint.progress)}
-    about["digest"] = checkpoint.digest()
-    if (record := folder.parent / _RECORD).exists():
+    about: dict[str, Any] = {
+        "progress": dataclasses.asdict(checkpoint.progress),
+        "digest": checkpoint.digest(),
+    }
+    record = folder.parent / RECORD
+    if record.exists():  # The copy is for a folder that loses the file.
         about["record"] = record.read_text()
-    size = sum(x.nbytes for x in checkpoint.arrays.values()) + len(about.get("record", ""))
     items = ocp.args.Composite(
         arrays=ocp.args.PyTreeSave(unflatten_dict(checkpoint.arrays, sep="/")),
         about=ocp.args.JsonSave(about),
     )
+    size = sum(x.nbytes for x in checkpoint.arrays.values()) + len(about.get("record", ""))
     try:
         folder.mkdir(exist_ok=True)
         _remove_unfinished(folder)
-        disk = shutil.disk_usage(folder)
-        if disk.total and disk.free < size + _SPARE:  # Some mounts report no size at all.
-            raise OSError(errno.ENOSPC, "No space left on device")
-        is_again = step in _steps(folder)
-        name = f"{step}.new-tmp" if is_again else str(step)
-        with _checkpointer() as checkpointer:
-            checkpointer.save(plain_path(folder) / name, args=items)
-        if is_again:
-            (folder / str(step)).rename(folder / f"{step}.removed-tmp")
-            (folder / name).rename(folder / str(step))
-            _remove_unfinished(folder)
+        _check_room(folder, size + _METADATA_BYTES)
+        _write(folder, step, items)
     except (OSError, ValueError) as error:
         _remove_unfinished(folder)
         raise cannot_save(folder, step, error) from error
     for old in _outdated(folder):
-        # Renamed first, so that a kill never leaves half a checkpoint under a step's name.
+        # It is renamed first, so that a kill never leaves half a checkpoint under a step's name.
         shutil.rmtree((folder / str(old)).rename(folder / f"{old}.removed-tmp"))
 
 
@@ -141,7 +135,7 @@ def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
 
     Args:
       folder: The folder of checkpoints.
-      set_aside_damaged: For a run that goes on, and will save those steps again.
+      set_aside_damaged: Whether to rename damaged ones, for a run that will save them again.
     """
     steps = _steps(folder)
     for step in reversed(steps):
@@ -154,10 +148,12 @@ def restore(folder: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
                 "The checkpoint %s is damaged (%s).", folder / str(step), type(error).__name__
             )
             continue
-        if later := steps[steps.index(step) + 1 :]:
+        damaged = [later for later in steps if later > step]
+        if damaged:
             logger.warning("Falling back to step %d.", step)
-        for damaged in later if set_aside_damaged else ():
-            _set_aside(folder, damaged)
+        if set_aside_damaged:
+            for later in damaged:
+                _set_aside(folder, later)
         return checkpoint
     if len(steps) == 1 and set_aside_damaged:
         logger.warning("There is none before it, so training starts again.")
@@ -201,6 +197,24 @@ def _checkpointer() -> Iterator[ocp.Checkpointer]:
         orbax.disabled = was_disabled
 
 
+def _check_room(folder: Path, size: int) -> None:
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < size:  # Some mounts report no size at all.
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def _write(folder: Path, step: int, items: ocp.args.Composite) -> None:
+    """Any checkpoint of the same step stays until the new one is whole."""
+    is_again = step in _steps(folder)
+    name = f"{step}.new-tmp" if is_again else str(step)
+    with _checkpointer() as checkpointer:
+        checkpointer.save(plain_path(folder) / name, args=items)
+    if is_again:
+        (folder / str(step)).rename(folder / f"{step}.removed-tmp")
+        (folder / name).rename(folder / str(step))
+        _remove_unfinished(folder)
+
+
 def _read(path: Path) -> Checkpoint:
     with _checkpointer() as checkpointer:
         items = checkpointer.restore(
@@ -227,12 +241,13 @@ def _about(folder: Path, step: int) -> dict[str, Any]:
 
 
 def _outdated(folder: Path) -> list[int]:
+    """Returns the steps that are neither among the newest, nor the first of a recent period."""
     steps = _steps(folder)
     first_of_period: dict[int, int] = {}
     for step in steps:
         seconds = _about(folder, step).get("progress", {}).get("seconds", 0)
-        if period := int(seconds // _PERIOD_SECONDS):
-            first_of_period.setdefault(period, step)
+        if seconds >= _PERIOD_SECONDS:
+            first_of_period.setdefault(int(seconds // _PERIOD_SECONDS), step)
     settled = list(first_of_period.values())[-_KEEP:]
     return [step for step in steps[:-_KEEP] if step not in settled]
 

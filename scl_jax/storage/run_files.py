@@ -1,14 +1,17 @@
-"""Reads the two documents of a run folder: its record, `config.json`, and its results."""
+"""The names of a run folder's files, and readers for its record (`config.json`) and its results."""
 
 import logging
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 from scl_jax.core.errors import UserError, check_format_version
 from scl_jax.files.documents import NUMBER, Damaged, check_form, parse_json, read_json
+from scl_jax.storage import migrations
 
 FORMAT_VERSION = 1
 RECORD, RESULTS, PREDICTIONS = "config.json", "results.json", "predictions.csv"
+CHECKPOINTS = "checkpoints"
 OTHER_TESTS = "other_tests.json"  # An experiment adds it.
 TRAINED_ON = "trained_on.json"  # The training sets of the run, and of the weights it began with.
 SWEEP = "sweep.json"  # Beside the runs of a sweep.
@@ -16,21 +19,29 @@ SWEEP = "sweep.json"  # Beside the runs of a sweep.
 # The forms of what a run folder and a file of weights both record.
 CODE = {"python": str, "digests": {"*": str}}
 ASSETS = {"data?": str, "geometry?": {"*": int}, "vocabulary?": {"kind": str, "tokens": list}}
-_TRAINING_SET = {"name": str, "fingerprint": str, "side?": (int, type(None))}
-_TRAINING_SET |= {"generator?": (dict, type(None)), "questions?": str, "withheld?": list}
+
+_TRAINING_SET = {
+    "name": str,
+    "fingerprint": str,
+    "side?": (int, NoneType),
+    "generator?": (dict, NoneType),
+    "questions?": str,
+    "withheld?": list,
+}
 _DATA = {"name": str, "origin": str, "source": str}
 _RECORD = {
     "config": {"model": {"name": str}, "data": {"image_size": int}, "train": dict},
     "data": _DATA | {"fingerprint": str, "traits?": list},
     "steps": int,
     "assets?": ASSETS,
-    "code?": CODE,
+    "code": CODE,
     "optimizer_code?": {"python": str, "digest": str},
-    "precisions?": list,
-    "loop?": {"python": str, "digest": str},
+    "precisions": list,
+    "loop": {"python": str, "digest": (str, NoneType)},  # None is a loop that is not known.
+    "defaults": int,
 }
 _REPORT = {"count?": int, "accuracy?": NUMBER, "by_layout?": {"*": {"accuracy": NUMBER}}}
-_RESULTS = {"val": _REPORT, "test": _REPORT, "data": _DATA, "steps?": int, "criterion?": str}
+_RESULTS = {"val": _REPORT, "test": _REPORT, "data": _DATA, "steps?": int, "criterion": str}
 
 logger = logging.getLogger(__name__)
 
@@ -40,14 +51,16 @@ def read_record(folder: Path) -> dict[str, Any]:
     try:
         return _checked(read_json(folder / RECORD), folder / RECORD)
     except FileNotFoundError:
-        seeds, chosen = seed_folders(folder), chosen_runs(folder)
-        hint = f" Name one of its seeds, such as {seeds[0]}." if seeds else ""
-        hint = f" The run that its sweep chose is {chosen[0]}." if chosen else hint
-        raise UserError(f"{folder} is not a run folder: it has no config.json.{hint}") from None
+        message = f"{folder} is not a run folder: it has no config.json."
+        if chosen := chosen_runs(folder):
+            message += f" The run that its sweep chose is {chosen[0]}."
+        elif seeds := seed_folders(folder):
+            message += f" Name one of its seeds, such as {seeds[0]}."
+        raise UserError(message) from None
 
 
 def parse_record(text: str, where: Path) -> dict[str, Any]:
-    """Does the same for the copy in a checkpoint."""
+    """Returns the record from the copy of it that a checkpoint has."""
     return _checked(parse_json(text, where), where)
 
 
@@ -61,18 +74,21 @@ def read_results(folder: Path) -> dict[str, Any] | None:
 
 
 def sound_results(folder: Path) -> dict[str, Any] | None:
-    """Does the same, but refuses results that are damaged."""
-    if not (path := folder / RESULTS).exists():
+    """Returns `results.json` if the run has finished, and refuses results that are damaged."""
+    path = folder / RESULTS
+    if not path.exists():
         return None
-    results = read_json(path, _RESULTS)
-    measure = {results.get("criterion", "accuracy"): NUMBER}
+    results = migrations.upgraded_results(read_json(path))
+    check_form(results, _RESULTS, path)
+    measure = {results["criterion"]: NUMBER}
     check_form(results, {"val": measure, "test": measure}, path)
     return results
 
 
 def read_training_sets(folder: Path) -> list[Any] | None:
     """Returns what a run was trained on, or None if that is not recorded."""
-    if not (path := folder / TRAINED_ON).exists():
+    path = folder / TRAINED_ON
+    if not path.exists():
         return None
     sets = read_json(path, list)
     for entry in sets:
@@ -89,7 +105,7 @@ def chosen_runs(folder: Path) -> list[Path]:
     """Returns the runs that a sweep chose, one for each seed. Any other folder has none."""
     if not (folder / SWEEP).is_file():
         return []
-    best = read_json(folder / SWEEP, {"best": (dict, type(None))})["best"]
+    best = read_json(folder / SWEEP, {"best": (dict, NoneType)})["best"]
     if best is None:
         raise UserError(f"The sweep in {folder} has chosen no run yet. Run its command again.")
     check_form(best, {"folders": list}, folder / SWEEP)
@@ -98,5 +114,6 @@ def chosen_runs(folder: Path) -> list[Path]:
 
 def _checked(record: dict[str, Any], where: Path) -> dict[str, Any]:
     check_format_version(record.get("format_version"), FORMAT_VERSION, where)
+    record = migrations.upgraded_record(record)
     check_form(record, _RECORD, where)
     return record

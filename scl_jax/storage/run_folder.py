@@ -1,4 +1,4 @@
-"""A run's folder: whether a command may go on with it, and what must then be made again."""
+"""Decides whether a command may go on with a run folder, and what it must then make again."""
 
 import contextlib
 import dataclasses
@@ -15,9 +15,9 @@ from scl_jax.files.documents import Damaged
 from scl_jax.models.optimizers import optimizer_code
 from scl_jax.models.registry import changed_code, find_model
 from scl_jax.settings import DataSettings, Settings, TrainSettings, flatten
-from scl_jax.storage import checkpoints, metrics
-from scl_jax.storage.migrations import DEFAULTS_REVISION, first_defaults, is_only_redrawn
+from scl_jax.storage import checkpoints, metrics, migrations
 from scl_jax.storage.run_files import (
+    CHECKPOINTS,
     FORMAT_VERSION,
     OTHER_TESTS,
     PREDICTIONS,
@@ -30,16 +30,28 @@ from scl_jax.storage.run_files import (
     read_training_sets,
     sound_results,
 )
-from scl_jax.storage.weights import Weights
 
 # These may differ when a run resumes. The data and the first weights are compared by digests.
 _FREE = (
-    *("data.source", "data.dir", "data.workers", "data.placement", "data.skip_bad_files"),
-    *("train.log_every", "train.checkpoint_every", "train.precision", "machine.", "seeds"),
-    *("train.steps", "train.epochs", "train.most_epochs", "train.track_composition", "data.regime"),
+    "seeds",
+    "machine.",
+    "data.source",
+    "data.regime",
+    "data.dir",
+    "data.workers",
+    "data.placement",
+    "data.skip_bad_files",
     "train.init_from",
+    "train.steps",
+    "train.epochs",
+    "train.most_epochs",
+    "train.precision",
+    "train.log_every",
+    "train.checkpoint_every",
+    "train.track_composition",
 )
 _LENGTH = ("steps", "epochs", "most_epochs")
+# A folder that holds only these has no work to keep.
 _LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp", TRAINED_ON)
 _ANOTHER = "Use another --workdir."
 
@@ -74,20 +86,23 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
     if record is None:
         return None
     model = find_model(settings["model"]["name"])
-    # A setting that the run left unset, or that did not exist yet, had its default.
-    usual = {"data": vars(DataSettings()), "train": vars(TrainSettings())}
-    usual["model"] = model.settings | first_defaults(settings["model"]["name"])
-    old, new = binding_settings(record["config"]), binding_settings(settings)
-    for name, default in binding_settings(usual).items():
-        if old.get(name) is None and default is not None:
-            old[name] = default
-    for name in sorted(old.keys() & new.keys(), key=lambda name: (name != "model.name", name)):
+    defaults = {
+        "data": vars(DataSettings()),
+        "train": vars(TrainSettings()),
+        "model": model.settings,
+    }
+    old = migrations.completed_settings(
+        binding_settings(record["config"]), binding_settings(defaults)
+    )
+    new = binding_settings(settings)
+    # Another model's name comes first, since it explains every other difference.
+    for name in ("model.name", *sorted(old.keys() & new.keys())):
         if old[name] != new[name]:
             raise UserError(
                 f"{folder} was made with {name}={old[name]}, not {new[name]}.\n"
                 "Repeat its settings to resume it, or use another --workdir."
             )
-    changed, optimizer = changed_code(record.get("code"), model), new.get("train.optimizer")
+    changed, optimizer = changed_code(record["code"], model), new.get("train.optimizer")
     then = record.get("optimizer_code", {})
     if then.get("python") == PYTHON and then != optimizer_code(optimizer):
         changed.append(f"the optimiser {optimizer}")
@@ -99,64 +114,74 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
     return record
 
 
-def begin(
-    folder: Path,
+def new_record(
     settings: Mapping[str, Any],
     data: Mapping[str, Any],
     steps: int,
     assets: Mapping[str, Any],
-    precision: str = "float32",
-    start: str = "",
-    loop: str = "",
-) -> None:
-    """Records a new run, or checks that an old one can go on to so many steps.
+    start: str,
+    loop: str,
+) -> dict[str, Any]:
+    """Returns the `config.json` of a run, without what `begin` adds of its history.
+
+    Args:
+      settings: All of them, as `recorded_settings` returns them.
+      data: What the dataset says of itself.
+      steps: The length of the run.
+      assets: What the model takes from the dataset, such as a vocabulary.
+      start: The digest of the weights of `train.init_from`, if it is set.
+      loop: The digest of a user's own loop. Ours has none.
+    """
+    optional = {
+        "assets": assets,
+        "start": start,
+        "optimizer_code": optimizer_code(settings["train"]["optimizer"]),
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": settings,
+        "data": data,
+        "steps": steps,
+        "code": find_model(settings["model"]["name"]).code,
+        "loop": {"python": PYTHON, "digest": loop},
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def begin(folder: Path, new: Mapping[str, Any], precision: str) -> None:
+    """Records a new run, or checks that the folder's run can go on as the `new` record has it.
 
     A synced drive may hold each file as of another moment. The newest sound checkpoint
     decides where the run stands, and the other files are brought into line with it.
 
     Args:
-      folder: The run's.
-      settings: All of them, resolved.
-      data: As a dataset describes itself.
-      steps: The length of the run.
-      assets: The dataset's.
+      folder: The run folder.
+      new: What `new_record` returns.
       precision: The one that will really run.
-      start: The digest of the weights of `train.init_from`, if it is set.
-      loop: The digest of a user's own loop. Ours has none.
     """
-    model, precisions = find_model(settings["model"]["name"]), [precision]
-    if record := check_settings(folder, settings):
-        _check_data(folder, record, data, assets)
-        if record.get("start", "") != start:
-            then = record["config"]["train"].get("init_from") or "none"
-            raise UserError(
-                f"{folder} started from other weights than those of train.init_from now "
-                f"(then: {then}). {_ANOTHER}"
-            )
-        if model.code["digests"] and record.get("code", {}).get("python") != PYTHON:
+    history = {"precisions": [precision], "defaults": migrations.DEFAULTS_REVISION}
+    if old := check_settings(folder, new["config"]):
+        _check_inputs(folder, old, new)
+        if new["code"]["digests"] and old["code"]["python"] != PYTHON:
             logger.warning("Cannot tell whether your code has changed since %s was made.", folder)
-        _check_loop(folder, record, loop)
-        reached = _follow_checkpoint(folder, steps)
-        precisions = record.get("precisions", []) if reached else []
-        if reached < steps:
+        _check_loop(folder, old["loop"], new["loop"])
+        reached = _follow_checkpoint(folder, new["steps"])
+        precisions = old["precisions"] if reached else []
+        if reached < new["steps"]:
             precisions = list(dict.fromkeys([*precisions, precision]))
-        elif record["config"]["train"].get("precision") != settings["train"]["precision"]:
+        elif old["config"]["train"].get("precision") != new["config"]["train"]["precision"]:
             _check_precision(folder, precisions, precision)
-        if steps != record["steps"]:
-            logger.info("Changing the run's length from %d to %d steps.", record["steps"], steps)
+        history = {"precisions": precisions, "defaults": old["defaults"]}
+        if new["steps"] != old["steps"]:
+            logger.info(
+                "Changing the run's length from %d to %d steps.", old["steps"], new["steps"]
+            )
         if _record_in(folder) is None:
             logger.warning("%s is lost or damaged, and is written again.", folder / RECORD)
-    new = {"format_version": FORMAT_VERSION, "config": settings, "data": data, "steps": steps}
-    new |= {"assets": assets} if assets else {}
-    new |= {"start": start} if start else {}
-    new |= {"code": model.code, "precisions": precisions}
-    new |= {"loop": {"python": PYTHON, "digest": loop}}
-    new |= {"defaults": record.get("defaults", 1) if record else DEFAULTS_REVISION}
-    if code := optimizer_code(settings["train"].get("optimizer")):
-        new["optimizer_code"] = code
+    record = {**new, **history}
     # A file that is left alone cannot be caught half uploaded.
-    if _record_in(folder) != json.loads(json.dumps(new)):
-        writing.write_json(folder / RECORD, new)
+    if _record_in(folder) != json.loads(json.dumps(record)):
+        writing.write_json(folder / RECORD, record)
 
 
 def finished_step(folder: Path, settings: Mapping[str, Any]) -> int | None:
@@ -165,60 +190,47 @@ def finished_step(folder: Path, settings: Mapping[str, Any]) -> int | None:
     if not record or not results:
         return None
     then, now = record["config"]["train"], settings["train"]
-    return results.get("steps") if all(then.get(x) == now[x] for x in _LENGTH) else None
+    has_same_length = all(then.get(name) == now[name] for name in _LENGTH)
+    return results.get("steps") if has_same_length else None
 
 
 def knows_training_sets(folder: Path) -> bool:
-    """Returns whether the folder has a whole record of them."""
+    """Returns whether the folder has a whole record of what its run learns from."""
     with contextlib.suppress(Damaged):
         return read_training_sets(folder) is not None
     return False
 
 
-def best_weights(folder: Path) -> Weights:
-    """Returns a run's best-validated weights, with its record and results as their card."""
-    record = read_record(folder)
-    checkpoint = checkpoints.restore(folder / "checkpoints")
-    if checkpoint is None:
-        raise UserError(f"{folder} has no checkpoint yet.")
-    config = record["config"]
-    card = {"config": config, "data": record["data"], "step": checkpoint.progress.best_step}
-    card |= {"code": record["code"]} if "code" in record else {}
-    if (sets := read_training_sets(folder)) is not None:
-        card["trained_on"] = sets
-    results = read_results(folder)
-    if results and results.get("steps") == checkpoint.progress.step:
-        card["results"] = results
-    side, assets = config["data"]["image_size"], record.get("assets", {})
-    return Weights(config["model"], side, checkpoint.best(), card, assets)
-
-
-def _check_data(
-    folder: Path, record: Mapping[str, Any], data: Mapping[str, Any], assets: Mapping[str, Any]
-) -> None:
-    is_same = record["data"]["fingerprint"] == data["fingerprint"]
-    if not (is_same or is_only_redrawn(record, data)):
+def _check_inputs(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Refuses other problems, and other first weights."""
+    is_same = old["data"]["fingerprint"] == new["data"]["fingerprint"]
+    if not (is_same or migrations.is_only_redrawn(old, new["data"])):
         raise UserError(
             f"{folder} was trained on other problems than those of data.source now "
-            f"(then: {record['data']['source']}). {_ANOTHER}"
+            f"(then: {old['data']['source']}). {_ANOTHER}"
         )
-    if record.get("assets", {}) != assets:
+    if old.get("assets", {}) != new.get("assets", {}):
         raise UserError(f"{folder} had another vocabulary or geometry. {_ANOTHER}")
+    if old.get("start", "") != new.get("start", ""):
+        then = old["config"]["train"].get("init_from") or "none"
+        raise UserError(
+            f"{folder} started from other weights than those of train.init_from now "
+            f"(then: {then}). {_ANOTHER}"
+        )
 
 
-def _check_loop(folder: Path, record: Mapping[str, Any], digest: str) -> None:
-    """A loop that failed before it saved a step may be mended."""
-    then = record.get("loop", {"digest": digest})
-    has_work = checkpoints.newest_step(folder / "checkpoints") or (folder / RESULTS).exists()
-    if then["digest"] == digest or not has_work:
+def _check_loop(folder: Path, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuses another loop. One that failed before it saved a step may be mended."""
+    has_work = checkpoints.newest_step(folder / CHECKPOINTS) or (folder / RESULTS).exists()
+    if then["digest"] in (None, now["digest"]) or not has_work:
         return
-    if not then["digest"] or not digest:
+    if not then["digest"] or not now["digest"]:
         whose = "a loop of your own" if then["digest"] else "the loop of scl-jax"
         raise UserError(
             f"{folder} was trained by {whose}.\n"
             "To go on from its weights, give it as train.init_from, and use another folder."
         )
-    if then["python"] == PYTHON:
+    if then["python"] == now["python"]:
         raise UserError(
             f"The code of your loop has changed since {folder} was made.\n"
             "Undo the edit to resume it, or use another folder."
@@ -244,9 +256,9 @@ def _surviving_record(folder: Path) -> dict[str, Any] | None:
     """Returns `config.json`, or else a checkpoint's copy, or None if there is no work to keep."""
     if record := _record_in(folder):
         return record
-    if copy := checkpoints.saved_record(folder / "checkpoints"):
+    if copy := checkpoints.saved_record(folder / CHECKPOINTS):
         return parse_record(copy, folder / RECORD)
-    has_work = any(folder.glob("checkpoints/*")) or (folder / RESULTS).exists()
+    has_work = any(folder.glob(f"{CHECKPOINTS}/*")) or (folder / RESULTS).exists()
     if metrics.has_log(folder) and not has_work:
         return None
     if (folder / RECORD).exists() and (folder / RECORD).stat().st_size:
@@ -259,14 +271,14 @@ def _surviving_record(folder: Path) -> dict[str, Any] | None:
 
 def _follow_checkpoint(folder: Path, steps: int) -> int:
     """Returns the step reached. Sets damaged checkpoints aside, and removes outdated results."""
-    if not (folder / "checkpoints").exists() and (results := sound_results(folder)):
+    if not (folder / CHECKPOINTS).exists() and (results := sound_results(folder)):
         if results.get("steps") != steps:  # Its owner has deleted them, and kept the results.
             raise UserError(
                 f"{folder} has the results of {results.get('steps')} steps, but no checkpoint "
                 f"from which to train {steps}. {_ANOTHER}"
             )
         return steps
-    checkpoint = checkpoints.restore(folder / "checkpoints", set_aside_damaged=True)
+    checkpoint = checkpoints.restore(folder / CHECKPOINTS, set_aside_damaged=True)
     reached = checkpoint.progress.step if checkpoint else 0
     if reached > steps:
         raise UserError(
@@ -295,4 +307,4 @@ def _has_current_results(folder: Path, reached: int, steps: int) -> bool:
 
 def _lines_in(path: Path) -> int:
     with path.open("rb") as file:
-        return sum(piece.count(b"\n") for piece in iter(lambda: file.read(1 << 20), b""))
+        return sum(line.endswith(b"\n") for line in file)

@@ -10,21 +10,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 from flax.traverse_util import unflatten_dict
 
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
 from scl_jax.files.archives import READ_ERRORS
-from scl_jax.storage.weights import Weights
+
+Model = tuple[dict[str, Any], int, dict[str, Any]]  # Its settings, its side and its variables.
 
 _WHOSE = (
     "Only checkpoints of github.com/dhh1995/SCL are loaded: "
     "tensors with names that begin v2s. and symbolic_model."
 )
-_NUMPY = ["numpy.dtype", "numpy.ndarray"]
-_NUMPY += [
-    f"numpy.{x}.multiarray.{y}" for x in ("core", "_core") for y in ("scalar", "_reconstruct")
-]
+_CELLS = 9  # The authors' relation networks see the panels of a 3 x 3 matrix.
+_STRIDE = 16  # Their four convolutions each halve the side.
+_NUMPY = (  # These are names in pickles, as NumPy 1 and NumPy 2 write them.
+    "numpy.dtype",
+    "numpy.ndarray",
+    "numpy.core.multiarray.scalar",
+    "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy._core.multiarray._reconstruct",
+)
 _BLOCK = r"v2s\.cnn\.conv_blocks\.(\d)"
 _RENAMES = (
     (rf"{_BLOCK}\.convs\.0\.conv", r"encoder/blocks_\1"),
@@ -49,8 +57,8 @@ _RENAMES = (
 )
 
 
-def read_checkpoint(path: Path) -> Weights:
-    """Returns a `.pth` file as weights of `scl`. No pickled code runs."""
+def read_checkpoint(path: Path) -> Model:
+    """Returns the `scl` that a `.pth` file holds. No pickled code runs."""
     _check_size(path)
     try:
         import torch
@@ -72,7 +80,7 @@ def read_checkpoint(path: Path) -> Weights:
     state = saved.get("model", saved) if isinstance(saved, Mapping) else saved
     names = list(map(str, state))[:3] if isinstance(state, Mapping) else [type(state).__name__]
     try:
-        return from_state_dict({key: x.detach().float().numpy() for key, x in state.items()})
+        return _from_state_dict({key: x.detach().float().numpy() for key, x in state.items()})
     except (LookupError, AttributeError, ValueError, TypeError, ArithmeticError) as error:
         raise UserError(
             f"{path} has other weights, such as {', '.join(names)}.\n{_WHOSE}"
@@ -96,8 +104,8 @@ def _check_size(path: Path) -> None:
     limits.check_bytes(path, size, limits.WEIGHTS_BYTES)
 
 
-def from_state_dict(state: Mapping[str, np.ndarray]) -> Weights:
-    """Returns the weights, with the sizes that their shapes imply."""
+def _from_state_dict(state: Mapping[str, np.ndarray]) -> Model:
+    """Returns the variables, with the settings and the side that their shapes imply."""
     variables = to_variables(state)
     params = variables["params"]
     locations, features = params["objects"]["dense_0"]["kernel"].shape
@@ -108,10 +116,10 @@ def from_state_dict(state: Mapping[str, np.ndarray]) -> Weights:
         "name": "scl",
         "features": features,
         "object_heads": features // head_outputs,
-        "attribute_heads": 9 * features // head_inputs,
+        "attribute_heads": _CELLS * features // head_inputs,
         "relations": len(experts),
     }
-    return Weights(settings, 16 * math.isqrt(locations), variables)
+    return settings, _STRIDE * math.isqrt(locations), variables
 
 
 def to_variables(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -124,5 +132,7 @@ def to_variables(state: Mapping[str, np.ndarray]) -> dict[str, Any]:
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
         collection = "batch_stats" if "running_" in key else "params"
-        flat[f"{collection}/{name}"] = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
+        is_convolution = array.ndim == 4
+        array = rearrange(array, "out inputs y x -> y x inputs out") if is_convolution else array.T
+        flat[f"{collection}/{name}"] = array
     return unflatten_dict(flat, sep="/")

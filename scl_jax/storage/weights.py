@@ -20,13 +20,13 @@ from scl_jax.files.plain_paths import plain_path
 from scl_jax.files.sharing import shareable_setting, without_folders
 from scl_jax.files.suffixes import check_file_name
 from scl_jax.files.writing import write_file
+from scl_jax.storage import migrations
 from scl_jax.storage.run_files import ASSETS, CODE
 
 FORMAT_VERSION = 1
 _KEY = "scl_jax"
 _CARD = {"data?": {"name?": str, "traits?": list}, "config?": {"data?": dict}, "code?": CODE}
-_ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets?": ASSETS}
-_LONGEST_ZEROS = 64  # In bytes. No trained array ends in more, unless it is all zeros.
+_ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets": ASSETS}
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +41,7 @@ class Weights:
       variables: Flax's collections.
       card: Where the weights came from: settings, data, device and scores.
       assets: What the model takes from its data, such as a vocabulary or a geometry.
-      zero_tail: The arrays of zeros that end a file without a checksum. Only the model can
-        tell whether they are its initial values, or the end of a broken copy.
+      zero_tail: The arrays that `migrations.zero_tail` leaves for the model to judge.
     """
 
     model: Mapping[str, Any]
@@ -87,6 +86,7 @@ def read_weights(path: Path) -> Weights:
         with safetensors.safe_open(plain_path(Path(path)), "numpy") as file:
             about = parse_json((file.metadata() or {}).get(_KEY, "{}"), path)
             check_format_version(about.get("format_version"), FORMAT_VERSION, path)
+            about = migrations.upgraded_description(about)
             check_form(about, _ABOUT, path)
             arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
         variables = unflatten_dict(arrays, sep="/")
@@ -94,21 +94,28 @@ def read_weights(path: Path) -> Weights:
         cause = first_line(error)
         raise UserError(f"{path} is cut off, or not a file of weights ({cause}).") from error
     check_finite(arrays, path)
-    if "sha256" in about and about["sha256"] != _checksum(about, arrays):
+    weights = Weights(
+        about["model"], about["image_size"], variables, about["card"], about["assets"]
+    )
+    if "sha256" not in about:
+        return dataclasses.replace(weights, zero_tail=migrations.zero_tail(arrays, path))
+    if about["sha256"] != _checksum(about, arrays):
         raise UserError(f"{path} is damaged: its checksum is wrong. Copy or export it again.")
-    tail = () if "sha256" in about else _zero_tail(arrays, path)
-    assets = about.get("assets", {})
-    return Weights(about["model"], about["image_size"], variables, about["card"], assets, tail)
+    return weights
 
 
 def check_finite(arrays: Mapping[str, Any], where: object) -> None:
     """Refuses weights that hold a NaN or an infinity."""
-    for name in (name for name, x in arrays.items() if not np.isfinite(x).all()):
-        raise UserError(f"{where} is damaged: {name} holds a NaN or an infinity.")
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise UserError(f"{where} is damaged: {name} holds a NaN or an infinity.")
 
 
 def _shareable_card(value: Any, name: str = "") -> Any:
-    """Among settings, a `source` is a path. Elsewhere it is a phrase that may have one in it."""
+    """Returns a card, or its entry `name`, without this machine's folders and addresses.
+
+    Among settings, a `source` is a path. Elsewhere it is a phrase that may have one in it.
+    """
     if name in ("config", "init_from"):
         value = shareable_setting(name, value)
     if name == "coordinator" and value:
@@ -122,23 +129,9 @@ def _shareable_card(value: Any, name: str = "") -> Any:
 
 def _checksum(about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
     """It covers all that decides an answer, and so not the card."""
-    settings = json.loads(json.dumps([about.get(x) for x in ("model", "image_size", "assets")]))
+    settings = json.loads(json.dumps([about[x] for x in ("model", "image_size", "assets")]))
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
         digest.update(arrays[name].tobytes())
     return digest.hexdigest()
-
-
-def _zero_tail(arrays: Mapping[str, np.ndarray], path: Path) -> tuple[str, ...]:
-    """A copy that was broken off often ends in zeros. Those that begin within an array are so."""
-    parts = [array.tobytes() for array in arrays.values()]  # As stored: in the order of names.
-    data = b"".join(parts)
-    sound = len(data.rstrip(b"\0"))
-    if (zeros := len(data) - sound) < _LONGEST_ZEROS:
-        return ()
-    ends = np.cumsum([len(part) for part in parts])
-    last_sound = int(np.searchsorted(ends, sound))
-    if not sound or ends[last_sound] - sound >= np.float32().itemsize:
-        raise UserError(f"{path} is damaged: it ends in {zeros:,} bytes of zeros. Copy it again.")
-    return tuple(arrays)[last_sound + 1 :]

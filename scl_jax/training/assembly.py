@@ -18,8 +18,9 @@ from scl_jax.storage.sources import find_weights
 from scl_jax.tasks.registry import task_for
 from scl_jax.tasks.task import Variables
 from scl_jax.training import encoder_race
-from scl_jax.training.freezing import Frozen
+from scl_jax.training.finetuning import Frozen
 from scl_jax.training.optimizer import make_optimizer
+from scl_jax.training.step import Step
 from scl_jax.training.steps import Stepper
 
 
@@ -38,10 +39,11 @@ def make_stepper(
     train, use_pmap = config.train, config.machine.parallel == "pmap"
     if train.batch_size % devices.count:
         raise UserError(f"train.batch_size must be a multiple of the {devices.count} devices.")
-    if train.batch_size // devices.count % train.micro_batches:
+    per_device = train.batch_size // devices.count
+    if per_device % train.micro_batches:
         raise UserError(
-            f"train.micro_batches must divide the {train.batch_size // devices.count} "
-            f"problems that a device takes, and {train.micro_batches} does not."
+            f"train.micro_batches must divide the {per_device} problems that a device takes, "
+            f"and {train.micro_batches} does not."
         )
     if use_pmap and jax.process_count() > 1:
         raise UserError("machine.parallel=pmap is for one host. Several hosts use jit.")
@@ -61,23 +63,23 @@ def make_stepper(
     def make(share: float) -> optax.GradientTransformation:
         nonlocal refresh_every
         # The host knows when a refresh is due only for a SOAP that acts at every step.
-        if by_host := machine.is_accelerator(device) and share == 1 and train.optimizer == "soap":
+        by_host = machine.is_accelerator(device) and share == 1 and train.optimizer == "soap"
+        if by_host:
             refresh_every = train.refresh_every
         return make_optimizer(train, math.ceil(share * steps), share * steps_per_epoch, by_host)
 
-    optimizer = task.optimizer(make)
-    return Stepper(
+    step = Step(
         task,
-        optimizer,
+        task.optimizer(make),
         devices,
         steps,
         use_pmap,
-        # Also for a model without the field `dtype`, which may have float16 built in.
+        # This holds also for a model without the field `dtype`, which may have float16 built in.
         scale_loss=machine.choose_precision(train.precision, device) == "float16",
         micro_batches=train.micro_batches,
-        refresh_every=refresh_every,
         frozen=Frozen.named(train.freeze),
     )
+    return Stepper(step, refresh_every)
 
 
 def precision_of(config: Settings, device: Any) -> str:
@@ -88,7 +90,9 @@ def precision_of(config: Settings, device: Any) -> str:
 
 
 def _pretrained_stage(config: Settings) -> Variables | None:
-    if not isinstance(model := build(dict(config.model)), HasPretrainedStage):
+    """Returns the weights of a stage that the model takes ready-made, such as a detector."""
+    model = build(dict(config.model))
+    if not isinstance(model, HasPretrainedStage):
         return None
     kind, source = model.pretrained_stage()
     if config.train.init_from and source.startswith("./"):
@@ -104,7 +108,7 @@ def _pretrained_stage(config: Settings) -> Variables | None:
 def _choose_encoder(
     config: Settings, devices: Devices, precision: str, has_patches: bool = False
 ) -> str:
-    """Returns the form for pixels."""
+    """Returns the form of `scl`'s encoder that takes pixels. If the kernel may run, it is raced."""
     setting, device = config.machine.encoder, devices.all[0]
     is_sharded = devices.count > 1 and config.machine.parallel == "jit"
     if setting not in ("auto", "patches"):

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from scl_jax.core.geometry import PANELS
+from scl_jax.core.geometry import STANDARD
 from scl_jax.files.writing import write_json
 from scl_jax.models.scl import fast
 from scl_jax.models.scl.network import ENCODERS
 from scl_jax.runtime import machine
 
 KERNEL, XLA_FORM = "fused", "banded"
-# Relative. In bfloat16, rounding turns enough ReLUs on or off to move a gradient by 7%.
+# It is relative. In bfloat16, rounding turns enough ReLUs on or off to move a gradient by 7%.
 _TOLERANCE = 0.2
 _TIMINGS, _CALLS_IN_A_TIMING = 20, 4
 
@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 
 def winner(device: Any, precision: str, batch_size: int, side: int) -> str:
-    """Returns the form to train with. The verdict is kept, so each race is run only once."""
+    """Tries the Pallas kernel against XLA on the card at hand, and returns the form to train with.
+
+    The verdict is kept, so each race is run only once.
+    """
     sources = sorted(Path(fast.__file__).parent.glob("fused_*.py"))
     race = (device.device_kind, jax.__version__, precision, batch_size, side)
     digest = hashlib.sha256(repr(race).encode() + b"".join(map(Path.read_bytes, sources)))
@@ -39,7 +42,7 @@ def winner(device: Any, precision: str, batch_size: int, side: int) -> str:
     try:
         form, reason = _race(precision, batch_size, side)
     except Exception as error:  # Pallas is experimental, and raises many kinds.
-        # Not kept: the cause may pass, as when another program holds the card's memory.
+        # No verdict is kept, since the cause may pass: another program may hold the card's memory.
         cause = str(error).partition("\n")[0][:200]
         logger.warning("The trial failed (%s), so the %s encoder runs.", cause, XLA_FORM)
         return XLA_FORM
@@ -53,9 +56,9 @@ def winner(device: Any, precision: str, batch_size: int, side: int) -> str:
 
 
 def _race(precision: str, batch_size: int, side: int) -> tuple[str, str]:
-    (ours, our_seconds), (theirs, their_seconds) = (
-        _trial(form, precision, batch_size, side) for form in (KERNEL, XLA_FORM)
-    )
+    """Returns the faster form, if the two agree, and the reason in words."""
+    ours, our_seconds = _trial(KERNEL, precision, batch_size, side)
+    theirs, their_seconds = _trial(XLA_FORM, precision, batch_size, side)
     error = np.max([distance(*pair) for pair in zip(ours, theirs, strict=True)])
     if not error < _TOLERANCE:
         return XLA_FORM, f"the kernel's results were {error:.0%} off"
@@ -63,13 +66,15 @@ def _race(precision: str, batch_size: int, side: int) -> tuple[str, str]:
         f"the kernel took {1e3 * our_seconds:.2f} ms and XLA {1e3 * their_seconds:.2f} ms, "
         f"with results {error:.1%} apart"
     )
-    return KERNEL if our_seconds < their_seconds else XLA_FORM, reason
+    faster = KERNEL if our_seconds < their_seconds else XLA_FORM
+    return faster, reason
 
 
 def _trial(form: str, precision: str, batch_size: int, side: int) -> tuple[list[Any], float]:
     """Returns a form's maps, statistics and each block's gradients, and its time for them."""
     encoder = ENCODERS[form](jnp.dtype(precision))
-    panels = np.random.default_rng(0).integers(0, 256, (batch_size, PANELS, side, side), np.uint8)
+    shape = batch_size, STANDARD.panels, side, side
+    panels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     init = machine.jit(lambda x: encoder.init(jax.random.key(0), x, False), brief=True)
     variables = init(panels[:1])
 

@@ -1,9 +1,10 @@
 """The host loop: it calls the compiled steps, and logs, validates and saves between them."""
 
+import collections
 import contextlib
-import dataclasses
 import itertools
 import logging
+import math
 import signal
 import threading
 import time
@@ -15,15 +16,17 @@ import numpy as np
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from scl_jax.data.feeds import Feed
+from scl_jax.data.split import Batch
 from scl_jax.runtime.memory import Trimmer
 from scl_jax.storage.checkpoints import Progress
-from scl_jax.tasks.task import Callback, Metrics, Variables
+from scl_jax.tasks.task import Callback, Metrics
 from scl_jax.training.runs import Run
-from scl_jax.training.steps import MAX_STEPS_PER_CALL, SKIPPED, Stepper
+from scl_jax.training.step import SKIPPED, State
+from scl_jax.training.steps import MAX_STEPS_PER_CALL
+from scl_jax.training.trainer import Trainer
 
-_SECONDS_PER_CALL = 2.0  # Long enough to hide the host, short enough to heed Ctrl-C.
-_SECONDS_PER_LINE = 60.0  # Where there is no terminal for a progress bar.
+_SECONDS_PER_CALL = 2.0  # This is long enough to hide the host, and short enough to heed Ctrl-C.
+_SECONDS_PER_LINE = 60.0  # Lines take the place of a progress bar where there is no terminal.
 _LEAST_LOSS_SCALE = 1.0  # Each overflow halves the scale, from 32,768.
 
 logger = logging.getLogger(__name__)
@@ -37,56 +40,38 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """A run's length and intervals, in steps."""
-
-    steps: int
-    batch_size: int
-    log_every: int
-    eval_every: int
-    checkpoint_every: int
-
-    def next_stop(self, step: int) -> int:
-        """Returns the next step at which the host has something to do."""
-        intervals = (self.log_every, self.eval_every, self.checkpoint_every)
-        return min(self.steps, *(step + every - step % every for every in intervals))
-
-
-@dataclasses.dataclass
 class Loop:
-    """Trains runs to the end of a schedule.
+    """Trains runs to the trainer's last step. It pauses to log, to validate and to save.
 
-    Attributes:
-      validate: Returns the task's report on the validation split.
+    Args:
+      trainer: The data and the compiled steps.
+      callbacks: Each is called at every validation, and returns numbers to log.
     """
 
-    stepper: Stepper
-    feed: Feed
-    schedule: Schedule
-    validate: Callable[[Variables], Metrics]
-    callbacks: Sequence[Callback] = ()
+    def __init__(self, trainer: Trainer, callbacks: Sequence[Callback] = ()) -> None:
+        self._trainer, self._callbacks, train = trainer, callbacks, trainer.config.train
+        self._log_every = train.log_every
+        self._eval_every = train.eval_every or math.ceil(trainer.epoch)
+        self._checkpoint_every = train.checkpoint_every or self._eval_every
+        # For each seed: the metrics since its last row, and its batches if they stream.
+        self._unlogged: dict[int, list[Metrics]] = collections.defaultdict(list)
+        self._streams: dict[int, Iterator[Batch]] = {}
 
     def train(self, runs: Sequence[Run]) -> None:
         """Advances the runs together. Any that resumed from an earlier step catch up first."""
-        schedule, devices = self.schedule, self.stepper.devices
+        steps, devices = self._trainer.steps, self._trainer.devices
         for run in runs:
-            run.criterion = self.stepper.task.criterion
-            if run.must_validate_start:
-                found = self._validate(run, f"seed {run.seed}, " * (len(runs) > 1))
-                run.save()  # First, so that no restart can repeat the row.
-                run.write({}, *found)
-            if run.progress.step == schedule.steps:
-                self._end_early(run)
+            if run.progress.step == steps:
+                self._validate_shortened(run)
         step = min(run.progress.step for run in runs)
-        clock, per_call, compiled = time.monotonic(), 1, set()
+        clock, per_call = time.monotonic(), 1
+        compiled_for = set()  # The first call for a number of runs compiles, and is not timed.
         trim = Trimmer()
-        trim()  # Of what loading the data has left.
-        with _noting_signals() as signals, _progress_bar(step, schedule.steps) as show:
-            while step < schedule.steps:
+        trim()  # This gives back the memory that loading the data has left.
+        with _noting_signals() as signals, _progress_bar(step, steps) as show:
+            while step < steps:
                 active = [run for run in runs if run.progress.step == step]
-                ahead = [run.progress.step for run in runs if run.progress.step > step]
-                stop = min([schedule.next_stop(step), *ahead])
+                stop = self._next_stop(step, runs)
                 count = min(per_call, stop - step)
                 started = time.monotonic()
                 self._advance(active, step, count)
@@ -94,89 +79,110 @@ class Loop:
                 step, now = step + count, time.monotonic()
                 for run in active:
                     run.progress.seconds += now - clock
-                    if len(active) in compiled:
+                    if len(active) in compiled_for:
                         run.progress.timed_steps += count
                         run.progress.timed_seconds += now - started
-                compiled.add(len(active))
-                # Hosts must agree on the count, so it changes only by shared decisions.
-                if devices.any(now - started > 2 * _SECONDS_PER_CALL):
-                    per_call = max(count // 2, 1)
-                elif not devices.any(now - started > _SECONDS_PER_CALL / 2):
-                    per_call = min(max(per_call, 2 * count), MAX_STEPS_PER_CALL)
-                clock = now
+                compiled_for.add(len(active))
+                clock, per_call = now, self._steps_per_call(per_call, count, now - started)
                 show(step, active[0].progress)
                 is_stopping = devices.any(bool(signals))
                 if step == stop or is_stopping:
                     for run in active:
-                        self._pause(run, is_stopping, label=f"seed {run.seed}, " * (len(runs) > 1))
+                        self._pause(run, is_stopping)
                 if is_stopping:
                     raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
         for run in runs:
             run.progress.seconds += time.monotonic() - clock
 
-    def _advance(self, runs: Sequence[Run], step: int, count: int) -> None:
-        feed, size = self.feed, self.schedule.batch_size
-        states, parts = [run.state for run in runs], []
-        if feed.resident is not None:
-            rows = np.stack([feed.order(run.seed, step, count, size, feed.count) for run in runs])
-            data = feed.for_training(size, self.stepper.micro_batches)
-            states, metrics = self.stepper.on_resident(states, data, rows)
-            parts.append(metrics)
-        else:
-            for run in runs:
-                run.batches = run.batches or feed.stream(run.seed, step, self.schedule.steps, size)
-            streams = [run.batches for run in runs if run.batches]
-            for now, batches in enumerate(
-                itertools.islice(zip(*streams, strict=True), count), step
-            ):
-                states, metrics = self.stepper.on_batches(states, list(batches), now)
-                parts.append(metrics)
-                jax.block_until_ready(parts[-2:-1])  # Never more than a step ahead.
-        history = {key: np.concatenate([part[key] for part in parts])[:count] for key in parts[0]}
-        for index, (run, state) in enumerate(zip(runs, states, strict=True)):
-            own = {key: values[:, index] for key, values in history.items()}
-            is_finite = np.isfinite(own["loss"])
-            if self.stepper.scale_loss:  # In float16, only a long run of overflows is the end.
-                if own[SKIPPED].any() and state.loss_scale.scale < _LEAST_LOSS_SCALE:
-                    raise run.diverged(step + 1 + int(own[SKIPPED].argmax()))
-                own = {key: x if key == SKIPPED else x[is_finite] for key, x in own.items()}
-            elif not is_finite.all():
-                raise run.diverged(step + 1 + int(is_finite.argmin()))
-            run.state, run.progress.step = state, step + count
-            if len(own["loss"]):
-                run.progress.loss = float(own["loss"][-1])
-            run.window.append(own)
+    def _next_stop(self, step: int, runs: Sequence[Run]) -> int:
+        """Returns the next step at which the host has something to do, or another run joins in."""
+        intervals = self._log_every, self._eval_every, self._checkpoint_every
+        multiples = [(step // every + 1) * every for every in intervals]
+        ahead = [run.progress.step for run in runs if run.progress.step > step]
+        return min(self._trainer.steps, *multiples, *ahead)
 
-    def _pause(self, run: Run, is_stopping: bool, label: str) -> None:
-        schedule, step = self.schedule, run.progress.step
-        windows = {key: np.concatenate([part[key] for part in run.window]) for key in run.window[0]}
-        means = {key: values.mean() for key, values in windows.items() if len(values)}
-        run.window.clear()
-        is_last = step == schedule.steps
-        must_save = is_last or is_stopping or step % schedule.checkpoint_every == 0
-        must_validate = is_last or step % schedule.eval_every == 0
-        run.write(means, *(self._validate(run, label) if must_validate else ()))
-        if must_save or run.progress.best_step == step:
+    def _steps_per_call(self, planned: int, taken: int, seconds: float) -> int:
+        """Returns the most steps for the next call. All hosts must come to the same number."""
+        devices = self._trainer.devices
+        if devices.any(seconds > 2 * _SECONDS_PER_CALL):
+            return max(taken // 2, 1)
+        if devices.any(seconds > _SECONDS_PER_CALL / 2):
+            return planned
+        return min(max(planned, 2 * taken), MAX_STEPS_PER_CALL)
+
+    def _advance(self, runs: Sequence[Run], step: int, count: int) -> None:
+        """Takes so many steps with each of the runs, which all stand at `step`."""
+        stepper, feed = self._trainer.stepper, self._trainer.feed("train")
+        if feed.resident is None:
+            states, history = self._steps_on_streams(runs, step, count)
+        else:
+            size = self._trainer.config.train.batch_size
+            rows = np.stack([feed.order(run.seed, step, count, size, feed.count) for run in runs])
+            data = feed.for_training(size, stepper.step.micro_batches)
+            states, history = stepper.on_resident([run.state for run in runs], data, rows)
+        for index, (run, state) in enumerate(zip(runs, states, strict=True)):
+            metrics = self._checked(run, state, {name: x[:, index] for name, x in history.items()})
+            run.state, run.progress.step = state, step + count
+            if len(metrics["loss"]):
+                run.progress.loss = float(metrics["loss"][-1])
+            self._unlogged[run.seed].append(metrics)
+
+    def _steps_on_streams(
+        self, runs: Sequence[Run], first: int, count: int
+    ) -> tuple[list[State], Metrics]:
+        for run in runs:
+            if run.seed not in self._streams:
+                self._streams[run.seed] = self._trainer.batches(run.state)
+        together = zip(*(self._streams[run.seed] for run in runs), strict=True)
+        states = [run.state for run in runs]
+        history: list[Metrics] = []
+        for step, batches in enumerate(itertools.islice(together, count), first):
+            states, metrics = self._trainer.stepper.on_batches(states, list(batches), step)
+            if history:  # The host is never more than one step ahead of the devices.
+                jax.block_until_ready(history[-1])
+            history.append(metrics)
+        return states, _joined(history)
+
+    def _checked(self, run: Run, state: State, metrics: Metrics) -> Metrics:
+        """Returns the metrics of a run's new steps, but for overflows. Ends a run that diverged."""
+        first, is_finite = run.progress.step + 1, np.isfinite(metrics["loss"])
+        if not self._trainer.stepper.step.scale_loss:
+            if not is_finite.all():
+                raise run.diverged(first + int(is_finite.argmin()))
+            return metrics
+        # In float16, only a long series of overflows is the end.
+        skipped = metrics[SKIPPED]
+        if skipped.any() and state.loss_scale.scale < _LEAST_LOSS_SCALE:
+            raise run.diverged(first + int(skipped.argmax()))
+        return {name: x[is_finite] for name, x in metrics.items()} | {SKIPPED: skipped}
+
+    def _pause(self, run: Run, is_stopping: bool) -> None:
+        step = run.progress.step
+        is_last = step == self._trainer.steps
+        unlogged = _joined(self._unlogged.pop(run.seed))
+        means = {name: values.mean() for name, values in unlogged.items() if len(values)}
+        if is_last or step % self._eval_every == 0:
+            report, numbers = self._trainer.validate(run, self._callbacks)
+            run.write_row(means, report, numbers)
+        else:
+            run.write_row(means)
+        is_due = is_last or step % self._checkpoint_every == 0
+        if is_due or is_stopping or run.progress.best_step == step:
             run.save()
 
-    def _end_early(self, run: Run) -> None:
-        """A run that was shortened to where it stopped has not validated its last step."""
-        step = run.progress.step
-        if run.progress.best_step != step:
-            found = self._validate(run, "")
-            if run.progress.best_step == step:
-                run.write({}, *found)
-                run.save()
+    def _validate_shortened(self, run: Run) -> None:
+        """A run that was shortened to where it stopped may not have validated its last step."""
+        if run.progress.best_step == run.progress.step:
+            return
+        report, numbers = self._trainer.validate(run, self._callbacks)
+        if run.progress.best_step == run.progress.step:
+            run.write_row({}, report, numbers)
+            run.save()
 
-    def _validate(self, run: Run, label: str) -> tuple[Metrics, dict[str, float]]:
-        """Returns the report, and the callbacks' numbers."""
-        step, variables = run.progress.step, run.weights()
-        report = self.validate(variables)
-        is_best = run.weigh(report)
-        line = f"{label}step {step:,}: validation {run.criterion} {report[run.criterion]:.2%}"
-        logger.info(line + " (best)" * is_best)
-        numbers = (callback(step, variables) for callback in self.callbacks)
-        return report, {key: float(x) for own in numbers for key, x in own.items()}
+
+def _joined(parts: Sequence[Metrics]) -> Metrics:
+    """Joins the metrics of several calls along the axis of steps."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @contextlib.contextmanager
@@ -206,15 +212,11 @@ def _progress_bar(start: int, steps: int) -> Iterator[Callable[[int, Progress], 
         loss = "no loss yet" if progress.loss is None else f"loss {progress.loss:.3f}"
         bar.set_postfix_str(loss, refresh=False)
         bar.update(step - bar.n)
-        if (
-            bar.disable
-            and progress.timed_steps
-            and time.monotonic() > last_line + _SECONDS_PER_LINE
-        ):
+        is_line_due = bar.disable and time.monotonic() > last_line + _SECONDS_PER_LINE
+        if is_line_due and progress.timed_steps:
             last_line = time.monotonic()
-            left = tqdm.format_interval(
-                (steps - step) * progress.timed_seconds / progress.timed_steps
-            )
+            seconds_per_step = progress.timed_seconds / progress.timed_steps
+            left = tqdm.format_interval((steps - step) * seconds_per_step)
             logger.info(f"step {step:,} of {steps:,}: {loss}, {left} remaining")
 
     package = logging.getLogger("scl_jax")

@@ -45,8 +45,12 @@ def _block(frame: FrameType) -> Code:
     entries = code.exception_entries  # type: ignore[attr-defined]
 
     def handlers(offset: int) -> Iterator[int]:
-        while entry := next((x for x in entries if x.start <= offset < x.end), None):
-            yield (offset := entry.target)
+        """Yields the handlers that an error at an offset would reach, from the innermost out."""
+        for entry in entries:
+            if entry.start <= offset < entry.end:
+                yield entry.target
+                yield from handlers(entry.target)
+                return
 
     first = next(x.offset for x in code if x.offset > frame.f_lasti)
     own = next(handlers(first), None)
@@ -65,7 +69,8 @@ def _body_of(value: object) -> list[Code]:
 def _names_read(code: Code) -> set[str]:
     names = set()
     for instruction in code:
-        if isinstance(argument := instruction.argval, CodeType):
+        argument = instruction.argval
+        if isinstance(argument, CodeType):
             names |= _names_read(list(dis.get_instructions(argument)))
         elif instruction.opname.startswith(_READS):
             names |= set(argument) if isinstance(argument, tuple) else {argument}

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from scl_jax.models.optimizers import OPTIMIZERS
 from scl_jax.settings import TrainSettings
-from scl_jax.training.soap import REFRESH_EVERY, scale_by_soap
+from scl_jax.training.soap import scale_by_soap
 
 
 def learning_rate(train: TrainSettings, steps: int) -> optax.Schedule:
@@ -42,13 +42,17 @@ def make_optimizer(
         return optax.chain(clip, OPTIMIZERS[train.optimizer](rate))
     if train.optimizer == "len_sgd":
         return optax.chain(clip, _len_sgd(rate, train.weight_decay, decayed, steps_per_epoch))
-    scale = optax.scale_by_radam() if train.optimizer == "radam" else optax.scale_by_adam()
-    if train.optimizer == "soap":
-        every = getattr(train, "refresh_every", REFRESH_EVERY)
-        scale = scale_by_soap(refresh_every=every, for_accelerator=for_accelerator)
     decay = optax.add_decayed_weights(train.weight_decay, decayed)
-    in_order = (decay, scale) if train.optimizer == "adam" else (scale, decay)
-    return optax.chain(clip, *in_order, optax.scale_by_learning_rate(rate))
+    descend = optax.scale_by_learning_rate(rate)
+    if train.optimizer == "adam":
+        return optax.chain(clip, decay, optax.scale_by_adam(), descend)
+    if train.optimizer == "soap":
+        scale = scale_by_soap(refresh_every=train.refresh_every, for_accelerator=for_accelerator)
+    elif train.optimizer == "radam":
+        scale = optax.scale_by_radam()
+    else:
+        scale = optax.scale_by_adam()
+    return optax.chain(clip, scale, decay, descend)
 
 
 def _len_sgd(

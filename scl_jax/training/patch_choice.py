@@ -1,6 +1,7 @@
 """Whether `scl` takes a split as its distinct patches, or as pixels."""
 
 import logging
+import math
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
 
-# Patches win while at most this share of a batch's positions is distinct. docs/gpu.md says why.
+# Patches win while at most this share of a batch's positions is distinct.
 # A TPU is left out, since nothing is known of its speed at looking up rows.
 _MOST_DISTINCT = {"cpu": 0.5, "gpu": 0.1}
-_FEW_PROBLEMS, _MOST_PROBLEMS = 2, 128  # In a trial.
+_FEW_PROBLEMS, _MOST_PROBLEMS = 2, 128  # The sizes of the samples in which that share is measured.
+_SHARE_OF_NOISE = 0.9
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,8 @@ def for_training(config: Settings, split: Split, devices: Devices) -> tuple[str,
     if most is None or (setting == "auto" and _has_c_kernels(devices)):
         return None
     at_once = max(train.batch_size // train.micro_batches // devices.count, 1)
-    if (share := distinct_share(split, at_once)) > most:
+    share = distinct_share(split, at_once)
+    if share > most:
         logger.info(f"{share:.0%} of a batch's patches are distinct, so scl takes pixels.")
         return None
     return symmetries_in(train.augment)
@@ -54,11 +57,12 @@ def distinct_share(split: Split, batch_size: int) -> float:
     for count in (_FEW_PROBLEMS, _MOST_PROBLEMS):  # Noise is slow to number, and shows in a few.
         sample = split.thinned(min(count, batch_size))
         panels = sample.read(np.arange(sample.count))["panels"]
-        numbering = PatchNumbering(side := panels.shape[-1])
+        problems, panels_each, _, side = panels.shape
+        numbering = PatchNumbering(side)
         tables = numbering.tables(numbering(panels))
-        positions = sum((-(-side // 2**layer)) ** 2 for layer in range(1, len(tables) + 1))
-        share = sum(map(len, tables)) / (positions * panels[..., 0, 0].size)
-        if share > 0.9:
+        positions = sum(math.ceil(side / 2**layer) ** 2 for layer in range(1, len(tables) + 1))
+        share = sum(map(len, tables)) / (problems * panels_each * positions)
+        if share > _SHARE_OF_NOISE:
             break
     return share
 

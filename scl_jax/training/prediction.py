@@ -1,5 +1,6 @@
 """Runs a compiled function over a split, so that each example counts exactly once."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,7 +29,7 @@ class Predictor:
         self._devices, self._function = devices, function
         self._on_batch = machine.jit(function, out_shardings=devices.replicated)
         self._on_rows = machine.jit(self._function_of_rows, out_shardings=devices.replicated)
-        self._batch_size = batch_size + -batch_size % devices.count
+        self._batch_size = math.ceil(batch_size / devices.count) * devices.count
 
     def __call__(self, variables: Variables, feed: Feed) -> Batch:
         variables, size = self._devices.replicate(variables), self._batch_size
@@ -38,15 +39,17 @@ class Predictor:
         else:
             data = feed.for_evaluation(size)
             results = (self._on_rows(variables, data, own) for own in rows)
-        label, fetched = f"Evaluating {feed.split.name}", []
+        label = f"Evaluating {feed.split.name}"
+        fetched: list[Any] = []
         for result in tqdm(results, label, len(rows), disable=None, leave=False, delay=2):
+            if fetched:  # Fetching one batch behind keeps the device busy, and bounds its memory.
+                fetched[-1] = jax.device_get(fetched[-1])
             fetched.append(result)
-            # Fetching one batch behind keeps the device busy, and bounds its memory.
-            fetched[-2:-1] = jax.device_get(fetched[-2:-1])
-        parts = [
-            self._on_rows(variables, as_pixels(data), own)[0] if is_over else part
-            for (part, is_over), own in zip(fetched, rows, strict=True)
-        ]
+        parts = []
+        for (part, is_over), own in zip(fetched, rows, strict=True):
+            if is_over:
+                part, _ = self._on_rows(variables, as_pixels(data), own)
+            parts.append(part)
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: feed.count], *parts)
 
     def _function_of_rows(self, variables: Variables, data: Batch, rows: Any) -> tuple[Batch, Any]:
@@ -59,7 +62,11 @@ class Predictor:
 
 
 def write_predictions(
-    path: str | os.PathLike[str], task: Task, split: Split, predictions: Batch, mode: str = "x"
+    path: str | os.PathLike[str],
+    task: Task,
+    split: Split,
+    predictions: Batch,
+    replace: bool = False,
 ) -> None:
     """Writes a CSV row for each example. The split is read again, for the text that it has."""
     groups = task.groups(predictions, split) if isinstance(task, BreaksDown) else ()
@@ -72,4 +79,4 @@ def write_predictions(
             record = {"id": example["id"].decode()} | task.describe(example, prediction)
             yield record | {table: column[row] for table, column in cells.items()}
 
-    write_csv(Path(path), records(), replace=mode == "w")
+    write_csv(Path(path), records(), replace=replace)

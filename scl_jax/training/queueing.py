@@ -1,4 +1,4 @@
-"""Many steps, without one wait for the host.
+"""Takes many steps without waiting for the host.
 
 A compiled loop would not do: at each turn, a GPU sends the loop's condition to the host and
 waits for the verdict. So the host queues one call for each step, and runs ahead. The state,
@@ -6,10 +6,15 @@ the metrics so far and the step's index go from call to call in packed form. A C
 from a loop either, and inside one its convolutions run twenty times slower.
 """
 
+import collections
+import dataclasses
+import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -18,19 +23,63 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks.task import Metrics
 from scl_jax.training import soap
-from scl_jax.training.packing import Packing
 
 Packed = list[Array]
 
+_ALIGNMENT = 64  # In elements.
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """Carries a tree of many small arrays as a few long ones.
+
+    On a GPU, every array that a step returns costs at least one kernel, and every array that it
+    takes costs time on the host. A state of 300 arrays packs into two.
+
+    Attributes:
+      groups: For each packed array, the indices of its leaves.
+    """
+
+    tree: Any
+    shapes: tuple[tuple[int, ...], ...]
+    groups: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, tree: Any) -> "Packing":
+        """Returns the packing that joins the leaves of each type."""
+        leaves, structure = jax.tree.flatten(tree)
+        groups = collections.defaultdict(list)
+        # XLA hands cuBLAS a leaf where it lies, and cuBLAS fails on one that is misaligned. In
+        # this order, each leaf starts at a multiple of any small power of two that its size is.
+        alignments = [math.gcd(leaf.size, _ALIGNMENT) for leaf in leaves]
+        for index in sorted(range(len(leaves)), key=lambda k: -alignments[k]):
+            groups[leaves[index].dtype].append(index)
+        return cls(structure, tuple(x.shape for x in leaves), tuple(map(tuple, groups.values())))
+
+    def pack(self, tree: Any, library: ModuleType = jnp) -> list[Any]:
+        """Returns the packed arrays. On the host, the `library` is NumPy."""
+        leaves = jax.tree.leaves(tree)
+        return [library.concatenate([leaves[k].ravel() for k in group]) for group in self.groups]
+
+    def unpack(self, arrays: list[Any]) -> Any:
+        """Returns the tree."""
+        leaves = {}
+        for group, array in zip(self.groups, arrays, strict=True):
+            end = 0
+            for k in group:
+                start, end = end, end + math.prod(self.shapes[k])
+                leaves[k] = array[start:end].reshape(self.shapes[k])
+        return jax.tree.unflatten(self.tree, [leaves[k] for k in sorted(leaves)])
+
 
 class Queue:
-    """The compiled programs. Each that takes packed arrays reuses their memory.
+    """The compiled step and SOAP's refresh, on packed arrays whose memory they reuse.
 
     Args:
-      step: Takes the index, the states with the metrics so far, the data and all steps' rows.
+      step: Takes the step's index, the states, the metrics so far, the data and all steps' rows.
         It returns the next states and metrics.
-      states: They give only the shapes.
-      history: Likewise for the metrics.
+      states: Only their shapes are used.
+      history: The shapes of the metrics of all steps.
       devices: Where to run.
       compile_step: `jit` or `pmap`, with results that are the same on every device.
     """
@@ -48,8 +97,8 @@ class Queue:
         self.packing = packing = Packing.of(self.contents(states))
 
         def packed_step(packed: Packed, data: Batch, rows: Array) -> Packed:
-            index, carry = packing.unpack(packed)
-            return packing.pack((index + 1, step(index, carry, data, rows)))
+            index, (states, history) = packing.unpack(packed)
+            return packing.pack((index + 1, step(index, states, history, data, rows)))
 
         def refresh(packed: Packed) -> Packed:
             return packing.pack(soap.refresh(packing.unpack(packed)))
@@ -76,4 +125,5 @@ class Queue:
                 packed = self.refresh(packed)
             if not machine.is_accelerator(self._devices.all[0]):
                 jax.block_until_ready(packed)  # Running ahead would only hold more memory.
-        return self.packing.unpack(jax.device_get(packed))[1]
+        _, (states, history) = self.packing.unpack(jax.device_get(packed))
+        return states, history

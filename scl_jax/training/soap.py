@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-REFRESH_EVERY = 20
 _HIGHEST = jax.lax.Precision.HIGHEST
 _LONGEST_SIDE = 1024
 
 
 class _Moments(NamedTuple):
-    """For one parameter. A vector has no factors and no bases, which leaves plain Adam."""
+    """The state of one parameter. A vector has no factors and no bases, and so gets plain Adam."""
 
     mean: Array
     square: Array  # In the rotated space.
@@ -35,7 +34,7 @@ def scale_by_soap(
     b1: float = 0.95,
     b2: float = 0.99,
     eps: float = 1e-8,
-    refresh_every: int = REFRESH_EVERY,
+    refresh_every: int = 20,
     for_accelerator: bool = False,
 ) -> optax.GradientTransformation:
     """Adam in the eigenbasis of Shampoo's factors.
@@ -60,7 +59,8 @@ def scale_by_soap(
     def init(params: optax.Params) -> SoapState:
         def start(x: Array) -> _Moments:
             x = _as_matrix(x)
-            sides = x.shape[-2:] if x.ndim > 1 and max(x.shape[-2:]) <= _LONGEST_SIDE else ()
+            is_rotated = x.ndim > 1 and max(x.shape[-2:]) <= _LONGEST_SIDE
+            sides = x.shape[-2:] if is_rotated else ()
             bases = tuple(jnp.broadcast_to(jnp.eye(n), (*x.shape[:-2], n, n)) for n in sides)
             zeros = jnp.zeros_like(x)
             return _Moments(zeros, zeros, tuple(map(jnp.zeros_like, bases)), bases)
@@ -72,10 +72,10 @@ def scale_by_soap(
         square = b2 * old.square + (1 - b2) * _rotate(g, old.bases) ** 2
         rotated = _rotate(mean, old.bases) / (1 - b1**step)
         rotated /= jnp.sqrt(square / (1 - b2**step)) + eps
-        factors = tuple(
-            b2 * factor + (1 - b2) * side @ side.mT
-            for factor, side in zip(old.factors, (g, g.mT) if old.factors else (), strict=True)
-        )
+        factors: tuple[Array, ...] = ()
+        if old.factors:
+            left, right = old.factors
+            factors = b2 * left + (1 - b2) * g @ g.mT, b2 * right + (1 - b2) * g.mT @ g
         direction = _rotate(rotated, [q.mT for q in old.bases])
         return direction, _Moments(mean, square, factors, old.bases)
 

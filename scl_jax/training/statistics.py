@@ -5,7 +5,7 @@ rate that can cost tens of points. Training itself never reads them, and is not 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -27,33 +27,42 @@ class Statistics:
 
     Args:
       stepper: Its task, frozen parts and devices are used.
-      batch_size: That of training.
+      batch_size: The size of a training batch.
     """
 
     def __init__(self, stepper: Stepper, batch_size: int) -> None:
-        self._stepper, self._batch_size = stepper, batch_size
+        self._step, self._batch_size = stepper.step, batch_size
         self._on_batch = stepper.compile(self._of_batch)
         self._on_rows = stepper.compile(self._of_rows)
+        # The same variables often come twice: to be validated, and then to be kept as the best.
+        self._last_contents: list[bytes] = []
+        self._last_means: Any = None
 
     def refreshed(self, variables: Variables, feed: Feed) -> Variables:
         """Returns the variables on the host, with statistics that belong to their parameters."""
-        parts = self._stepper.micro_batches
-        size = self._batch_size // parts
-        count = math.ceil(min(_PROBLEMS, feed.count) / size)
-        held = self._stepper.devices.replicate(dict(variables))
-        if feed.resident is None:
-            batches = feed.stream(0, LATE, LATE + count, size)
-            each = [self._on_batch(held, x, np.int32(k))[0] for k, x in enumerate(batches)]
-        else:
-            data, each = feed.for_training(self._batch_size, parts), []
-            for k, rows in enumerate(feed.order(0, LATE, count, size, feed.count)):
-                statistics, is_over = self._on_rows(held, data, rows, np.int32(k))
-                if is_over:
-                    statistics, _ = self._on_rows(held, as_pixels(data), rows, np.int32(k))
-                each.append(statistics)
         old = jax.device_get(dict(variables))
-        means = jax.tree.map(_mean, *jax.device_get(each))
-        return self._stepper.frozen.restored(old | {STATISTICS: means}, old)
+        contents = [np.asarray(x).tobytes() for x in jax.tree.leaves(old)]
+        if contents != self._last_contents:
+            each = jax.device_get(list(self._of_each_batch(variables, feed)))
+            self._last_contents, self._last_means = contents, jax.tree.map(_mean, *each)
+        means = jax.tree.map(np.copy, self._last_means)
+        return self._step.frozen.restored(old | {STATISTICS: means}, old)
+
+    def _of_each_batch(self, variables: Variables, feed: Feed) -> Iterator[Any]:
+        size = self._batch_size // self._step.micro_batches
+        count = math.ceil(min(_PROBLEMS, feed.count) / size)
+        variables = self._step.devices.replicate(dict(variables))
+        if feed.resident is None:
+            for index, batch in enumerate(feed.stream(0, LATE, LATE + count, size)):
+                statistics, _ = self._on_batch(variables, batch, np.int32(index))
+                yield statistics
+            return
+        data = feed.for_training(self._batch_size, self._step.micro_batches)
+        for index, rows in enumerate(feed.order(0, LATE, count, size, feed.count)):
+            statistics, is_over = self._on_rows(variables, data, rows, np.int32(index))
+            if is_over:  # The batch has too many patches.
+                statistics, _ = self._on_rows(variables, as_pixels(data), rows, np.int32(index))
+            yield statistics
 
     def _of_rows(self, variables: Variables, data: Batch, rows: Any, index: Any) -> tuple[Any, Any]:
         return self._of_batch(variables, take(data, rows), index, sized_tables(data))
@@ -63,7 +72,7 @@ class Statistics:
     ) -> tuple[Any, Any]:
         def one_update(statistics: Any) -> tuple[Any, Any]:
             given = {**variables, STATISTICS: statistics}
-            changed, is_over = self._stepper.forward(given, batch, jax.random.key(index), tables)
+            changed, is_over = self._step.forward(given, batch, jax.random.key(index), tables)
             return changed.get(STATISTICS, statistics), is_over
 
         return _fixed_point(one_update, variables[STATISTICS])
@@ -73,7 +82,7 @@ def _fixed_point(update: Callable[[Any], tuple[Any, Any]], old: Any) -> tuple[An
     """Returns where running averages would settle if one batch were repeated, and `update`'s aux.
 
     An update is new = m · old + (1 - m) · batch. So its derivative is the momentum m, in any
-    model, and an update from zero gives (1 - m) · batch. What is no such average stays as it is.
+    model, and an update from zero gives (1 - m) · batch. Any other variable stays as it is.
     """
     _, momenta, _ = jax.jvp(update, [old], [jax.tree.map(_unit_tangent, old)], has_aux=True)
     momenta = jax.tree.map(lambda m: 0.0 if m.dtype == jax.dtypes.float0 else m, momenta)

@@ -105,7 +105,7 @@ def test_curves_match_the_rows_after_any_crashes_and_cuts(tmp_path):
 
 SLOW_START = f"""
 import os, pathlib, runpy, time
-import scl_jax.training.trainer
+import scl_jax.training.splits
 
 def build_slowly(data):
     pathlib.Path(f"{{os.getpid()}}.ready").touch()
@@ -114,7 +114,7 @@ def build_slowly(data):
     pathlib.Path(f"{{os.getpid()}}.survived").touch()
     os._exit(0)
 
-scl_jax.training.trainer.build_dataset = build_slowly
+scl_jax.training.splits.build_dataset = build_slowly
 get_config = runpy.run_path({TINY!r})["get_config"]
 """
 

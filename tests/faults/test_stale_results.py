@@ -174,11 +174,11 @@ def test_one_changed_weight_fails_the_checksum(clean, tmp_path, refused):
 
 def test_tensorboards_events_keep_their_real_times(tmp_path):
     def dates():
-        data, found = next(tmp_path.glob("events.out.*")).read_bytes(), {}
+        data, found = b"".join(map(Path.read_bytes, sorted(tmp_path.glob("events.out.*")))), {}
         while data:
             (length,) = struct.unpack_from("<Q", data)
             event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-            found |= {event.step: event.wall_time} if event.step else {}
+            found |= {event.step: event.wall_time} if event.summary.value else {}
         return found
 
     start = time.time()

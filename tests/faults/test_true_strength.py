@@ -1,6 +1,7 @@
 """A run's scores are those of its weights at their true strength, under the best defaults."""
 
 import json
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -86,6 +87,18 @@ def test_a_loop_of_ones_own_is_validated_with_fresh_statistics_too():
     variables = trainer.init().variables
     stale = variables | {"batch_stats": jax.tree.map(lambda x: x + 9, variables["batch_stats"])}
     assert trainer.evaluate(stale)["loss"] == trainer.evaluate(variables)["loss"]
+
+
+def test_a_loop_of_ones_own_measures_them_once_for_a_new_best(tmp_path, monkeypatch):
+    trainer = scl_jax.make_trainer(scl_jax.load_config(TINY))
+    with trainer.open(tmp_path) as run:
+        feed = trainer.feed("train")
+        state, _ = trainer.step(run.state, next(trainer.batches(run.state)))
+        monkeypatch.setattr(feed, "order", mock.Mock(wraps=feed.order))
+        report = trainer.evaluate(state.variables)
+        assert run.record(state, val=report)
+        assert feed.order.call_count == 1
+        assert trainer.score(run.best) == report
 
 
 @pytest.mark.parametrize("encoder", ["native", "banded", "patches"])

@@ -1,5 +1,6 @@
 """A kill or a full disk loses nothing but the steps since the last checkpoint."""
 
+import errno
 import os
 import random
 import re
@@ -14,8 +15,10 @@ import pytest
 from processes import PROCESSES
 from tiny_runs import CONFIG, arrays, rows, train
 
+from scl_jax.core.errors import UserError
 from scl_jax.main import main
 from scl_jax.storage import checkpoints
+from scl_jax.storage.metrics import MetricsLog
 
 LONG = {"train__steps": 120, "train__eval_every": 20, "train__checkpoint_every": 2}
 
@@ -72,6 +75,37 @@ def test_a_save_that_the_system_refuses_keeps_the_last_checkpoint(tmp_path):
     assert "Cannot save step 8" in Path(f"{folder}.log").read_text()
     np.testing.assert_equal(arrays(folder), before)
     assert train(folder, **wide)["resumed_from_step"] == 4
+
+
+def test_a_step_that_cannot_be_saved_again_keeps_its_checkpoint(tmp_path, monkeypatch):
+    """A loop of one's own saves its last step twice: itself, and then in `trainer.finish`."""
+
+    def full(*arguments, **options):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def save(value):
+        progress = checkpoints.Progress(step=5)
+        checkpoints.save(tmp_path, checkpoints.Checkpoint({"x": np.full(1, value)}, progress))
+
+    save(1)
+    save(2)
+    monkeypatch.setattr(checkpoints.ocp.Checkpointer, "save", full)
+    with pytest.raises(UserError, match="last checkpoint is intact"):
+        save(3)
+    assert checkpoints.restore(tmp_path).arrays["x"] == 2
+
+
+def test_events_that_a_full_disk_refuses_are_an_error(tmp_path):
+    log = MetricsLog(tmp_path, 0)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))  # The row fits, but not its events.
+    try:
+        with pytest.raises(OSError, match="too large"):
+            log.write({"step": 1, "seconds": 1.0, "train/loss": 2.0})
+            log.sync()
+    finally:
+        log.close()
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize("where", ["metrics", "checkpoint", "foreseen"])

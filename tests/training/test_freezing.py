@@ -11,7 +11,7 @@ from tiny_runs import TINY, train
 
 import scl_jax
 from scl_jax.core.errors import UserError
-from scl_jax.training.freezing import Frozen
+from scl_jax.training.finetuning import Frozen
 
 pytestmark = pytest.mark.usefixtures("brief")
 SMALL = {"data.layouts": ("Center",), "data.problems_per_layout": 10, "train.batch_size": 4}

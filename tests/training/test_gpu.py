@@ -42,23 +42,14 @@ def needs_hopper():
 
 
 def training_pass(model, as_patches=False):
-    """Differentiates the mean score. An untrained network scores all candidates about alike, so
-    the gradient of its loss is a small difference of large terms, which rounding swamps."""
     variables, panels, _ = random_case(32)
-    panels = patches_of(panels) if as_patches else panels
-
-    def mean_score(params, panels):
-        own = variables | {"params": params}
-        outputs, stats = model.apply(own, panels, True, mutable="batch_stats")
-        return outputs.scores.mean(), (outputs.scores, stats)
-
-    return machine.jit(jax.grad(mean_score, has_aux=True))(variables["params"], panels)
+    return gpu_checks.training_pass(model, variables, patches_of(panels) if as_patches else panels)
 
 
 @functools.cache
 def on_the_cpu():
     with jax.default_device(jax.devices("cpu")[0]):
-        return jax.device_get(training_pass(SCL()))
+        return training_pass(SCL())
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

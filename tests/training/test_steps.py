@@ -14,8 +14,8 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.training.assembly import make_stepper
-from scl_jax.training.gradients import differentiate, next_scale
-from scl_jax.training.packing import Packing
+from scl_jax.training.queueing import Packing
+from scl_jax.training.step import differentiate, next_scale
 from scl_jax.training.steps import Stepper
 
 BATCH = {

@@ -12,7 +12,7 @@ from scl_jax.config import settings_of
 from scl_jax.core.errors import UserError
 from scl_jax.storage.sources import find_weights
 from scl_jax.storage.weights import Weights, write_weights
-from scl_jax.training.transfer import Transfer
+from scl_jax.training.finetuning import Transfer
 
 pytestmark = pytest.mark.usefixtures("brief")
 STILL = {"train__learning_rate": 1e-30, "train__steps": 1}
