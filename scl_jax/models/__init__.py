@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from scl_jax.models import baselines, can  # noqa: F401  Each registers its own models.
-from scl_jax.models.baselines.candidates_only import CandidatesOnly
 from scl_jax.models.optimizers import register_optimizer
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.registry import FAST, MODELS, Recipe, register
@@ -23,7 +22,6 @@ __all__ = [
     "SCLPlus",
     "SCLPlusPGM",
     "Scattering",
-    "baselines",
     "register",
     "register_optimizer",
 ]
@@ -42,9 +40,4 @@ register(
     Detector,
     replace(FAST, image_size=160, steps=16_000, learning_rate=0.002, weight_decay=0.02),
     datasets=("detection", "puzzles"),
-)
-register(
-    "candidates_only",
-    CandidatesOnly,
-    replace(FAST, epochs=6.0, optimizer="adamw", learning_rate=0.002, eval_every=None),
 )

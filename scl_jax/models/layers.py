@@ -33,7 +33,9 @@ class MLP(nn.Module):
             dense = nn.Dense(
                 width, kernel_init=init, bias_init=init, dtype=self.dtype, name=f"dense_{index}"
             )
-            x = dense(nn.relu(x) if index else x)
+            if index > 0:
+                x = nn.relu(x)
+            x = dense(x)
         return x
 
 

@@ -10,7 +10,6 @@ from scl_jax.core.geometry import STANDARD
 
 Panels = Real[Array | np.ndarray, "batch panel side side"]
 
-MATRICES = STANDARD.completed()  # The nine panels of each candidate.
 TRANSPOSED = STANDARD.transposed()  # The panels, with rows and columns exchanged.
 
 

@@ -88,8 +88,9 @@ class Model:
     @property
     def settings(self) -> dict[str, Any]:
         """The module's own settings, with their defaults."""
-        hidden: tuple[str, ...] = (*_MACHINE_FIELDS, "parent", "name")
-        hidden += ("encoder",) if issubclass(self.module, HasEncoders) else ()
+        hidden = {*_MACHINE_FIELDS, "parent", "name"}
+        if issubclass(self.module, HasEncoders):
+            hidden.add("encoder")
         return {
             name: parameter.default
             for name, parameter in inspect.signature(self.module).parameters.items()
@@ -135,9 +136,8 @@ def register(
 def find_model(name: str) -> Model:
     """Returns the table's entry for a name."""
     if name not in MODELS:
-        error = unknown("model", name, MODELS)
-        error.args = (f"{error}\nFor a model of your own, pass its config file as --config.",)
-        raise error
+        cure = "For a model of your own, pass its config file as --config."
+        raise UserError(f"{unknown('model', name, MODELS)}\n{cure}")
     return MODELS[name]
 
 
@@ -158,15 +158,14 @@ def build(
 ) -> nn.Module:
     """Returns the module for `config.model`, with those of the machine's choices it takes."""
     model = find_model(settings["name"])
-    fields = inspect.signature(model.module).parameters
     own = {key: _frozen(value) for key, value in settings.items() if key != "name"}
-    for key in own.keys() - model.settings.keys():
-        raise unknown(f"setting of the model {settings['name']}:", key, model.settings)
-    is_ours = model.module.__module__.startswith("scl_jax.")
-    for key, value in own.items():
-        if is_ours and isinstance(value, int) and value > limits.MODEL_SETTING:
-            raise UserError(f"model.{key} is past the limit of {limits.MODEL_SETTING:,}.")
-    module: Any = model.module(**own, **{key: x for key, x in machine.items() if key in fields})
+    if strange := own.keys() - model.settings.keys():
+        raise unknown(f"setting of the model {settings['name']}:", min(strange), model.settings)
+    if model.module.__module__.startswith("scl_jax."):
+        _check_sizes(own)
+    fields = inspect.signature(model.module).parameters
+    taken = {key: value for key, value in machine.items() if key in fields}
+    module: Any = model.module(**own, **taken)
     if encoder and isinstance(module, HasEncoders):
         module = module.with_encoder(encoder)
     if isinstance(module, HasPretrainedStage):
@@ -176,6 +175,13 @@ def build(
     if not isinstance(module, TakesGeometry):
         raise UserError(f"The model {settings['name']} is built for {STANDARD}, not {geometry}.")
     return cast(nn.Module, module).clone(geometry=geometry)
+
+
+def _check_sizes(settings: Mapping[str, Any]) -> None:
+    """Each whole number of our own models is a size, and shared weights may claim any."""
+    for key, value in settings.items():
+        if isinstance(value, int) and value > limits.MODEL_SETTING:
+            raise UserError(f"model.{key} is past the limit of {limits.MODEL_SETTING:,}.")
 
 
 def _frozen(value: Any) -> Any:

@@ -14,7 +14,7 @@ from scl_jax import UserError
 from scl_jax.config import default_config, override, resolve
 from scl_jax.main import main
 from scl_jax.models import SCL
-from scl_jax.models.scl.fast.native_heads import native_relations
+from scl_jax.models.scl.fast.heads import native_relations
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import flatten
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from scl_jax.models.scl.fast import fused_encoder
-from scl_jax.models.scl.fast.folding import TAPS, UNIT, WHITE
+from scl_jax.models.scl.fast.banded_encoder import TAPS, UNIT, WHITE
 
 
 def windows(x):

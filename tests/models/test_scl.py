@@ -16,7 +16,7 @@ from data_builders.raven.layouts import LAYOUTS, draw
 from scl_jax.config import load_config, resolve
 from scl_jax.core.panels import resize
 from scl_jax.models import SCL, Scattering
-from scl_jax.models.scl.fast import native_encoder
+from scl_jax.models.scl.fast import native_calls, native_encoder
 from scl_jax.runtime import machine
 from scl_jax.training.optimizer import make_optimizer
 
@@ -84,8 +84,10 @@ def test_computing_equal_patches_once_changes_nothing():
 
 def test_without_a_compiler_the_native_form_falls_back(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(native_encoder, "library", native_encoder.library.__wrapped__)
-    assert native_encoder.library() is None
+    uncached = native_calls.library.__wrapped__
+    for module in (native_calls, native_encoder):
+        monkeypatch.setattr(module, "library", uncached)
+    assert uncached() is None
     test_each_form_matches_numpy_in_evaluation("native")
 
 

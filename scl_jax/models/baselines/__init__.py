@@ -1,4 +1,4 @@
-"""The paper's baselines and PredRNet, each with its authors' recipe. See docs/baselines.md."""
+"""The paper's baselines and PredRNet, each with its authors' recipe."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,32 +7,14 @@ import jax
 import optax
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.cnn_mlp import CNNMLP
 from scl_jax.models.baselines.copinet import CoPINet
-from scl_jax.models.baselines.logic_embedding import LEN, TwoStreamLEN
-from scl_jax.models.baselines.lstm import LSTM
+from scl_jax.models.baselines.generic import CNNMLP, LSTM, CandidatesOnly, ResNet18, WildResNet
 from scl_jax.models.baselines.mxgnet import MXGNet
 from scl_jax.models.baselines.predrnet import PredRNet
-from scl_jax.models.baselines.resnet import ResNet18
+from scl_jax.models.baselines.relation_networks import LEN, TwoStreamLEN, WReN
 from scl_jax.models.baselines.sran import SRAN
-from scl_jax.models.baselines.wild_resnet import WildResNet
-from scl_jax.models.baselines.wren import WReN
 from scl_jax.models.outputs import Outputs
-from scl_jax.models.registry import Recipe, register
-
-__all__ = [
-    "CNNMLP",
-    "LEN",
-    "LSTM",
-    "SRAN",
-    "CoPINet",
-    "MXGNet",
-    "PredRNet",
-    "ResNet18",
-    "TwoStreamLEN",
-    "WReN",
-    "WildResNet",
-]
+from scl_jax.models.registry import FAST, Recipe, register
 
 
 def binary_cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
@@ -57,3 +39,8 @@ register("mxgnet", MXGNet, replace(_MXGNET, augment=("shuffle_candidates",)))
 register("copinet", CoPINet, replace(_ADAM, learning_rate=1e-3), binary_cross_entropy)
 register("sran", SRAN, replace(_ADAM, image_size=224))
 register("predrnet", PredRNet, replace(_PREDRNET, weight_decay=1e-5), binary_cross_entropy)
+register(
+    "candidates_only",
+    CandidatesOnly,
+    replace(FAST, epochs=6.0, optimizer="adamw", learning_rate=0.002, eval_every=None),
+)

@@ -6,12 +6,13 @@ import numpy as np
 from einops import rearrange, repeat
 from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import ROWS, WHITE, Baseline, joined
+from scl_jax.core.geometry import CANDIDATES
+from scl_jax.models.baselines.parts import COLUMNS, ROWS, WHITE, Baseline, Scores, joined
 from scl_jax.models.layers import MLP, fan_in_uniform
-from scl_jax.models.outputs import TRANSPOSED, Panels
+from scl_jax.models.outputs import Panels
 from scl_jax.models.scattering import Scattering
 
-_LINES = np.stack([ROWS, TRANSPOSED[ROWS]])  # Ten rows, then ten columns.
+_LINES = np.stack([ROWS, COLUMNS])
 _EDGE_GROUPS, _GROUP_OUTPUTS = 6, 8
 _VALUES_PER_GATE = 8
 
@@ -25,7 +26,7 @@ class MXGNet(Baseline):
     """
 
     @nn.compact
-    def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch 8"]:
+    def __call__(self, panels: Panels, train: bool = False) -> Scores:
         ink = 1 - jnp.asarray(panels)[..., None] / WHITE
         maps = self.entry(ink, train, width=32, size=5)
         maps = self.block(self.block(maps, 32, 1, train), 32, 2, train)
@@ -38,12 +39,12 @@ class MXGNet(Baseline):
         x = self.norm(self.conv(x, 128, size=1), train)
         x = self.block(self.block(x, 128, 1, train), 128, 1, train)
         x = nn.relu(self.norm(self.dense(x.mean((-3, -2)), 256), train))
-        return self.score(x.sum(1), train, outputs=8)
+        return self.score(x.sum(1), train, outputs=CANDIDATES)
 
     @nn.nowrap
     def _nodes(
-        self, maps: Float[Array, "batch 16 height width 32"], train: bool
-    ) -> Float[Array, "batch 16 node features"]:
+        self, maps: Float[Array, "batch panel height width 32"], train: bool
+    ) -> Float[Array, "batch panel node features"]:
         """Each place of a coarser map is a node, tagged with where it is."""
         init = fan_in_uniform(4 * 4 * maps.shape[-1])
         # The second pixel of padding is read only where the map's side is odd.

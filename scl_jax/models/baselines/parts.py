@@ -9,13 +9,21 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
 from scl_jax.core.errors import UserError
+from scl_jax.core.geometry import CANDIDATES, PANELS, STANDARD
 from scl_jax.models.layers import EPSILON, fan_in_uniform
 
-# The two given rows or columns, and then the third with each candidate.
-ROWS = np.array([(0, 1, 2), (3, 4, 5), *((6, 7, 8 + k) for k in range(8))])
-TAGS = np.eye(9, dtype=np.float32)[np.minimum(np.arange(16), 8)]  # Candidates share the ninth.
+Scores = Float[Array, "batch candidate"]
 
-HE_NORMAL = nn.initializers.variance_scaling(2, "fan_out", "normal")
+# The published architectures take only the standard geometry.
+GIVEN_ROWS = STANDARD.rows - 1
+_LAST_ROWS = STANDARD.completed()[:, STANDARD.row_cells()[-1]]
+# The panels of the given rows, and then of the last row as each candidate completes it.
+ROWS = np.vstack([STANDARD.row_cells()[:GIVEN_ROWS], _LAST_ROWS])
+COLUMNS = STANDARD.transposed()[ROWS]
+# Each panel's cell, one-hot. The candidates share the missing one.
+TAGS = np.eye(STANDARD.cells, dtype=np.float32)[np.arange(PANELS).clip(max=STANDARD.missing)]
+
+_HE_NORMAL = nn.initializers.variance_scaling(2, "fan_out", "normal")
 WHITE = 255
 _SMALLEST_SIDE = 31
 
@@ -48,20 +56,21 @@ class Baseline(nn.Module):
 
     @nn.nowrap
     def score(self, x: Array, train: bool, outputs: int = 1, dropout: float = 0.5) -> Array:
-        """Dropout and a last dense layer, which gives (batch, 8) in float32."""
+        """Dropout and a last dense layer, which gives the scores in float32."""
         scores = self.dense(nn.Dropout(dropout, deterministic=not train)(x), outputs)
-        return scores.reshape(len(x), 8).astype(jnp.float32)
+        return scores.reshape(len(x), CANDIDATES).astype(jnp.float32)
 
     @nn.nowrap
     def norm(self, x: Array, train: bool, epsilon: float = EPSILON) -> Array:
         """BatchNorm over all axes but the last."""
-        options = {"epsilon": epsilon, "dtype": self.dtype, "axis_name": self.axis_name}
-        return nn.BatchNorm(not train, momentum=0.9, **options)(x)  # type: ignore[arg-type]
+        return nn.BatchNorm(
+            not train, momentum=0.9, epsilon=epsilon, dtype=self.dtype, axis_name=self.axis_name
+        )(x)
 
     @nn.nowrap
     def conv(self, x: Array, width: int, size: int = 3, stride: int = 1, he: bool = True) -> Array:
         """A padded convolution without bias."""
-        init = HE_NORMAL if he else fan_in_uniform(size * size * x.shape[-1])
+        init = _HE_NORMAL if he else fan_in_uniform(size * size * x.shape[-1])
         return nn.Conv(
             width,
             (size, size),
@@ -80,7 +89,7 @@ class Baseline(nn.Module):
         if x.shape[-2] < _SMALLEST_SIDE:
             raise UserError(f"This model needs a data.image_size of {_SMALLEST_SIDE} or more.")
         for _ in range(4):
-            init = fan_in_uniform(9 * x.shape[-1])
+            init = fan_in_uniform(3 * 3 * x.shape[-1])
             conv = nn.Conv(
                 width, (3, 3), 2, "VALID", dtype=self.dtype, kernel_init=init, bias_init=init
             )
@@ -109,8 +118,8 @@ class Baseline(nn.Module):
     ) -> Float[Array, "*batch 512"]:
         """ResNet-18 (He et al. 2016) without its classifier."""
         x = self.entry(x, train)
-        for width in (64, 128, 256, 512):
-            x = self.block(self.block(x, width, 1 if width == 64 else 2, train), width, 1, train)
+        for width, stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
+            x = self.block(self.block(x, width, stride, train), width, 1, train)
         return x.mean((-3, -2))
 
 

@@ -1,16 +1,26 @@
 """SRAN, first named HriNet, of Hu et al. 2021, "Stratified Rule-Aware Network"."""
 
+import itertools
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from scl_jax.models.baselines.parts import ROWS, Baseline, as_channels, joined
-from scl_jax.models.outputs import TRANSPOSED, Panels
+from scl_jax.core.geometry import CANDIDATES
+from scl_jax.models.baselines.parts import (
+    COLUMNS,
+    GIVEN_ROWS,
+    ROWS,
+    Baseline,
+    Scores,
+    as_channels,
+    joined,
+)
+from scl_jax.models.outputs import Panels
 
-_PAIRS = np.array([(0, 1), *((given, 2 + k) for given in (0, 1) for k in range(8))])
+# Pairs of `ROWS`: the two given ones, and then each of those with each completed last row.
+_PAIRS = np.array([(0, 1), *itertools.product(range(GIVEN_ROWS), range(GIVEN_ROWS, len(ROWS)))])
 _BOTH_ORDERS = np.stack([_PAIRS, _PAIRS[:, ::-1]])
 
 
@@ -26,18 +36,27 @@ class SRAN(Baseline):
     rule_bits: int = 9
 
     @nn.compact
-    def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch 8"]:
+    def __call__(self, panels: Panels, train: bool = False) -> Scores:
         images = jnp.asarray(panels)
-        rows = np.stack([ROWS, TRANSPOSED[ROWS]][: 1 + self.columns])
+        rows = np.stack([ROWS, COLUMNS] if self.columns else [ROWS])
 
-        def merged(x: Any) -> Any:
-            return x.reshape(*x.shape[:-2], -1)
+        of_cells = self.trunk(images[..., None], train)
+        x = self.layers(_merged(of_cells[:, rows]), [1536, 512])
 
-        x = self.layers(merged(self.trunk(images[..., None], train)[:, rows]), [1536, 512])
-        x = joined(x, self.trunk(as_channels(images[:, rows]), train))
-        x = self.layers(merged(x[:, :, _BOTH_ORDERS]), [2048, 512]).sum(2)
-        six = images[:, merged(rows[:, _BOTH_ORDERS])]
-        x = self.layers(joined(x, self.trunk(as_channels(six), train).sum(2)), [1024, 512, 512])
+        of_rows = self.trunk(as_channels(images[:, rows]), train)
+        x = self.layers(_merged(joined(x, of_rows)[:, :, _BOTH_ORDERS]), [2048, 512]).sum(2)
+
+        pairs = images[:, _merged(rows[:, _BOTH_ORDERS])]
+        of_pairs = self.trunk(as_channels(pairs), train).sum(2)
+        x = self.layers(joined(x, of_pairs), [1024, 512, 512])
         x = self.dense(nn.Dropout(0.5, deterministic=not train)(x), 512 + self.rule_bits)
+
+        # A candidate scores by how like the given rows' rule the rules of its own pairs are.
         rules = x[..., :512].astype(jnp.float32)
-        return (rules[:, :, :1] * rules[:, :, 1:]).sum(-1).reshape(len(x), -1, 8).sum(1)
+        likeness = (rules[:, :, :1] * rules[:, :, 1:]).sum(-1)
+        return likeness.reshape(len(x), -1, CANDIDATES).sum(1)
+
+
+def _merged(x: Any) -> Any:
+    """Joins an array's last two axes."""
+    return x.reshape(*x.shape[:-2], -1)

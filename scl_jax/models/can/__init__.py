@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from scl_jax.models.can.classifier import CANClassifier
 from scl_jax.models.can.raven import CANRaven
-from scl_jax.models.can.sequences import CAN
+from scl_jax.models.can.sequences import CAN, CANClassifier
 from scl_jax.models.registry import FAST, register
 
 __all__ = ["CAN", "CANClassifier", "CANRaven"]

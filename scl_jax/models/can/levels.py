@@ -89,7 +89,7 @@ class Level(nn.Module):
     """Attends to its own positions, then to the encoder if any, then to the primitives.
 
     Attributes:
-      mlp_width: Above 0, an MLP of this width replaces the primitives, as in a Transformer.
+      mlp_width: The width of the MLP that runs if it is given no primitives, as in a Transformer.
     """
 
     width: int
@@ -102,7 +102,8 @@ class Level(nn.Module):
         self.own = Attention(self.width, self.heads, True, self.dtype)
         self.cross = Attention(self.width, self.heads, False, self.dtype)
         self.compose = PrimitiveAttention(self.dtype)
-        self.up, self.down = (nn.Dense(n, False, self.dtype) for n in (self.mlp_width, self.width))
+        self.up = nn.Dense(self.mlp_width, False, self.dtype)
+        self.down = nn.Dense(self.width, False, self.dtype)
         self.drop = nn.Dropout(self.dropout)
 
     def __call__(
@@ -120,7 +121,11 @@ class Level(nn.Module):
         own = self.own.remember(x, mask)
         if cache is not None:
             put = jax.lax.dynamic_update_slice_in_dim
-            own = Memory(*map(put, cache, own, [start] * 3, (2, 2, 1)))
+            own = Memory(
+                put(cache.keys, own.keys, start, axis=2),
+                put(cache.values, own.values, start, axis=2),
+                put(cache.mask, own.mask, start, axis=1),
+            )
         h += self.drop(self.own(x, own, start, is_causal=encoded is not None), not train)
         if encoded is not None:
             h += self.drop(self.cross(normalised(h), encoded), not train)

@@ -15,6 +15,8 @@ from scl_jax.models.settings import check_choices, check_positive
 
 Mask = Bool[Array, "batch position"]
 
+_ENCODER, _DECODER = 0, 1  # The places of the two stacks in the table of primitives.
+
 
 class Terms(NamedTuple):
     """The objective's two terms for each example, and whether its likeliest output is right."""
@@ -91,12 +93,14 @@ class Network(nn.Module):
         check_choices(self, updates=("joint", "alternating"))
         if self.width % self.heads:
             raise UserError(f"model.heads must divide the width {self.width}, not {self.heads}.")
-        if not (
-            0 <= self.dropout < 1 and 0 <= self.anneal <= 1 and self.beta >= 0 < self.mlp_ratio
-        ):
-            raise UserError(
-                "model.dropout and anneal must be from 0 to 1; beta, mlp_ratio not below."
-            )
+        if not 0 <= self.dropout < 1:
+            raise UserError(f"model.dropout must be from 0 to below 1, not {self.dropout}.")
+        if not 0 <= self.anneal <= 1:
+            raise UserError(f"model.anneal must be from 0 to 1, not {self.anneal}.")
+        if not self.beta >= 0:  # NaN is refused too.
+            raise UserError(f"model.beta must be 0 or more, not {self.beta}.")
+        if not self.mlp_ratio > 0:
+            raise UserError(f"model.mlp_ratio must be above 0, not {self.mlp_ratio}.")
         if self.updates == "alternating" and not self.has_latent:
             raise UserError("model.updates=alternating needs the variational model's posterior.")
         super().__post_init__()
@@ -120,13 +124,13 @@ class Network(nn.Module):
 
     def encode(self, h: States, mask: Mask, train: bool) -> States:
         """Adds absolute positions, and runs the encoder."""
-        turns = jnp.outer(
-            jnp.arange(h.shape[1]), 100.0 ** -jnp.linspace(0, 1, (self.width + 1) // 2)
-        )
-        waves = jnp.concatenate([jnp.sin(turns), jnp.cos(turns)], axis=1)[None, :, : self.width]
+        positions = jnp.arange(h.shape[1])
+        frequencies = 100.0 ** -jnp.linspace(0, 1, (self.width + 1) // 2)
+        angles = jnp.outer(positions, frequencies)
+        waves = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1)[None, :, : self.width]
         h = (h + waves).astype(self.dtype)
         for index, level in enumerate(self.encoder):
-            h, _ = level(h, mask, self._table(0, index), train)
+            h, _ = level(h, mask, self._table(_ENCODER, index), train)
         return normalised(h)
 
     def remember(self, encoded: States, mask: Mask) -> list[Memory]:
@@ -154,12 +158,16 @@ class Network(nn.Module):
         start: int | Integer[Array, ""] = 0,
     ) -> tuple[States, list[Memory]]:
         """Runs the causal decoder. With `caches`, `h` goes on from position `start`."""
-        h, mask, updated = h.astype(self.dtype), jnp.ones(h.shape[:2], bool), []
+        h = h.astype(self.dtype)
+        mask = jnp.ones(h.shape[:2], bool)
+        updated = []
         for index, (level, memory) in enumerate(zip(self.decoder, memories, strict=True)):
             cache = caches[index] if caches else None
-            h, own = level(h, mask, self._table(1, index), train, memory, cache, start)
+            h, own = level(h, mask, self._table(_DECODER, index), train, memory, cache, start)
             updated.append(own)
         return normalised(h), updated
 
     def _table(self, stack: int, level: int) -> Float[Array, "primitive width"] | None:
-        return None if self.transformer else self.tables[stack, level * self.hierarchy]
+        if self.transformer:
+            return None
+        return self.tables[stack, level if self.hierarchy else 0]

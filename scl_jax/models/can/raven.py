@@ -6,9 +6,9 @@ import optax
 from einops import rearrange, repeat
 from jaxtyping import Array, Float, Integer, UInt8
 
-from scl_jax.core.geometry import CANDIDATES, CONTEXT
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD
 from scl_jax.models.can.network import Network, Terms
-from scl_jax.models.outputs import MATRICES, Outputs, Panels
+from scl_jax.models.outputs import Outputs, Panels
 from scl_jax.models.scl_plus import windows
 from scl_jax.models.settings import check_positive
 
@@ -22,7 +22,7 @@ class CANRaven(Network):
     """Scores each candidate alone, from the fixed front end of `scl_plus`.
 
     An MLP gives each panel groups of features. As in SCL, one head is shared by the groups: it
-    reads a group's nine values as a sequence, and the groups' scores add up.
+    reads a group's values in the cells as a sequence, and the groups' scores add up.
 
     Attributes:
       groups: The number of groups of features.
@@ -41,7 +41,8 @@ class CANRaven(Network):
         super().setup()
         self.attributes = [nn.Dense(96), nn.Dense(self.groups * _GROUP_SIZE)]
         self.embed = nn.Dense(self.width, False)
-        self.places = self.param("places", nn.initializers.normal(1), (2, 3, self.width))
+        shape = (2, STANDARD.rows, self.width)  # A vector for each row, and one for each column.
+        self.places = self.param("places", nn.initializers.normal(1), shape)
         self.query = self.param("query", nn.initializers.normal(1), (1, 1, self.width))
         self.head = nn.Dense(1, False)
 
@@ -57,10 +58,8 @@ class CANRaven(Network):
     def reason(self, descriptors: Descriptors, train: bool = False) -> Outputs:
         """Returns the scores under the prior."""
         features = self._features(descriptors)
-        return Outputs(
-            self._scores(self._read(features, train), jnp.zeros((len(features), 1)), train),
-            features,
-        )
+        encoded = self._read(features, train)
+        return Outputs(self._scores(encoded, jnp.zeros((len(features), 1)), train), features)
 
     def terms(self, descriptors: Descriptors, targets: Integer[Array, " batch"]) -> Terms:
         """The posterior sees the right candidate's encoding, and never its index."""
@@ -77,18 +76,20 @@ class CANRaven(Network):
 
     def _read(
         self, features: Features, train: bool
-    ) -> Float[Array, "batch candidate group 9 width"]:
+    ) -> Float[Array, "batch candidate group cell width"]:
         centred = features - features[:, :CONTEXT].mean(1, keepdims=True)
         z = centred / jnp.sqrt((centred[:, :CONTEXT] ** 2).mean(1, keepdims=True) + 0.1)
-        x = rearrange(z[:, MATRICES], "b k panel (group d) -> (b k group) panel d", d=_GROUP_SIZE)
+        matrices = z[:, STANDARD.completed()]
+        x = rearrange(matrices, "b k cell (group d) -> (b k group) cell d", d=_GROUP_SIZE)
         # Each place scales the values its own way, so that attention can add and subtract them.
-        places = (self.places[0, :, None] + self.places[1, None]).reshape(1, 9, -1) / 2**0.5
+        by_row, by_column = self.places[0, :, None], self.places[1, None]
+        places = (by_row + by_column).reshape(1, STANDARD.cells, -1) / 2**0.5
         h = self.encode(self.embed(x) * places, jnp.ones(x.shape[:2], bool), train)
-        return h.reshape(len(z), CANDIDATES, self.groups, 9, -1)
+        return h.reshape(len(z), CANDIDATES, self.groups, STANDARD.cells, -1)
 
     def _scores(self, encoded: Array, shift: Array, train: bool) -> Float[Array, "batch candidate"]:
         """One z serves all candidates, and enters before the decoder's nonlinearities."""
-        h = encoded.reshape(-1, 9, self.width)
+        h = encoded.reshape(-1, STANDARD.cells, self.width)
         query = self.query + repeat(shift, "b d -> (b n) 1 d", n=CANDIDATES * self.groups)
         h, _ = self.decode(query, self.remember(h, jnp.ones(h.shape[:2], bool)), train)
         return self.head(h).reshape(len(encoded), CANDIDATES, -1).sum(-1) * self.groups**-0.5

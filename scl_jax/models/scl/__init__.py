@@ -1,5 +1,5 @@
-"""The authors' network. `network.py` follows the paper, and the rest makes it fast."""
+"""The authors' network. `network.py` follows the paper, and `fast/` has its faster forms."""
 
-from scl_jax.models.scl.network import ENCODERS, SCL
+from scl_jax.models.scl.network import SCL
 
-__all__ = ["ENCODERS", "SCL"]
+__all__ = ["SCL"]

@@ -1,5 +1,7 @@
 """The authors' convolutional encoder in its plain form: `vmap` over panels."""
 
+import itertools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -27,7 +29,7 @@ class ConvBlock(nn.Module):
     axis_names: tuple[str, ...] = ()
 
     def setup(self) -> None:
-        init, shape = fan_in_uniform(9 * self.inputs), (self.channels,)
+        init, shape = fan_in_uniform(3 * 3 * self.inputs), (self.channels,)
         self.kernel = self.param("kernel", init, (3, 3, self.inputs, self.channels))
         self.bias = self.param("bias", init, shape)
         self.scale = self.param("scale", nn.initializers.ones, shape)
@@ -80,7 +82,7 @@ class ConvBlock(nn.Module):
         """Records a batch's statistics, and returns the gain and shift that normalise it.
 
         Args:
-          mean: Of the convolution without its bias, which the normalisation cancels.
+          mean: That of the convolution without its bias, which the normalisation cancels.
           var: The biased variance.
           count: The number of values behind each, along one element of the mapped axes.
           train: `train.freeze` turns it off for this block, whichever form encodes the panels.
@@ -115,10 +117,12 @@ class Encoder(nn.Module):
     axis_name: str | None = None
 
     def setup(self) -> None:
-        names = (*self.own_axes(), *([self.axis_name] if self.axis_name else []))
+        names = self.own_axes()
+        if self.axis_name:
+            names += (self.axis_name,)
         self.blocks = [
             ConvBlock(inputs, channels, names)
-            for inputs, channels in zip((1, *CHANNELS), CHANNELS, strict=False)
+            for inputs, channels in itertools.pairwise((1, *CHANNELS))
         ]
 
     @nn.nowrap

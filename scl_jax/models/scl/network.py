@@ -1,10 +1,8 @@
 """The Scattering Compositional Learner, as its authors built it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import optax
 from einops import rearrange, repeat
@@ -16,29 +14,15 @@ from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scattering import Scattering
-from scl_jax.models.scl.encoder import PlainEncoder
-from scl_jax.models.scl.fast import native_encoder
-from scl_jax.models.scl.fast.banded_encoder import BandedEncoder
-from scl_jax.models.scl.fast.native_heads import native_attributes, native_relations
+from scl_jax.models.scl.fast import ENCODERS
+from scl_jax.models.scl.fast import heads as fast_heads
 from scl_jax.models.scl.fast.patch_encoder import PatchEncoder, Patches
-from scl_jax.models.scl.fast.split_relations import split_relations
-from scl_jax.models.scl.start import tiled_start, with_joint_step
+from scl_jax.models.scl.recipe import tiled_start, with_joint_step
 from scl_jax.models.settings import check_choices, check_positive
 
-
-def _fused_encoder(*arguments: Any, **options: Any) -> nn.Module:
-    """Pallas is slow to import, and only this form needs it."""
-    from scl_jax.models.scl.fast.fused_encoder import FusedEncoder
-
-    return FusedEncoder(*arguments, **options)
-
-
-ENCODERS: dict[str, Callable[..., nn.Module]] = {
-    "plain": PlainEncoder,
-    "banded": BandedEncoder,
-    "native": native_encoder.NativeEncoder,
-    "fused": _fused_encoder,
-}
+Maps = Float[Array, "batch panel channel location"]
+Features = Float[Array, "batch panel feature"]
+Relations = Float[Array, "batch candidate head relation"]
 
 
 class SCL(nn.Module):
@@ -83,7 +67,8 @@ class SCL(nn.Module):
             raise UserError("model.start=tiled needs model.variant=code, whose heads see places.")
         check_positive(self, "features", "relations")
         for name in ("object_heads", "attribute_heads"):
-            if (heads := getattr(self, name)) < 1 or self.features % heads:
+            heads = getattr(self, name)
+            if heads < 1 or self.features % heads:
                 raise UserError(f"model.{name} must divide {self.features} features, not {heads}.")
         super().__post_init__()
 
@@ -93,23 +78,73 @@ class SCL(nn.Module):
 
         Training gives it the panels' distinct patches in their place, where that is faster.
         """
-        if isinstance(panels, Patches):
-            maps = PatchEncoder(self.dtype, self.axis_name, name="encoder")(panels, train)
-        else:
-            encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
-            maps = encoder(jnp.asarray(panels), train)
-        if self._has_native_heads(maps.shape[1]):
-            features = self._native_attributes(maps)
-        else:
-            features = self._attributes(self._objects(maps))
-        if self._has_fast_relations():
-            relations = self._fast_relations(features)
-        else:
-            relations = self._relations(features)
-        scores = MLP((128, 1), name="scorer")(self._merged(relations))[..., 0]
+        maps = self._encode(panels, train)
+        features = self._features(maps)
+        relations = self._relations(features)
+        scores = MLP((128, 1), name="scorer")(self._scorer_inputs(relations))[..., 0]
         if self.is_initializing() and self.start == "tiled":
             self._start_tiled()
         return Outputs(scores, features, relations)
+
+    def _encode(self, panels: Panels | Patches, train: bool) -> Maps:
+        """The convolutional network, which sees each panel alone."""
+        if isinstance(panels, Patches):
+            return PatchEncoder(self.dtype, self.axis_name, name="encoder")(panels, train)
+        encoder = ENCODERS[self.encoder](self.dtype, self.axis_name, name="encoder")
+        return encoder(jnp.asarray(panels), train)
+
+    def _features(self, maps: Maps) -> Features:
+        """Objects, then their attributes, and a residual block over all of those."""
+        if fast_heads.are_native(self, panels=maps.shape[1]):
+            attributes = fast_heads.attributes(self, maps)
+        else:
+            attributes = self._attributes(self._objects(maps))
+        return Residual(self.variant == "appendix", name="feature_residual")(attributes)
+
+    def _objects(self, maps: Maps) -> Float[Array, "batch panel objects"]:
+        """The object networks, with the outputs of each head side by side."""
+        dense = MLP((self.features,), self.dtype, name="objects")
+        if self.variant == "appendix":
+            flat = rearrange(maps, "... channel location -> ... (channel location)")
+            return Residual(appendix=True, name="object_residual")(nn.relu(dense(flat)))
+        return rearrange(
+            dense(maps), "... channel (head d) -> ... (head channel d)", head=self.object_heads
+        )
+
+    def _attributes(self, objects: Float[Array, "batch panel objects"]) -> Features:
+        """The attribute network, scattered over the objects."""
+        widths = (128, self.features // self.object_heads)
+        network = _Head(widths, self.variant == "code", self.dtype, parent=None)
+        return Scattering(network, self.object_heads, self.shared, name="attributes")(objects)
+
+    def _relations(self, features: Features) -> Relations:
+        """The relation networks, scattered over the features of each completed matrix."""
+        if fast_heads.has_fast_relations(self):
+            return fast_heads.relations(self, features)
+        context, candidates = jnp.split(features, [self.geometry.context], axis=1)
+        context = repeat(context, "batch cell f -> batch k f cell", k=candidates.shape[1])
+        matrices = jnp.concatenate([context, candidates[..., None]], axis=-1)
+        network: nn.Module
+        if self.variant == "appendix":
+            network = _Head((64, 32, self.relations), False, self.dtype, parent=None)
+        else:
+            network = _Experts(self.relations, self.dtype, parent=None)
+        outputs = Scattering(network, self.attribute_heads, self.shared, name="relations")(
+            rearrange(matrices, "batch candidate f cell -> batch candidate (f cell)")
+        )
+        return rearrange(outputs, "... (head r) -> ... head r", r=self.relations)
+
+    @nn.nowrap
+    def _scorer_inputs(self, relations: Relations) -> Float[Array, "batch candidate inputs"]:
+        """In the authors' code, the relations of one head compete in a softmax."""
+        if self.variant == "code":
+            relations = nn.softmax(relations)
+        return rearrange(relations, "... head relation -> ... (head relation)")
+
+    def _start_tiled(self) -> None:
+        key, authors = self.make_rng("params"), self.variables["params"]
+        for name, params in tiled_start(key, authors, self.object_heads, self.relations).items():
+            self.put_variable("params", name, params)
 
     @nn.nowrap
     def with_encoder(self, form: str) -> "SCL":
@@ -132,8 +167,9 @@ class SCL(nn.Module):
         Between the two, each of the scorer's ReLUs counts as the straight line that joins them.
         """
         outputs: Any = self.apply(variables, panels)
-        x = self._merged(outputs.relations)[0, jnp.array([better, worse])]
-        first, last = (variables["params"]["scorer"][f"dense_{k}"] for k in (0, 1))
+        x = self._scorer_inputs(outputs.relations)[0, jnp.array([better, worse])]
+        scorer = variables["params"]["scorer"]
+        first, last = scorer["dense_0"], scorer["dense_1"]
         a, b = x @ first["kernel"] + first["bias"][None]
         slopes = jnp.where(a == b, a > 0, (nn.relu(a) - nn.relu(b)) / (a - b))
         weights = first["kernel"] @ (slopes * last["kernel"][:, 0])
@@ -145,98 +181,6 @@ class SCL(nn.Module):
         if self.attribute_heads == self.features:
             return [Head(f"feature {k}", k) for k in range(self.features)]
         return [Head(f"head {k}") for k in range(self.attribute_heads)]
-
-    @nn.nowrap
-    def _merged(self, relations: Array) -> Float[Array, "batch candidate outputs"]:
-        return rearrange(
-            relations if self.variant == "appendix" else nn.softmax(relations),
-            "batch candidate head relation -> batch candidate (head relation)",
-        )
-
-    def _objects(
-        self, maps: Float[Array, "batch panel channel location"]
-    ) -> Float[Array, "batch panel objects"]:
-        dense = MLP((self.features,), self.dtype, name="objects")
-        if self.variant == "appendix":
-            flat = rearrange(maps, "... channel location -> ... (channel location)")
-            return Residual(appendix=True, name="object_residual")(nn.relu(dense(flat)))
-        return rearrange(
-            dense(maps), "... channel (head d) -> ... (head channel d)", head=self.object_heads
-        )
-
-    def _attributes(
-        self, objects: Float[Array, "batch panel objects"]
-    ) -> Float[Array, "batch panel feature"]:
-        appendix = self.variant == "appendix"
-        widths = (128, self.features // self.object_heads)
-        network = _Head(widths, not appendix, self.dtype, parent=None)
-        attributes = Scattering(network, self.object_heads, self.shared, name="attributes")(objects)
-        return Residual(appendix, name="feature_residual")(attributes)
-
-    def _relations(
-        self, features: Float[Array, "batch panel feature"]
-    ) -> Float[Array, "batch candidate head relation"]:
-        context, candidates = jnp.split(features, [self.geometry.context], axis=1)
-        context = repeat(context, "batch panel f -> batch k f panel", k=candidates.shape[1])
-        matrices = jnp.concatenate([context, candidates[..., None]], axis=-1)
-        network: nn.Module
-        if self.variant == "appendix":
-            network = _Head((64, 32, self.relations), False, self.dtype, parent=None)
-        else:
-            network = _Experts(self.relations, self.dtype, parent=None)
-        outputs = Scattering(network, self.attribute_heads, self.shared, name="relations")(
-            rearrange(matrices, "batch candidate f panel -> batch candidate (f panel)")
-        )
-        return rearrange(outputs, "... (head r) -> ... head r", r=self.relations)
-
-    def _start_tiled(self) -> None:
-        key, authors = self.make_rng("params"), self.variables["params"]
-        for name, params in tiled_start(key, authors, self.object_heads, self.relations).items():
-            self.put_variable("params", name, params)
-
-    def _has_native_heads(self, panels: int) -> bool:
-        """The C kernels have the authors' network built in, but for the number of relations."""
-        fixed = ("variant", "features", "object_heads", "attribute_heads", "shared", "dtype")
-        is_theirs = all(getattr(self, name) == getattr(SCL, name) for name in (*fixed, "geometry"))
-        is_usual = is_theirs and panels == STANDARD.panels
-        if self.encoder != "native" or not is_usual or self.is_initializing():
-            return False
-        return native_encoder.library() is not None
-
-    def _native_attributes(
-        self, maps: Float[Array, "batch panel channel location"]
-    ) -> Float[Array, "batch panel feature"]:
-        network: Any = self.get_variable("params", "attributes")["network"]
-        outputs = native_attributes(self.get_variable("params", "objects"), network["mlp"], maps)
-        attributes = _residual(network, outputs)
-        return Residual(name="feature_residual")(
-            rearrange(attributes, "... head d -> ... (head d)")
-        )
-
-    def _has_fast_relations(self) -> bool:
-        """They take the authors' shared networks, with one feature for each head."""
-        is_theirs = self.variant == "code" and self.shared and self.attribute_heads == self.features
-        return is_theirs and self.encoder != "plain" and not self.is_initializing()
-
-    def _fast_relations(
-        self, features: Float[Array, "batch panel feature"]
-    ) -> Float[Array, "batch candidate head relation"]:
-        network: Any = self.get_variable("params", "relations")["network"]
-        experts = [network[f"expert_{k}"] for k in range(self.relations)]
-        # On a lone value, a residual block only adds a constant.
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *experts)
-        shifts = jax.vmap(lambda expert: _residual(expert, jnp.zeros(1)))(stacked)
-        mlps = [expert["mlp"] for expert in experts]
-        if self._has_native_heads(features.shape[1]):
-            outputs = native_relations(mlps, features)
-        else:
-            outputs = split_relations(mlps, features, self.geometry.context + 1, self.dtype)
-        return outputs + shifts[None, None, None, :, 0]
-
-
-def _residual(head: Any, x: Float[Array, "*batch outputs"]) -> Any:
-    """Applies the residual block from the parameters of a `_Head`."""
-    return Residual(parent=None).apply({"params": head["residual"]}, x)
 
 
 class _Head(nn.Module):

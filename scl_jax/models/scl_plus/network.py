@@ -14,7 +14,7 @@ from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scl_plus import windows
 from scl_jax.models.scl_plus.relations import (
     Motion,
-    NineScalars,
+    RelationMLP,
     RowInvariants,
     SharedMLP,
     share_among_relations,
@@ -86,7 +86,7 @@ class SCLPlus(nn.Module):
 
     @nn.compact
     def reason(self, descriptors: Descriptors, train: bool = False) -> Outputs:
-        """Stages 2 and 3."""
+        """Runs stages 2 and 3 on what `front_end` returns."""
         x = rearrange(normalised(descriptors), "batch panel window d -> d panel window batch")
         scale = jnp.broadcast_to(_MEMBER[:, None, :, None], (len(GRIDS), *x.shape[1:]))
         presence, own, shared = read_objects(
@@ -97,10 +97,11 @@ class SCLPlus(nn.Module):
         weights = jnp.concatenate([kind.weights for kind in heads])
 
         # The last heads are the slots' presences. Those of one grid are each other's peers.
-        peers = np.pad(_SLOTS[:, 1:], ((0, 0), (len(weights) - len(heads[-1].weights), 0)))
+        without_peers = sum(len(kind.weights) for kind in heads[:-1])
+        peers = np.pad(_SLOTS[:, 1:], ((0, 0), (without_peers, 0)))
         network: nn.Module
         if self.relation == "mlp":
-            network = NineScalars(self.relations, name="relation")
+            network = RelationMLP(self.relations, name="relation")
         else:
             network = RowInvariants(self.relations, self.set_rules, name="relation")
         by_head, matches = network(features, kinds_of([kind.features for kind in heads]), peers)
@@ -122,7 +123,8 @@ class SCLPlus(nn.Module):
     ) -> Float[Array, "head relation"]:
         """Splits the gap between two candidates' scores in one problem. The last row is motion."""
         outputs, sown = self.apply(variables, panels, mutable="intermediates")
-        shares = sown["intermediates"]["shares"][0][..., 0]
+        (of_batch,) = sown["intermediates"]["shares"]
+        shares = of_batch[..., 0]
         scores, relations = outputs.scores[0], outputs.relations[0]
         gaps = shares[better] - shares[worse]
         parts = share_among_relations(gaps, relations[better] - relations[worse])
@@ -133,13 +135,23 @@ class SCLPlus(nn.Module):
     def heads(self) -> list[Head]:
         """Names the rows of `contributions`, in the order of `_heads`."""
         grids = {f"grid 1/{round(1 / grid.side)}": grid.squares() for grid in GRIDS}
-        each = [(f"window {k} of {n}", (x,)) for n in grids for k, x in enumerate(grids[n])]
-        pools = list(grids.items())[1:]
-        kinds: list[tuple[str, Any]] = [(f"attribute {k}", each) for k in range(self.attributes)]
-        kinds += [(f"mean {k}", pools) for k in range(self.pooled)]
-        kinds += [("count", pools), ("presence", each[1:])]
-        named = [(f"{what}, {where}", xs) for what, places in kinds for where, xs in places]
-        heads = [Head(name, k, squares) for k, (name, squares) in enumerate(named)]
+        each_window = [
+            (f"window {k} of {name}", (square,))
+            for name, squares in grids.items()
+            for k, square in enumerate(squares)
+        ]
+        # The first grid is the whole panel, which is one window and has no slots.
+        each_slot, each_grid = each_window[1:], list(grids.items())[1:]
+        kinds: list[tuple[str, Any]] = [
+            *((f"attribute {k}", each_window) for k in range(self.attributes)),
+            *((f"mean {k}", each_grid) for k in range(self.pooled)),
+            ("count", each_grid),
+            ("presence", each_slot),
+        ]
+        heads: list[Head] = []
+        for kind, places in kinds:
+            for place, squares in places:
+                heads.append(Head(f"{kind}, {place}", feature=len(heads), windows=squares))
         return [*heads, Head("motion between slots", has_relations=False)]
 
 

@@ -9,14 +9,17 @@ import numpy as np
 from einops import rearrange
 from jaxtyping import Array, Float, Integer, UInt8
 
-from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
+from scl_jax.core.geometry import STANDARD
+from scl_jax.models.outputs import Head, Outputs, Panels
 from scl_jax.models.scl_plus import windows
 from scl_jax.models.scl_plus.network import kinds_of, mean_over, normalised, read_objects
 from scl_jax.models.scl_plus.relations import RowInvariants, share_among_relations
 from scl_jax.models.settings import check_positive
 
 _SLOTS = windows.Grid(1 / 4, 3, 1 / 4)
-_LINES, _SAMPLES = 6, 8
+_LINES = 6  # PGM has two diagonals, a vertical, a horizontal, a diamond and a circle.
+_SAMPLES = 8  # The points at which each line is looked for.
+_CLEARANCE = 0.14  # No shape reaches this far from the centre of its slot.
 
 
 class SCLPlusPGM(nn.Module):
@@ -60,12 +63,12 @@ class SCLPlusPGM(nn.Module):
     def reason(
         self, descriptors: UInt8[Array, "batch panel descriptor"], train: bool = False
     ) -> Outputs:
-        """The learned stages."""
+        """Runs the learned stages on what `front_end` returns."""
         lines, shapes = jnp.split(normalised(descriptors), [_LINES * _SAMPLES], axis=-1)
         heads = self._features(shapes, _SLOTS.size, "shape") + self._features(lines, _LINES, "line")
         features = jnp.concatenate(heads, axis=1)
         kinds = kinds_of(heads)
-        both_ways = jnp.concatenate([features, features[TRANSPOSED]], axis=-1)
+        both_ways = jnp.concatenate([features, features[STANDARD.transposed()]], axis=-1)
         scores, matches = RowInvariants(self.relations, name="relation")(both_ways, kinds, kinds)
         self.sow("intermediates", "shares", scores)
         return Outputs(
@@ -80,21 +83,28 @@ class SCLPlusPGM(nn.Module):
     ) -> Float[Array, "head relation"]:
         """Splits the gap between two candidates' scores in one problem: rows, then columns."""
         outputs, sown = self.apply(variables, panels, mutable="intermediates")
-        shares = rearrange(sown["intermediates"]["shares"][0], "k head way -> k (way head)")
+        (shares,) = sown["intermediates"]["shares"]
+        shares = rearrange(shares, "k head way -> k (way head)")
         relations = rearrange(outputs.relations[0], "k head (way r) -> k (way head) r", way=2)
-        return share_among_relations(*(x[better] - x[worse] for x in (shares, relations)))
+        gaps = shares[better] - shares[worse]
+        return share_among_relations(gaps, relations[better] - relations[worse])
 
     @nn.nowrap
     def heads(self) -> list[Head]:
         """Names the rows of `contributions`."""
+        pools = ["count", *(f"mean {k}" for k in range(self.pooled))]
+        pools += [f"detector {k}" for k in range(self.detectors)]
+        of_shapes = [(square,) for square in _SLOTS.squares()]
+        of_lines = [()] * _LINES  # A line lies in no window.
         named: list[tuple[str, Any]] = []
-        for kind, places in (("shape", [(x,) for x in _SLOTS.squares()]), ("line", [()] * _LINES)):
-            pools = ["count", *(f"mean {k}" for k in range(self.pooled))]
-            pools += [f"detector {k}" for k in range(self.detectors)]
+        for kind, places in (("shape", of_shapes), ("line", of_lines)):
             named += [(f"presence of {kind} {k}", place) for k, place in enumerate(places)]
             named += [(f"{pool} of {kind}s", ()) for pool in pools]
-        ways = ("rows", "columns")
-        return [Head(f"{x}, by {way}", k, at) for way in ways for k, (x, at) in enumerate(named)]
+        return [
+            Head(f"{name}, by {way}", feature, place)
+            for way in ("rows", "columns")
+            for feature, (name, place) in enumerate(named)
+        ]
 
     def _features(
         self, descriptors: Float[Array, "batch panel descriptor"], objects: int, name: str
@@ -111,15 +121,21 @@ class SCLPlusPGM(nn.Module):
 
 @functools.cache
 def _path_pixels(side: int) -> Integer[np.ndarray, "2 line sample 4"]:
-    """Returns the rows and columns of the pixels about points of each line that no shape hides."""
+    """Returns the rows and columns of the pixels about points of each line that no shape hides.
+
+    A point is a complex number, x + iy, in fractions of the panel.
+    """
     t = (np.arange(400) + 0.5) / 400
     turn = np.exp(2j * np.pi * t)
     diamond = turn / (abs(turn.real) + abs(turn.imag)) / 2
     straight = np.outer([1 + 1j, 1 - 1j, 1j, 1], t - 0.5)
+    paths = np.array([*straight, diamond, turn / 5]) + (0.5 + 0.5j)
     slots = np.array([complex(*centre) for centre in _SLOTS.centres()])
+    evenly = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
     points = []
-    for path in np.array([*straight, diamond, turn / 5]) + (0.5 + 0.5j):
-        clear = path[abs(path[:, None] - slots).min(1) > 0.14]
-        points.append(clear[((np.arange(_SAMPLES) + 0.5) / _SAMPLES * len(clear)).astype(int)])
-    near = side * np.array(points)[..., None] + np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j]) / 2
+    for path in paths:
+        clear = path[abs(np.subtract.outer(path, slots)).min(1) > _CLEARANCE]
+        points.append(clear[(evenly * len(clear)).astype(int)])
+    corners = np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j]) / 2
+    near = np.add.outer(side * np.array(points), corners)
     return np.stack([near.imag, near.real]).astype(int).clip(0, side - 1)

@@ -15,7 +15,7 @@ import numpy as np
 from einops import einsum, repeat
 from jaxtyping import Array, Float
 
-from scl_jax.core.geometry import CANDIDATES, CONTEXT, PANELS
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, PANELS, STANDARD
 from scl_jax.models.scattering import over_heads
 
 _SOFTNESS = 0.3  # Differences well below this count as none. Sharper tests learn more slowly.
@@ -26,13 +26,18 @@ _NO_RULE_MATCH, _LEAST_MATCH = 0.1, 1e-3
 _PRECISION = 1.5  # At the start: how sharply a candidate is compared with the given rows.
 STEPS = (1, -1, 2, -2)  # By which objects move around a cycle of slots.
 _GAIN_RATE, _MOTION_SHARPNESS = 3, 3
-# Each pair of neighbours in a row: five within the context, and then one for each candidate.
-GIVEN_PAIRS = 5
-LEFT = np.r_[0, 1, 3, 4, 6, [7] * CANDIDATES]
-RIGHT = np.r_[1, 2, 4, 5, 7, CONTEXT:PANELS]
+
+# The cells of each row. A relation is on three values, so there are three in a row.
+_FIRST, _SECOND, _LAST = STANDARD.row_cells().tolist()
+# The panels of each pair of neighbours in a row. The last pair has the missing cell, and so it
+# comes once for each candidate.
+_LEFT_CELLS = STANDARD.row_cells()[:, :-1].ravel()
+_RIGHT_CELLS = STANDARD.row_cells()[:, 1:].ravel()
+GIVEN_PAIRS = len(_LEFT_CELLS) - 1
+LEFT = np.append(_LEFT_CELLS[:GIVEN_PAIRS], np.full(CANDIDATES, _LEFT_CELLS[-1]))
+RIGHT = np.append(_RIGHT_CELLS[:GIVEN_PAIRS], np.arange(CONTEXT, PANELS))
 
 Features = Float[Array, "panel head batch"]
-Value = Float[Array, "head batch"]  # Each feature in one panel.
 ByRelation = Float[Array, "relation head batch"]
 Scores = Float[Array, "candidate head batch"]
 Matches = Float[Array, "relation candidate head batch"]
@@ -55,10 +60,12 @@ class SharedMLP(nn.Module):
     def __call__(self, x: Float[Array, " inputs *heads"]) -> Float[Array, " outputs *heads"]:
         y = x.reshape(len(x), -1)
         for index, width in enumerate(self.widths):
-            is_last = index == len(self.widths) - 1
-            scale = self.last_scale if is_last and self.last_scale else (2 / len(y)) ** 0.5
-            dense = _Linear(width, scale, name=f"dense_{index}")
-            y = over_heads(dense, nn.relu(y) if index else y, axis=1)
+            scale = (2 / len(y)) ** 0.5
+            if self.last_scale and index == len(self.widths) - 1:
+                scale = self.last_scale
+            if index > 0:
+                y = nn.relu(y)
+            y = over_heads(_Linear(width, scale, name=f"dense_{index}"), y, axis=1)
         return y.reshape(-1, *x.shape[1:])
 
 
@@ -102,12 +109,14 @@ class RowInvariants(nn.Module):
         weight_of_c = forms[:, -1, None, None]
 
         # 1. Each relation's value r_k in the two given rows.
-        first = _without_c(forms, a=z[0], b=z[1]) + weight_of_c * z[None, 2]
-        second = _without_c(forms, a=z[3], b=z[4]) + weight_of_c * z[None, 5]
+        first = _without_c(forms, z, _FIRST) + weight_of_c * z[None, _FIRST[-1]]
+        second = _without_c(forms, z, _SECOND) + weight_of_c * z[None, _SECOND[-1]]
         usual = (first + second) / 2
         gap = abs(first - second)
         if self.anonymous:
-            gap, level, kinds = _worst_of_peers(gap, peers), level[1:], np.ones_like(kinds[:1])
+            gap = _worst_of_peers(gap, peers)
+            level = level[1:]  # The spread stays, and the mean goes.
+            kinds = np.ones_like(kinds[:1])
         disagreement = jnp.log(gap + _SOFTNESS)
 
         # 2. From those rows alone: which relation holds, how exactly, and whether it matters.
@@ -117,7 +126,7 @@ class RowInvariants(nn.Module):
         total = odds.sum(0, keepdims=True) + odds_of_none
 
         # 3. How far each candidate leaves the last row's r_k from the usual one.
-        missing = usual - _without_c(forms, a=z[6], b=z[7])
+        missing = usual - _without_c(forms, z, _LAST)
         supplied = weight_of_c[:, None] * z[None, CONTEXT:]
         u = (supplied - missing[:, None]) * precision[:, None]
         matches = (odds / total)[:, None] / (1 + u**2)
@@ -129,7 +138,9 @@ class RowInvariants(nn.Module):
         shape = (self.relations, len(_FORM_SCALES))
         start = _evenly_spread if self.even_start else _at_random
         free = self.param("forms", start, shape)
-        scales = np.multiply([_FORM_SCALES], (1, 1, self.set_rules), dtype=np.float32)
+        scales = np.array([_FORM_SCALES], np.float32)
+        if not self.set_rules:
+            scales[:, -1] = 0
         forms = jnp.concatenate([free * scales, jnp.ones((self.relations, 1))], axis=1)
         return forms / jnp.linalg.norm(forms, axis=1, keepdims=True)
 
@@ -159,24 +170,27 @@ def _evenly_spread(key: Array, shape: tuple[int, int]) -> Float[Array, "relation
     """Draws the weights on a and b from the middle half of each cell of a square grid."""
     side = math.isqrt(shape[0])
     centres = (2 * np.array(list(np.ndindex(side, side))) + 1) / side - 1
-    weights, on_grid = _at_random(key, shape), np.s_[: len(centres), :2]
+    weights = _at_random(key, shape)
+    on_grid = np.s_[: len(centres), :2]  # Any further relations stay random.
     return weights.at[on_grid].set(centres + weights[on_grid] / (2 * side))
 
 
 def _worst_of_peers(gap: ByRelation, peers: Any) -> ByRelation:
+    """Gives each head the largest gap in its group. A head that is in none keeps its own."""
     members = peers.reshape(1, *peers.shape[:2], -1)
     worst = (gap[:, None] * members).max(2, keepdims=True)
     return jnp.maximum(gap, (worst * members).sum(1))
 
 
-def _without_c(forms: Float[Array, "relation 4"], a: Value, b: Value) -> ByRelation:
-    """Returns the part of each r_k that a row's first two values give."""
+def _without_c(forms: Float[Array, "relation 4"], z: Features, row: list[int]) -> ByRelation:
+    """Returns the part of each r_k that the first two of a row's cells give."""
+    a, b = z[row[0]], z[row[1]]
     terms = jnp.stack([a, b, abs(a - b)])
     return (forms[:, :-1] @ terms.reshape(len(terms), -1)).reshape(-1, *a.shape)
 
 
-class NineScalars(nn.Module):
-    """The paper's relation network: an MLP on a feature's nine values. An ablation here."""
+class RelationMLP(nn.Module):
+    """The paper's relation network: an MLP on a feature's values in the cells. An ablation here."""
 
     relations: int
 
@@ -203,8 +217,12 @@ class Motion(nn.Module):
     @nn.compact
     def __call__(self, presence: Float[Array, "panel window batch"]) -> Float[Array, "k batch"]:
         left, right = presence[LEFT], presence[RIGHT]
-        motions = [(x, step) for x in self.cycles for step in STEPS if 2 * abs(step) < len(x)]
-        errors = [left[:, np.roll(x, step)] - right[:, np.array(x)] for x, step in motions]
+        errors = [
+            left[:, np.roll(cycle, step)] - right[:, np.array(cycle)]
+            for cycle in self.cycles
+            for step in STEPS
+            if 2 * abs(step) < len(cycle)
+        ]
         distances = jnp.stack([abs(error).sum(1) for error in errors], axis=1)
         return steady_motion(distances, self.param("gains", nn.initializers.zeros, (2,)))
 
@@ -215,8 +233,8 @@ def steady_motion(
     """Scores the candidates, given how far each pair of neighbours is from each motion."""
     in_context, of_candidates = jnp.split(distances, [GIVEN_PAIRS])
     strength, sharpness = jnp.exp(_GAIN_RATE * gains)
-    doubt = _MOTION_SHARPNESS * sharpness * in_context.mean(0, keepdims=True)
-    return -(strength * jnp.exp(-doubt) * of_candidates).sum(1)
+    misfit = _MOTION_SHARPNESS * sharpness * in_context.mean(0, keepdims=True)
+    return -(strength * jnp.exp(-misfit) * of_candidates).sum(1)
 
 
 def share_among_relations(

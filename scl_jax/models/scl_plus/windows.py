@@ -68,20 +68,11 @@ def describe(
     ink = 1 - rearrange(panels, "b p row column -> row column (b p)").astype(jnp.float32) / 255
     even = len(ink) // 2 * 2
     a, b, c, d = (ink[i:even:2, j:even:2] for i in (0, 1) for j in (0, 1))
-    coarse = (a + b + c + d) / 4
+    coarse = (a + b + c + d) / 4  # At half the side, which is enough for large windows.
     responses = []
     for grid in grids:
         image = coarse if grid.side * len(ink) >= 4 * RINGS else ink
-        for centre in grid.centres():
-            row, column = ((x + shift * grid.side) * len(image) for x in centre)
-            extent = min(math.ceil(grid.side * len(image)) + 2, len(image))
-            top, left = (
-                min(max(round(x - extent / 2), 0), len(image) - extent) for x in (row, column)
-            )
-            patch = image[top : top + extent, left : left + extent].reshape(extent**2, -1)
-            place = round(row - top, 6), round(column - left, 6), grid.side * len(image) / 2
-            filters = _filters(descriptor, extent, *place)
-            responses.append(jnp.matmul(filters, patch, precision=jax.lax.Precision.HIGHEST))
+        responses += [_filtered(image, square, descriptor, shift) for square in grid.squares()]
     x = jnp.stack(responses)
     if descriptor == "rings":
         real, imaginary = jnp.split(x[:, RINGS:], 2, axis=1)
@@ -91,13 +82,31 @@ def describe(
     return rearrange(levels, "window d (batch panel) -> batch panel window d", batch=len(panels))
 
 
+def _filtered(
+    image: Float[Array, "side side panel"],
+    square: tuple[float, float, float],
+    descriptor: str,
+    shift: float,
+) -> Float[Array, "filter panel"]:
+    """Applies a window's filters to the patch of the image that holds it."""
+    *centre, side = square
+    row, column = ((x + shift * side) * len(image) for x in centre)
+    extent = min(math.ceil(side * len(image)) + 2, len(image))
+    last_start = len(image) - extent
+    top, left = (min(max(round(x - extent / 2), 0), last_start) for x in (row, column))
+    patch = image[top : top + extent, left : left + extent].reshape(extent**2, -1)
+    radius = side * len(image) / 2
+    filters = _filters(descriptor, extent, round(row - top, 6), round(column - left, 6), radius)
+    return jnp.matmul(filters, patch, precision=jax.lax.Precision.HIGHEST)
+
+
 @functools.cache
 def _filters(
     descriptor: str, extent: int, row: float, column: float, radius: float
 ) -> Float[np.ndarray, "filter pixel"]:
     """Returns the filters of a window with this centre and radius, within a patch."""
     steps = (np.arange(extent * _SUBPIXELS) + 0.5) / _SUBPIXELS
-    z = ((steps[None, :] - column) + 1j * (steps[:, None] - row)) / radius
+    z = np.add.outer(1j * (steps - row), steps - column) / radius  # From the centre, as x + iy.
 
     def over_pixels(x: np.ndarray) -> np.ndarray:
         return reduce(x, "f (r i) (c j) -> f (r c)", "sum", i=_SUBPIXELS, j=_SUBPIXELS)

@@ -1,4 +1,4 @@
-// The authors' object layer and attribute network for CPUs. See native_heads.py.
+// The authors' object layer and attribute network for CPUs. See heads.py.
 //
 // Each call takes one problem. `maps` is (panel, location, channel), and `outputs` is
 // (panel, head, attribute).

@@ -15,11 +15,17 @@ from einops import rearrange
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
-from scl_jax.models.scl.encoder import Encoder
-from scl_jax.models.scl.fast.folding import TAPS, UNIT, WHITE, fold_first_block
+from scl_jax.models.scl.encoder import ConvBlock, Encoder
+
+# A patch is nine taps and a one, all over UNIT. The taps are ink, WHITE - grey, which is
+# mostly zero and so sums accurately. Over a power of two it is exact in both 16-bit formats.
+WHITE, UNIT = 255, 256
+TAPS = tuple(itertools.product(range(3), range(3)))
+_HIGHEST = jax.lax.Precision.HIGHEST
 
 _OUTPUTS, _PIXELS = 4, 8  # In a group of neighbours.
 _ENTRIES = range(len(TAPS) + 1)  # Of a patch.
+# The moments are symmetric, so each pair of entries is multiplied only once.
 _PAIRS = tuple(itertools.combinations_with_replacement(_ENTRIES, 2))
 _PAIR_OF = np.array([[_PAIRS.index((min(i, j), max(i, j))) for j in _ENTRIES] for i in _ENTRIES])
 
@@ -56,6 +62,29 @@ class BandedEncoder(Encoder):
         for block in self.blocks[start:]:
             x = block(x, train)
         return rearrange(x, "(batch panel) r c channel -> batch panel channel (r c)", batch=batch)
+
+
+def fold_first_block(
+    block: ConvBlock, moments: Float[Array, "10 10"] | None, count: int
+) -> Float[Array, "10 channel"]:
+    """Returns the first block, normalisation included, as one matrix on scaled ink patches.
+
+    The first convolution is linear in its 3x3 patches p, so its mean and variance are w·mean(p)
+    and wᵀ cov(p) w. So the network's largest activation is never read for statistics. All the
+    fast forms of the encoder begin like this.
+    """
+    taps = len(TAPS)
+    kernel = block.kernel.reshape(taps, -1)
+    on_ink, on_white = -UNIT * kernel, WHITE * kernel.sum(0)
+    if moments is None:
+        gain, shift = block.running_affine()
+    else:
+        moments = block.average(moments) / float(count)
+        mean = moments[taps, :taps] * UNIT
+        covariance = moments[:taps, :taps] - jnp.outer(mean, mean)
+        var = jnp.einsum("ic,ij,jc->c", on_ink, covariance, on_ink, precision=_HIGHEST)
+        gain, shift = block.batch_affine((mean[:, None] * on_ink).sum(0) + on_white, var, count)
+    return jnp.vstack([on_ink * gain[None], (on_white * gain + shift) * UNIT])
 
 
 def padded_ink(

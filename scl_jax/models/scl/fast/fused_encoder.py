@@ -21,8 +21,15 @@ from einops import rearrange
 from jaxtyping import Array, Float, Real
 
 from scl_jax.models.scl.fast import fused_kernels as kernels
-from scl_jax.models.scl.fast.banded_encoder import BandedEncoder, padded_ink, patch_moments
-from scl_jax.models.scl.fast.folding import TAPS, UNIT, WHITE, fold_first_block
+from scl_jax.models.scl.fast.banded_encoder import (
+    TAPS,
+    UNIT,
+    WHITE,
+    BandedEncoder,
+    fold_first_block,
+    padded_ink,
+    patch_moments,
+)
 from scl_jax.models.scl.fast.fused_kernels import CHANNELS, PANELS, STRIDE, WINDOW, Ink
 
 _MARGIN = 3  # How far a window reaches up and left of its four own rows and columns.
@@ -42,10 +49,11 @@ _FIRST_TAPS = np.full((len(_SPOTS), WINDOW), _NONE)
 np.put_along_axis(_FIRST_TAPS, _PIXELS, np.arange(len(TAPS)), axis=1)
 
 # For each own spot, the second layer's tap that carries it to each of 2 x 2 outputs.
+_TAP_NUMBERS = {tap: number for number, tap in enumerate(TAPS)}
 _SECOND_TAPS = np.array(
     [
         [
-            TAPS.index(tap) if (tap := (a - 2 * down, b - 2 * right)) in TAPS else _NONE
+            _TAP_NUMBERS.get((a - 2 * down, b - 2 * right), _NONE)
             for down, right in itertools.product((0, 1), (0, 1))
         ]
         for a, b in (_SPOTS[k] for k in _OWN)

@@ -19,8 +19,7 @@ from einops import rearrange
 from jaxtyping import Array, Float, Integer, Real
 
 from scl_jax.core.geometry import STANDARD
-from scl_jax.models.scl.fast.banded_encoder import BandedEncoder
-from scl_jax.models.scl.fast.folding import fold_first_block
+from scl_jax.models.scl.fast.banded_encoder import TAPS, BandedEncoder, fold_first_block
 from scl_jax.models.scl.fast.native_calls import (
     check_shape,
     floats,
@@ -31,6 +30,7 @@ from scl_jax.models.scl.fast.native_calls import (
 )
 
 _SLOTS_PER_PATCH = 2  # Keeps the hash table at most half full.
+_VECTOR = 16  # The floats in one of the C code's vectors.
 
 
 class Patches(NamedTuple):
@@ -48,7 +48,7 @@ class Patches(NamedTuple):
 
 
 class NativeEncoder(BandedEncoder):
-    """Takes 16 uint8 panels a problem, in float32. Anything else goes through the banded form."""
+    """Takes standard problems of uint8, in float32. Anything else goes through the banded form."""
 
     def __call__(
         self, panels: Real[Array, "batch panel side side"], train: bool
@@ -89,7 +89,7 @@ def _find_patches(
         inputs=[grid],
         outputs=[
             integers(1),
-            integers(positions, 9),
+            integers(positions, len(TAPS)),
             integers(positions),
             integers(panels, half, half),
         ],
@@ -99,8 +99,10 @@ def _find_patches(
 
 
 def _patch_moments(patches: Patches) -> Float[Array, "10 10"]:
-    (moments,) = for_each_problem("patch_moments", inputs=patches, outputs=[floats(10, 16)])
-    return total(moments)[:, :10]
+    entries = len(TAPS) + 1
+    outputs = [floats(entries, _VECTOR)]
+    (moments,) = for_each_problem("patch_moments", inputs=patches, outputs=outputs)
+    return total(moments)[:, :entries]
 
 
 @jax.custom_vjp

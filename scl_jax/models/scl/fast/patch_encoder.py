@@ -5,10 +5,11 @@ patches give equal outputs. A layer's output is therefore a table with a row for
 patch, and a convolution gathers nine rows of the table below and multiplies them by the kernel.
 For 128 problems of RAVEN at side 160, the tables have 2% as many rows as the maps have positions.
 
-`data/patches.py` finds the patches of a batch.
+`scl_jax.data` finds the patches of a batch.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import flax.struct
@@ -20,7 +21,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Integer
 
 from scl_jax.models.scl.encoder import Encoder
-from scl_jax.models.scl.fast.folding import UNIT, WHITE, fold_first_block
+from scl_jax.models.scl.fast.banded_encoder import TAPS, UNIT, WHITE, fold_first_block
 
 PADDING = np.iinfo(np.int32).max  # As a tap. It lies past the end of any table.
 _HIGHEST = jax.lax.Precision.HIGHEST
@@ -52,7 +53,7 @@ class Patches(flax.struct.PyTreeNode):
 
     def count(self, layer: int) -> int:
         """Returns the number of positions in a layer's maps, over the whole batch."""
-        side = -(-self.side // 2 ** (layer + 1))
+        side = math.ceil(self.side / 2 ** (layer + 1))
         return self.positions[..., 0].size * side**2
 
 
@@ -84,7 +85,7 @@ class PatchEncoder(Encoder):
     def _first_block(self, patches: Patches, train: bool) -> Float[Array, "group row channel"]:
         """It is small, and stays in float32."""
         taps, uses = patches.layers[0]
-        ink = (WHITE - taps.reshape(-1, 9)).astype(jnp.float32)
+        ink = (WHITE - taps.reshape(-1, len(TAPS))).astype(jnp.float32)
         x = jnp.pad(ink, ((0, 0), (0, 1)), constant_values=1) / UNIT
         moments = None
         if train:

@@ -1,4 +1,4 @@
-// The authors' relation networks for CPUs, forward and backward. See native_heads.py.
+// The authors' relation networks for CPUs, forward and backward. See heads.py.
 //
 // Each call takes one problem. `features` is (panel, feature), and `outputs` is
 // (candidate, feature, network). `hidden` keeps the second layer for the backward pass.
