@@ -15,23 +15,23 @@ from collections.abc import Sequence
 from scl_jax.cli import failures
 from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
-from scl_jax.cli.interrupts import orderly_interrupts
 from scl_jax.runtime.messages import drop_unwritten_output, output_to_stderr, say, show_messages
 
 # Importing and tracing make many objects that live to the end. Searching them for garbage, at the
 # usual rate and again at exit, would take a tenth of the time of `solve`.
-_RARELY = 50_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_ENDED_BY_SIGNAL = 128  # A shell's exit status is then this, plus the signal's number.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     if argv is None:  # It has the process to itself.
-        gc.set_threshold(_RARELY)
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # Its reader has seen enough, as `head` does.
-        return 128 + signal.SIGPIPE
+        return _ENDED_BY_SIGNAL + signal.SIGPIPE
     finally:
         drop_unwritten_output()
 
@@ -42,7 +42,7 @@ def _run(argv: list[str]) -> int:
         flags = parse(argv, COMMANDS, __doc__)
         command = flags.command
         show_messages()
-        with orderly_interrupts(), output_to_stderr():
+        with failures.orderly_interrupts(), output_to_stderr():
             document, text = COMMANDS[command](flags)
         if text:
             say(text, sys.stderr if flags.json else sys.stdout)
@@ -51,14 +51,15 @@ def _run(argv: list[str]) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
-        if (message := failures.explain(error, command)) is None:
+        message = failures.explain(error, command)
+        if message is None:
             raise
         with contextlib.suppress(OSError):  # The disk that is full may be that of the messages.
             say(f"Error: {message}", sys.stderr)
         return 2
     except KeyboardInterrupt as interrupt:
         say(str(interrupt) or "Stopped.", sys.stderr)
-        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+        return _ENDED_BY_SIGNAL + getattr(interrupt, "signal_number", signal.SIGINT)
     return 2 if failures.has_failed_rows(document) else 0
 
 

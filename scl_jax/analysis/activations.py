@@ -1,6 +1,7 @@
 """A model's inner values on a dataset, beside the labels that explain them."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,19 +46,24 @@ def activations(
     solver: Solver, dataset: Dataset, split: str = "test", problems: int = _PROBLEMS
 ) -> Activations:
     """Runs a model on at most so many problems of a split, evenly spaced."""
-    new, _ = unseen_split(solver, dataset, split)
-    return activations_on(solver, new, problems)
+    unseen, _ = unseen_split(solver, dataset, split)
+    return activations_on(solver, unseen, problems)
 
 
 def activations_on(solver: Solver, split: Split, problems: int = _PROBLEMS) -> Activations:
     """Does the same for a split that has been opened."""
-    task, part = PuzzleTask(solver.model), split.thinned(problems)
-    return Activations.of(part, run_on_split(solver, part, lambda *x: read_out(task, *x)))
+    part = split.thinned(problems)
+    arrays = run_on_split(solver, part, functools.partial(read_out, PuzzleTask(solver.model)))
+    return Activations.of(part, arrays)
 
 
 def read_out(task: PuzzleTask, variables: Variables, batch: Batch) -> Batch:
     """Returns the arrays of `Activations` for one batch."""
-    arrays = {k: x for k, x in task.outputs(variables, batch)._asdict().items() if x is not None}
-    if "relations" in arrays:
-        arrays["relations"] = arrays["relations"][jnp.arange(len(batch["target"])), batch["target"]]
+    outputs = task.outputs(variables, batch)
+    arrays = {"scores": outputs.scores}
+    if outputs.features is not None:
+        arrays["features"] = outputs.features
+    if outputs.relations is not None:
+        problems = jnp.arange(len(batch["target"]))
+        arrays["relations"] = outputs.relations[problems, batch["target"]]
     return arrays | {key: batch[key] for key in _LABELS if key in batch}

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 
 import numpy as np
+import scipy.stats
 from jaxtyping import Float, Integer
 from threadpoolctl import threadpool_limits
 
@@ -11,7 +12,6 @@ from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.analysis.activations import Activations
 from scl_jax.analysis.composition import Subject, Unavailable, fit_probe, subjects
 from scl_jax.core.examples import ABSENT
-from scl_jax.core.geometry import CONTEXT
 
 _NEIGHBOURS = 5
 _FEWEST_POINTS = 12
@@ -42,7 +42,7 @@ def relation_clusters(found: Activations, problems: int = 1024) -> list[Clusters
       found: Of a model with features and relations, on data with object labels.
       problems: At most this many are used, shared among the layouts.
     """
-    groups = [list(g) for _, g in itertools.groupby(subjects(found), lambda x: x.layout)]
+    groups = [list(own) for _, own in itertools.groupby(subjects(found), lambda x: x.layout)]
     if found.relations is None:
         raise Unavailable("The model returns no relation outputs.")
     result = []
@@ -67,20 +67,27 @@ def cluster(
         raise Unavailable("t-SNE needs scikit-learn, which is in the extra `analysis`.") from None
     tsne = TSNE(perplexity=min(30, len(rules) / 4), init="random", max_iter=500, random_state=0)
     with threadpool_limits(1):  # On so few points, threads only wait for each other.
-        near = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(vectors).kneighbors()[1]
+        _, near = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(vectors).kneighbors()
         embedding = tsne.fit_transform(vectors)
-    votes = np.array([np.bincount(row).argmax() for row in rules[near]])
+    votes = scipy.stats.mode(rules[near], axis=1).mode
     chance = float(np.bincount(rules).max() / len(rules))
     return Clusters(name, embedding, rules, float(np.mean(votes == rules)), chance)
 
 
 def _points(found: Activations, subject: Subject, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """In a grid, a rule speaks of one level a panel, so only panels with one level count."""
-    features, relations = np.asarray(found.features)[subject.rows], np.asarray(found.relations)
-    top = subject.levels.max(-1)
-    is_plain = ((subject.levels == top[..., None]) | (subject.levels == ABSENT)).all(-1)
+    """Returns the relation outputs for one attribute, and its rules.
+
+    In a grid, a rule speaks of one level a panel, so only panels with one level count.
+    """
+    features = np.asarray(found.features)[subject.rows]
+    relations = np.asarray(found.relations)
+    context = features.shape[1] - found.scores.shape[1]
+    highest = subject.levels.max(-1, keepdims=True)
+    is_uniform = ((subject.levels == highest) | (subject.levels == ABSENT)).all(-1)
     rules = found.labels["rules"][subject.rows, subject.place, ATTRIBUTES.index(subject.attribute)]
-    chosen = np.flatnonzero(is_plain[:, :CONTEXT].all(1) & (rules != ABSENT))[:most]
-    feature = fit_probe(features[is_plain], top[is_plain]).feature if is_plain.any() else 0
+    chosen = np.flatnonzero(is_uniform[:, :context].all(1) & (rules != ABSENT))[:most]
+    feature = 0
+    if is_uniform.any():
+        feature = fit_probe(features[is_uniform], highest[is_uniform].ravel()).feature
     head = feature * relations.shape[1] // features.shape[-1]
     return relations[subject.rows[chosen], head], rules[chosen]

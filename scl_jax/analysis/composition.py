@@ -12,6 +12,8 @@ from scl_jax.analysis.activations import Activations
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT
 
+SCORES = ("loss", "accuracy", "held_out_loss", "held_out_accuracy")
+
 _FEWEST_PROBLEMS = 4
 
 
@@ -60,11 +62,15 @@ class Probe(NamedTuple):
 def fit_probe(
     features: Float[np.ndarray, "sample feature"], levels: Real[np.ndarray, " sample"]
 ) -> Probe:
-    """Returns the feature and affine map with the least squared error, in closed form."""
+    """Returns the feature and affine map with the least squared error.
+
+    SciPy's `linregress` refuses a feature that is constant, as a dead unit is.
+    """
     mean = features.mean(0, dtype=np.float64)
-    x, y = features - mean, levels - levels.mean()
-    slopes = y @ x / np.maximum((x**2).sum(0), 1e-12)
-    best = int(np.argmax(slopes * (y @ x)))
+    centred = features - mean
+    covariances = (levels - levels.mean()) @ centred
+    slopes = covariances / np.maximum((centred**2).sum(0), 1e-12)
+    best = int(np.argmax(slopes * covariances))  # It explains the most variance.
     return Probe(best, float(slopes[best]), float(levels.mean() - slopes[best] * mean[best]))
 
 
@@ -72,7 +78,8 @@ def subjects(found: Activations) -> list[Subject]:
     """Returns everything that can be probed. An attribute with one level is left out."""
     if found.features is None:
         raise Unavailable("The model returns no features to probe.")
-    if not (result := list(_subjects(found.labels)) if "objects" in found.labels else []):
+    result = list(_subjects(found.labels))
+    if not result:
         raise Unavailable(
             "The data has too few problems with object labels, which come from RAVEN's XML."
         )
@@ -87,17 +94,21 @@ def composition(found: Activations) -> list[dict[str, Any]]:
       and `accuracy` are on the problems of the fit, as in the paper. The two that begin
       `held_out_` are fitted on half of the problems, and scored on the other half.
     """
-    chosen, features = subjects(found), np.asarray(found.features)
-    return [x.names | _probe_slots(features[x.rows], x.levels) for x in chosen]
+    features = np.asarray(found.features)
+    return [x.names | _probe_slots(features[x.rows], x.levels) for x in subjects(found)]
 
 
 def _subjects(labels: dict[str, np.ndarray]) -> Iterator[Subject]:
+    if "objects" not in labels:
+        return
     labelled = (labels["objects"] != ABSENT).any((1, 2, 3, 4))
     for index, layout in KNOWN.items():
         rows = np.flatnonzero(labelled & (labels["layout"] == index))
+        if len(rows) < _FEWEST_PROBLEMS:
+            continue
         for place, component in enumerate(layout.components):
             for column, look in enumerate(LOOKS):
-                if len(rows) >= _FEWEST_PROBLEMS and len(component.levels(look)) > 1:
+                if len(component.levels(look)) > 1:
                     levels = labels["objects"][rows, :, place, : len(component.slots), column]
                     yield Subject(layout, place, look, rows, levels)
 
@@ -106,15 +117,18 @@ def _probe_slots(
     features: Float[np.ndarray, "problem panel feature"],
     levels: Real[np.ndarray, "problem panel slot"],
 ) -> dict[str, float]:
+    """Returns the mean of each of the `SCORES` over the slots."""
     is_even = (np.arange(len(levels)) % 2 == 0)[:, None]
     scores = []
     for slot in np.moveaxis(levels, -1, 0):
         filled = slot != ABSENT
-        halves = [(features[mask], slot[mask]) for mask in (filled & is_even, filled & ~is_even)]
-        if all(len(half[1]) for half in halves):
-            both = features[filled], slot[filled]
-            scores.append(
-                [*fit_probe(*both).score(*both), *fit_probe(*halves[0]).score(*halves[1])]
-            )
-    names = ("loss", "accuracy", "held_out_loss", "held_out_accuracy")
-    return dict(zip(names, np.mean(scores, axis=0).tolist(), strict=True))
+        fitted, held_out = filled & is_even, filled & ~is_even
+        if not fitted.any() or not held_out.any():
+            continue
+        on_all = fit_probe(features[filled], slot[filled])
+        on_half = fit_probe(features[fitted], slot[fitted])
+        scores.append(
+            on_all.score(features[filled], slot[filled])
+            + on_half.score(features[held_out], slot[held_out])
+        )
+    return dict(zip(SCORES, np.mean(scores, axis=0).tolist(), strict=True))

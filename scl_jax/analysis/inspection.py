@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +11,8 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from scl_jax.analysis import shortcuts
+from scl_jax.analysis import render, shortcuts
 from scl_jax.analysis.leaks import LIKENESSES, Repeats
-from scl_jax.analysis.pages import render
 from scl_jax.core.examples import Example
 from scl_jax.core.panels import resize
 from scl_jax.data.breakdowns import Group
@@ -89,14 +89,19 @@ class _Survey:
         self.frequencies: dict[str, Any] = collections.defaultdict(
             lambda: collections.defaultdict(lambda: dict.fromkeys(dataset.counts, 0))
         )
-        self._seen, self._every = 0, -(-self.total // _MOST_GUESSED)
-        self._credits: dict[str, dict[str, list[float]]] = collections.defaultdict(
+        self._has_letters = self.geometry.candidates <= len(LETTERS)
+        self._seen = 0
+        self._guess_every = math.ceil(self.total / _MOST_GUESSED)
+        # By guesser and layout, its expected score on each problem.
+        self._guessed: dict[str, dict[str, list[float]]] = collections.defaultdict(
             lambda: collections.defaultdict(list)
         )
         self._firsts: dict[str, list[Example]] = collections.defaultdict(list)  # By layout.
 
     def see(self, split: str, batch: Batch) -> None:
-        layouts, self.side = np.full(len(batch["id"]), "", object), batch["panels"].shape[-1]
+        """Takes in the next problems."""
+        self.side = batch["panels"].shape[-1]
+        layouts = np.full(len(batch["id"]), "", object)
         for table, name, chosen in self._groups(batch):
             self.frequencies[table][name][split] += int(chosen.sum())
             if table == "by_layout":
@@ -105,9 +110,9 @@ class _Survey:
             self.repeats.see(split, example)
             if len(self._firsts[layout]) < _SAMPLES:
                 self._firsts[layout].append(example)
-            if self._seen % self._every == 0:
-                for name, credit in shortcuts.credits(example, self.geometry).items():
-                    self._credits[name][layout].append(credit)
+            if self._seen % self._guess_every == 0:
+                for name, score in shortcuts.expected_scores(example, self.geometry).items():
+                    self._guessed[name][layout].append(score)
             self._seen += 1
 
     def occurring(self) -> dict[str, dict[str, dict[str, int]]]:
@@ -121,20 +126,20 @@ class _Survey:
     def guesses(self) -> dict[str, dict[str, Any]]:
         """Returns each guesser's score, overall and by layout."""
 
-        def scored(credits: Any) -> dict[str, Any]:
-            return shortcuts.judged(float(np.mean(credits)), len(credits), self.geometry)
+        def scored(scores: Any) -> dict[str, Any]:
+            return shortcuts.assess(float(np.mean(scores)), len(scores), self.geometry)
 
         guesses = {}
         for name, guesser in shortcuts.GUESSERS.items():
-            if own := self._credits.get(name):
+            if own := self._guessed.get(name):
                 by_layout = {layout: scored(x) for layout, x in own.items() if layout}
                 guesses[name] = scored(np.concatenate(list(own.values())))
                 guesses[name]["is_shortcut"] |= any(x["is_shortcut"] for x in by_layout.values())
                 guesses[name] |= {"words": guesser.words, "by_layout": by_layout}
         places = {name: sum(x.values()) for name, x in self.frequencies["by_answer"].items()}
-        commonest = max(places, key=places.__getitem__)
+        commonest = max(places, key=lambda place: places[place])
         guesses["commonest_place"] = {
-            **shortcuts.judged(places[commonest] / self.total, self.total, self.geometry),
+            **shortcuts.assess(places[commonest] / self.total, self.total, self.geometry),
             "words": f"the letter that is most often right ({commonest})",
             "by_layout": {},
         }
@@ -142,9 +147,11 @@ class _Survey:
 
     def samples(self) -> Iterator[dict[str, str]]:
         """Yields the first problems of each layout, as the page shows them."""
-        each = -(-_SAMPLES // len(self._firsts))
+        if not self._has_letters:
+            return
+        each = math.ceil(_SAMPLES / len(self._firsts))
         for layout, examples in self._firsts.items():
-            for example in examples[:each] if self.geometry.candidates <= len(LETTERS) else ():
+            for example in examples[:each]:
                 panels = resize(example["panels"], max(self.side, _LEAST_SAMPLE_SIDE))
                 yield {
                     "id": example["id"].decode(),
@@ -155,11 +162,8 @@ class _Survey:
                 }
 
     def _groups(self, batch: Batch) -> Iterator[Group]:
-        yield from self.kind.breakdown(batch) if self.kind.breakdown else ()
-        has_letters = self.geometry.candidates <= len(LETTERS)
+        if self.kind.breakdown:
+            yield from self.kind.breakdown(batch)
         for place in range(self.geometry.candidates):
-            yield (
-                "by_answer",
-                LETTERS[place] if has_letters else str(place),
-                batch["target"] == place,
-            )
+            name = LETTERS[place] if self._has_letters else str(place)
+            yield "by_answer", name, batch["target"] == place

@@ -45,24 +45,25 @@ class Repeats:
     def see(self, split: str, example: Example) -> None:
         """Notes a problem, and counts it if it is like an earlier one."""
         place = split, example["id"].decode()
-        matches: list[tuple[str, Any]] = []
+        earlier: dict[str, Any] = {}  # By likeness, the split and id of the first such problem.
         for likeness, digest in self._digests(example):
-            if (first := self._firsts[likeness].setdefault(digest, place)) is not place:
-                matches.append((likeness, first))
+            first = self._firsts[likeness].setdefault(digest, place)
+            if first is not place:
+                earlier[likeness] = first
         if place in self._originals:
-            matches.append(("resized", self._originals[place]))
-            matches.sort(key=lambda match: list(LIKENESSES).index(match[0]))
-        if not matches:
+            earlier["resized"] = self._originals[place]
+        likenesses = [likeness for likeness in LIKENESSES if likeness in earlier]
+        if not likenesses:
             return
-        leaks = [match for match in matches if match[1][0] != split]
-        likeness, first = (leaks or matches)[0]
-        found, where = self.found[likeness], "between" if leaks else "within"
+        leaks = [likeness for likeness in likenesses if earlier[likeness][0] != split]
+        where, closest = ("between", leaks[0]) if leaks else ("within", likenesses[0])
+        found = self.found[closest]
         found[where] += 1
         if found[where] <= _MOST_PAIRS:
-            found["pairs"].append({"where": where, "first": first, "repeat": place})
+            found["pairs"].append({"where": where, "first": earlier[closest], "repeat": place})
 
     def _digests(self, example: Example) -> Iterator[tuple[str, str]]:
-        context, columns = self._geometry.context, self._geometry.columns
+        context = self._geometry.context
         yield "identical", question_of(example, self._geometry.candidates)
         if "meta_matrix" in example and (example["objects"] != ABSENT).any():
             lines = example.get("mesh_lines", np.zeros(self._geometry.panels))
@@ -70,13 +71,12 @@ class Repeats:
                 objects[..., : len(LOOKS)].tobytes() + own.tobytes()  # The last label is the angle.
                 for objects, own in zip(example["objects"], lines, strict=True)
             ]
-            yield (
-                "same_objects",
-                _digest(example["layout"], scenes[:context], sorted(scenes[context:])),
-            )
+            given, candidates = scenes[:context], sorted(scenes[context:])
+            yield "same_objects", _digest(example["layout"], given, candidates)
         sums = [zlib_ng.crc32(panel.tobytes()) for panel in example["panels"][:context]]
-        *full, last = (sums[start : start + columns] for start in range(0, context + 1, columns))
-        yield "same_context", _digest(sorted(full), last)
+        *full, last = self._geometry.row_cells()
+        rows = sorted([sums[cell] for cell in row] for row in full)
+        yield "same_context", _digest(rows, [sums[cell] for cell in last[:-1]])
 
 
 def _digest(*parts: object) -> str:

@@ -1,44 +1,100 @@
-"""The report's figures. Each function returns a Matplotlib figure, and needs no display."""
+"""The figures of `analyze` and `compare`. Each is a Matplotlib figure, and needs no display."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from data_builders.raven.scenes import RULES
 from scl_jax.analysis.activations import Activations
 from scl_jax.analysis.clusters import Clusters
-from scl_jax.analysis.composition import fit_probe, subjects
+from scl_jax.analysis.composition import Subject, fit_probe, subjects
 from scl_jax.analysis.intervals import with_intervals
 from scl_jax.analysis.puzzle_plot import plot_panel, plot_puzzles
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT
 from scl_jax.files.escaping import printable
 
-__all__ = ["plot_accuracy", "plot_clusters", "plot_curves", "plot_neurons", "plot_puzzles"]
+__all__ = [
+    "plot_accuracy",
+    "plot_clusters",
+    "plot_curves",
+    "plot_neurons",
+    "plot_puzzles",
+    "plot_scores",
+]
 
 Curve = Sequence[Mapping[str, float]]  # The rows of a run's metrics.jsonl.
 
-_SAMPLES = 5
+_SAMPLES = 5  # The panels below a feature's plot.
+_MARKERS = "osD^vP"  # So that a plot can be read in black and white.
+_LEGEND_COLUMNS = 3
+# In inches: the width of the text in many proceedings, and that of a letter in a name.
+_WIDTH, _LETTER = 5.5, 0.09
+_ROW, _DOT, _AXIS, _LEGEND_ROW = 0.1, 0.075, 0.6, 0.2  # Their heights.
 
 
 def plot_accuracy(report: Mapping[str, Any]) -> Figure:
     """Draws each table of what `evaluate` returns, with 95% intervals."""
-    tables = {k: x for k, x in with_intervals(report).items() if k.startswith("by_") and x}
-    tables = tables or {"accuracy": {"All": with_intervals(report)}}
+    report = with_intervals(report)
+    tables = {key: table for key, table in report.items() if key.startswith("by_") and table}
+    if not tables:
+        tables = {"accuracy": {"All": report}}
     heights = [len(table) + 2 for table in tables.values()]
     figure = Figure(figsize=(7, 0.22 * sum(heights) + 0.6), layout="constrained")
     grid = figure.subplots(len(tables), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
     for axes, (key, table) in zip(grid, tables.items(), strict=True):
         for place, row in enumerate(table.values()):
-            axes.plot(100 * np.array(row["interval"]), [place] * 2, color="C0")
+            axes.plot(100 * np.array(row["interval"]), [place, place], color="C0")
             axes.plot(100 * row["accuracy"], place, "o", color="C0", markersize=4)
         axes.set_yticks(range(len(table)), list(map(printable, table)), fontsize=8)
         axes.set_title(key.replace("_", " "), fontsize=10)
         axes.set_ylim(len(table) - 0.5, -0.5)
         axes.grid(alpha=0.3)
     grid[-1].set_xlabel("accuracy (%)")
+    return figure
+
+
+def plot_scores(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """Draws accuracies with their intervals, given each run's scores by group.
+
+    Each group has a row, with a dot for each run. If there is just one, each run has a row.
+    """
+    runs = list(scores)
+    groups = list(scores[runs[0]])
+    is_overall = len(groups) == 1
+    longest = _LETTER * max(map(len, runs))  # A name may be a long path.
+    if is_overall:
+        rows, width = runs, longest + _WIDTH / 2
+        height = len(rows) * (_ROW + _DOT * 2) + _AXIS
+    else:
+        rows, width = groups, longest * min(len(runs), _LEGEND_COLUMNS)
+        height = len(rows) * (_ROW + _DOT * len(runs)) + _AXIS
+        height += _LEGEND_ROW * math.ceil(len(runs) / _LEGEND_COLUMNS)
+    figure = Figure(figsize=(max(width, _WIDTH), height), layout="constrained")
+    axes = figure.subplots()
+    handles = []
+    for index, own in enumerate(scores.values()):
+        low, value, high = (
+            100 * np.array([own[group][key] for group in groups])
+            for key in ("low", "accuracy", "high")
+        )
+        offset = 0.8 * ((index + 0.5) / len(runs) - 0.5)
+        places = np.array([index]) if is_overall else np.arange(len(groups)) + offset
+        axes.hlines(places, low, high, color=f"C{index}", linewidth=1)
+        marker = _MARKERS[index % len(_MARKERS)]
+        handles += axes.plot(value, places, marker, color=f"C{index}", markersize=3.5)
+    axes.set_yticks(range(len(rows)), list(map(printable, rows)))
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="accuracy (%), with its 95% interval")
+    axes.tick_params(labelsize=9)
+    axes.grid(axis="x", alpha=0.3)
+    if not is_overall:
+        borders = np.arange(1, len(rows)) - 0.5
+        axes.hlines(borders, 0, 1, "0.9", transform=axes.get_yaxis_transform())
+        options: dict[str, Any] = {"ncols": _LEGEND_COLUMNS, "frameon": False, "fontsize": 9}
+        figure.legend(handles, runs, loc="outside upper center", **options)
     return figure
 
 
@@ -76,31 +132,41 @@ def plot_neurons(found: Activations, layout: str | None = None) -> Figure:
     Reference: the SCL paper's Figure 1.
     """
     known = subjects(found)
-    own = [x for x in known if x.layout.name == (layout or known[0].layout.name)]
-    if not own:
+    layout = layout or known[0].layout.name
+    of_layout = [subject for subject in known if subject.layout.name == layout]
+    if not of_layout:
         raise UserError(f"The data has no labelled problems of the layout {layout}.")
-    own = [x for x in own if x.place == own[-1].place]
-    figure = Figure(figsize=(3.4 * len(own), 3.7), layout="constrained")
-    for part, subject in zip(figure.subfigures(1, len(own), squeeze=False)[0], own, strict=True):
-        problem, panel = np.nonzero(subject.levels[..., 0] != ABSENT)
-        features = np.asarray(found.features)[subject.rows[problem], panel]
-        levels = subject.levels[problem, panel, 0]
-        probe = fit_probe(features, levels)
-        values, cells = (
-            features[:, probe.feature],
-            part.add_gridspec(2, _SAMPLES, height_ratios=(4, 1)),
-        )
-        axes = part.add_subplot(cells[0, :])
-        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(levels))
-        axes.scatter(values, levels + jitter, s=3, alpha=0.3, linewidths=0, rasterized=True)
-        title = f"{subject.layout.name}: {probe.score(features, levels)[1]:.1%} after rounding"
-        axes.set(xlabel=f"feature {probe.feature}", ylabel=f"true {subject.attribute}", title=title)
-        spread = np.linspace(np.quantile(values, 0.02), np.quantile(values, 0.98), _SAMPLES)
-        for column, sample in enumerate(abs(values[None] - spread[:, None]).argmin(1)):
-            panels = found.split.read(subject.rows[problem[[sample]]])["panels"][0]
-            plot_panel(small := part.add_subplot(cells[1, column]), panels[panel[sample]])
-            small.set_xlabel(f"{values[sample]:.2f}", fontsize=8)
+    shown = [subject for subject in of_layout if subject.place == of_layout[-1].place]
+    figure = Figure(figsize=(3.4 * len(shown), 3.7), layout="constrained")
+    parts = figure.subfigures(1, len(shown), squeeze=False)[0]
+    for part, subject in zip(parts, shown, strict=True):
+        _plot_neuron(part, found, subject)
     return figure
+
+
+def _plot_neuron(part: SubFigure, found: Activations, subject: Subject) -> None:
+    problems, panels = np.nonzero(subject.levels[..., 0] != ABSENT)
+    rows = subject.rows[problems]
+    features = np.asarray(found.features)[rows, panels]
+    levels = subject.levels[problems, panels, 0]
+    probe = fit_probe(features, levels)
+    _, accuracy = probe.score(features, levels)
+    values = features[:, probe.feature]
+
+    cells = part.add_gridspec(2, _SAMPLES, height_ratios=(4, 1))
+    axes = part.add_subplot(cells[0, :])
+    jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(levels))
+    axes.scatter(values, levels + jitter, s=3, alpha=0.3, linewidths=0, rasterized=True)
+    title = f"{subject.layout.name}: {accuracy:.1%} after rounding"
+    axes.set(xlabel=f"feature {probe.feature}", ylabel=f"true {subject.attribute}", title=title)
+
+    evenly = np.linspace(np.quantile(values, 0.02), np.quantile(values, 0.98), _SAMPLES)
+    for column, value in enumerate(evenly):
+        nearest = abs(values - value).argmin()
+        (problem,) = found.split.read(np.array([rows[nearest]]))["panels"]
+        below = part.add_subplot(cells[1, column])
+        plot_panel(below, problem[panels[nearest]])
+        below.set_xlabel(f"{values[nearest]:.2f}", fontsize=8)
 
 
 def plot_clusters(clusters: Sequence[Clusters]) -> Figure:

@@ -1,7 +1,6 @@
 """`analyze`: every analysis of one model, as a web page, as figures and as JSON."""
 
 import base64
-import dataclasses
 import os
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from scl_jax.analysis import plots
+from scl_jax.analysis import plots, render
 from scl_jax.analysis.activations import activations_on
 from scl_jax.analysis.clusters import relation_clusters
-from scl_jax.analysis.composition import Unavailable, composition
+from scl_jax.analysis.composition import SCORES, Unavailable, composition
 from scl_jax.analysis.intervals import with_intervals
-from scl_jax.analysis.pages import render
 from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.training_sets import LEFT_OUT
@@ -53,17 +51,20 @@ def analyze(
     if not solver.takes_panels:
         raise UserError("analyze is for models of puzzles. For texts and molecules, use eval.")
     check_fit(solver, dataset, split)
-    study = _Study(solver, dataset, split)
+    parts = _Parts(solver, dataset, split)
     model = shareable_setting("model", solver.weights.model)
     numbers = {"model": model, "split": split, "data": dataset.describe()}
-    for part in (
-        *(study.accuracy, study.curves, study.composition),
-        *(study.relations, study.masked_context, study.mistakes),
-    ):
-        numbers[part.__name__] = _attempt(part)
+    numbers |= {
+        "accuracy": parts.accuracy(),
+        "curves": _attempt(parts.curves),
+        "composition": _attempt(parts.composition),
+        "relations": _attempt(parts.relations),
+        "masked_context": parts.masked_context(),
+        "mistakes": parts.mistakes(),
+    }
     with new_folder(folder) as draft:
         images = {}
-        for name, figure in study.figures.items():
+        for name, figure in parts.figures.items():
             save_figure(figure, draft / f"{name}.pdf")
             images[name] = base64.b64encode(save_figure(figure, draft / f"{name}.png")).decode()
         write_json(draft / "analysis.json", numbers)
@@ -78,15 +79,11 @@ def _attempt(part: Callable[[], Any]) -> Any:
         return {"unavailable": str(error)}
 
 
-@dataclasses.dataclass
-class _Study:
-    """Each method returns one part's numbers, and adds its figures."""
+class _Parts:
+    """Each method returns the numbers of one part of the report, and adds its figures."""
 
-    solver: Solver
-    dataset: Dataset
-    split: str
-
-    def __post_init__(self) -> None:
+    def __init__(self, solver: Solver, dataset: Dataset, split: str) -> None:
+        self.solver, self.dataset, self.split = solver, dataset, split
         self.figures: dict[str, Figure] = {}
         self.task = PuzzleTask(self.solver.model)
         self.problems, self.is_seen = unseen_split(self.solver, self.dataset, self.split)
@@ -99,7 +96,8 @@ class _Study:
         return with_intervals(report) | {LEFT_OUT: int(self.is_seen.sum())}
 
     def curves(self) -> dict[str, Any]:
-        if not (rows := metrics.read_rows(self.solver.run) if self.solver.run else []):
+        rows = metrics.read_rows(self.solver.run) if self.solver.run else []
+        if not rows:
             raise Unavailable("Only a run folder has learning curves.")
         self.figures["curves"] = plots.plot_curves({"run": rows})
         return {"rows": rows}
@@ -107,11 +105,10 @@ class _Study:
     def composition(self) -> dict[str, Any]:
         rows = composition(self.found)
         self.figures["neurons"] = plots.plot_neurons(self.found)
-        keys = ("loss", "accuracy", "held_out_loss", "held_out_accuracy")
-        by_layout = {
-            name: {k: float(np.mean([r[k] for r in rows if r["layout"] == name])) for k in keys}
-            for name in dict.fromkeys(row["layout"] for row in rows)
-        }
+        by_layout = {}
+        for layout in dict.fromkeys(row["layout"] for row in rows):
+            own = [row for row in rows if row["layout"] == layout]
+            by_layout[layout] = {key: float(np.mean([row[key] for row in own])) for key in SCORES}
         return {"count": self.found.split.count, "by_layout": by_layout, "rows": rows}
 
     def relations(self) -> dict[str, Any]:
@@ -130,23 +127,23 @@ class _Study:
         return with_intervals({key: report[key] for key in ("accuracy", "count", "by_layout")})
 
     def mistakes(self) -> dict[str, Any]:
-        odds, target = np.exp(self.predictions["log_probabilities"]), self.predictions["target"]
-        wrong = np.flatnonzero(odds.argmax(-1) != target)
-        rows = wrong[np.argsort(odds[wrong, target[wrong]], kind="stable")][:_MISTAKES]
-        if not len(rows):
+        probabilities = np.exp(self.predictions["log_probabilities"])
+        answers, targets = probabilities.argmax(-1), self.predictions["target"]
+        wrong = np.flatnonzero(answers != targets)
+        if len(wrong) == 0:
             return {"count": 0, "worst": []}
+        of_targets = probabilities[wrong, targets[wrong]]
+        rows = wrong[np.argsort(of_targets, kind="stable")[:_MISTAKES]]
         problems = self.problems.read(rows)
-        titles = [f"Mistake {k}" for k in range(1, len(rows) + 1)]
         self.figures["mistakes"] = plots.plot_puzzles(
             list(problems["panels"]),
-            list(odds[rows]),
-            titles,
-            target[rows].tolist(),
-            (),
-            self.solver.geometry,
+            list(probabilities[rows]),
+            titles=[f"Mistake {k}" for k in range(1, len(rows) + 1)],
+            targets=targets[rows].tolist(),
+            geometry=self.solver.geometry,
         )
         worst = [
-            {"id": name.decode(), "target": int(target[row]), "answer": int(odds[row].argmax())}
+            {"id": name.decode(), "target": int(targets[row]), "answer": int(answers[row])}
             for name, row in zip(problems["id"], rows, strict=True)
         ]
         return {"count": len(wrong), "worst": worst}

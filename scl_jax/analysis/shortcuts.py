@@ -1,7 +1,7 @@
 """What the candidates alone give away: ways to guess that never see the context, and learn nothing.
 
 RAVEN makes each wrong answer by changing the right one a little. The right one is then the most
-typical of the eight (Hu et al. 2021).
+typical of them all (Hu et al. 2021).
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy.spatial
 from jaxtyping import Float
 
 from data_builders.raven.scenes import LOOKS
@@ -40,11 +41,14 @@ def _shared_attributes(candidates: Example) -> Scores | None:
     values = [list(_attributes(scene)) for scene in candidates["objects"].tolist()]
     for own, lines in zip(values, candidates.get("mesh_lines", ()), strict=False):
         own += [lines.sum(), lines.tobytes()]
-    columns = list(zip(*values, strict=True))
-    return np.array([sum(map(tuple.count, columns, own)) for own in values], float)
+    matches = np.zeros(len(values))
+    for of_attribute in zip(*values, strict=True):
+        matches += [of_attribute.count(value) for value in of_attribute]
+    return matches
 
 
 def _attributes(scene: list[list[list[int]]]) -> Iterable[object]:
+    """Yields each component's number of objects, their slots, and their levels of each look."""
     for component in scene:
         objects = {slot: levels for slot, levels in enumerate(component) if levels[0] != ABSENT}
         yield len(objects)
@@ -55,8 +59,8 @@ def _attributes(scene: list[list[list[int]]]) -> Iterable[object]:
 def _shared_pixels(candidates: Example) -> Scores:
     """Minus the summed difference in grey from all the others."""
     panels = candidates["panels"]
-    pixels = resize(panels, min(_SIDE, panels.shape[-1])).reshape(len(panels), -1).astype(np.int16)
-    return -np.abs(pixels[:, None] - pixels[None]).sum(axis=(1, 2)).astype(float)
+    pixels = resize(panels, min(_SIDE, panels.shape[-1])).reshape(len(panels), -1)
+    return -scipy.spatial.distance.cdist(pixels, pixels, "cityblock").sum(axis=1)
 
 
 def _ink(candidates: Example) -> Scores:
@@ -64,7 +68,11 @@ def _ink(candidates: Example) -> Scores:
 
 
 def _opposite(score: Callable[[Example], Scores | None]) -> Callable[[Example], Scores | None]:
-    return lambda candidates: None if (own := score(candidates)) is None else -own
+    def opposite(candidates: Example) -> Scores | None:
+        scores = score(candidates)
+        return None if scores is None else -scores
+
+    return opposite
 
 
 GUESSERS = {
@@ -77,7 +85,7 @@ GUESSERS = {
 }
 
 
-def credits(example: Example, geometry: Geometry) -> dict[str, float]:
+def expected_scores(example: Example, geometry: Geometry) -> dict[str, float]:
     """Returns each guesser's chance of being right, if it chooses evenly among its best."""
     keys = example.keys() & {"panels", "objects", "mesh_lines"}
     if "meta_matrix" not in example:  # Labels of those names are then a user's own.
@@ -91,7 +99,7 @@ def credits(example: Example, geometry: Geometry) -> dict[str, float]:
     return found
 
 
-def judged(accuracy: float, count: int, geometry: Geometry) -> dict[str, Any]:
+def assess(accuracy: float, count: int, geometry: Geometry) -> dict[str, Any]:
     """Returns a guesser's score with its 95% interval, and whether it is a shortcut."""
     least, _ = wilson_interval(accuracy, count, CONFIDENCE)
     is_shortcut = bool(least > 1 / geometry.candidates + MARGIN)
@@ -100,7 +108,7 @@ def judged(accuracy: float, count: int, geometry: Geometry) -> dict[str, Any]:
 
 
 def verdict(guesses: Collection[Mapping[str, Any]], geometry: Geometry) -> str:
-    """Sums the `judged` guesses up in a sentence."""
+    """Sums up in a sentence what `assess` returned for each guesser."""
     if any(guess["is_shortcut"] for guess in guesses):
         return "It has a shortcut."
     chance = 1 / geometry.candidates

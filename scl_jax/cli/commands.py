@@ -4,7 +4,8 @@ Each imports what it needs, so that `solve` and `--help` start quickly.
 """
 
 import argparse
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
     from scl_jax.data.dataset import Dataset
+    from scl_jax.experiments.runner import Plan
 
 _DEFAULT_CONFIG = "configs/raven.py"
 
@@ -50,8 +52,7 @@ def generate(flags: argparse.Namespace) -> Result:
 
 def inspect(flags: argparse.Namespace) -> Result:
     """Write a web page about a dataset: samples, frequencies, leaks and shortcuts."""
-    for name in (name for name in flags.overrides if not name.startswith("data.")):
-        raise UserError(f"--config.{name} has no effect on inspect.")
+    _refuse_settings(flags, [name for name in flags.overrides if not name.startswith("data.")])
     data = {name.removeprefix("data."): value for name, value in flags.overrides.items()}
     if flags.source:
         data["source"] = flags.source
@@ -70,7 +71,7 @@ def evaluate(flags: argparse.Namespace) -> Result:
     solver = load_model(flags)
     report = scl_jax.evaluate(solver, _dataset(flags, solver), flags.split, predictions)
     title = f"{flags.model} on {report['data']['source']}, split {flags.split}"
-    return report, printing.accuracy_table(report, title, True, report["criterion"])
+    return report, printing.accuracy_table(report, title, report["criterion"], with_rules=True)
 
 
 def export(flags: argparse.Namespace) -> Result:
@@ -93,8 +94,7 @@ def compare(flags: argparse.Namespace) -> Result:
     """Compare runs or prediction files on one test set."""
     from scl_jax.comparison import comparison
 
-    for name in flags.overrides:
-        raise UserError(f"--config.{name} has no effect on compare.")
+    _refuse_settings(flags, flags.overrides)
     check_folder_name(flags.out or "", "Name a folder, which gets the tables in each format.")
     found = comparison.compare(flags.runs, flags.names, flags.shared, flags.lenient, flags.columns)
     curves = comparison.curves(flags.runs, flags.names)
@@ -102,61 +102,67 @@ def compare(flags: argparse.Namespace) -> Result:
         raise UserError("--plot needs run folders: a prediction file has no curves.")
     plot = new_plot(flags.plot) if flags.plot else None
     if flags.out:
-        from scl_jax.comparison.comparison_files import write_comparison
-
-        write_comparison(found, curves, flags.against, local_path(flags.out))
+        comparison.write_files(found, curves, flags.against, local_path(flags.out))
     if plot:
         from scl_jax.analysis.plots import plot_curves
         from scl_jax.files.figures import save_figure
 
         save_figure(plot_curves(curves, flags.against), plot)
-    return found.details, "\n".join(x.markdown() for x in (found, *found.others.values()))
+    return found.details, "\n".join(table.markdown() for table in (found, *found.others.values()))
 
 
 def experiment(flags: argparse.Namespace) -> Result:
     """Train the runs of a table, and print it beside any published figures."""
-    from scl_jax.experiments import runner
-    from scl_jax.experiments.plan import plan
+    from scl_jax.experiments.plan import plan, with_equal_time
 
     base = scl_jax.load_config(flags.config) if flags.config else None
     runs = plan(flags.name, flags.budget, flags.overrides, flags.models, flags.only, base)
     workdir = local_path(flags.workdir)
-    if flags.dry_run:
-        listing = runner.describe(runs, workdir)
-        return {"count": len(listing), "runs": listing}, printing.run_list(listing, runs.conditions)
-    if flags.seconds is not None:
-        if flags.index is not None or not 0 < flags.seconds < float("inf"):
+    if flags.seconds is not None and not flags.dry_run:
+        if flags.index is not None or not 0 < flags.seconds < math.inf:
             raise UserError("--seconds must be above 0, and needs one machine, so no --index.")
-        runs = runner.with_equal_time(runs, workdir, flags.seconds)
-    table = runner.run(runs, workdir, flags.index)
-    document = {"title": table.title, "rows": table.records, "notes": table.notes}
-    return document | {"runs": runner.describe(runs, workdir)}, table.markdown()
+        runs = with_equal_time(runs, workdir, flags.seconds)
+    return _run_plan(runs, workdir, flags)
 
 
 def sweep(flags: argparse.Namespace) -> Result:
     """Train a grid of settings, and choose among them on validation."""
-    from scl_jax.experiments import grid
-    from scl_jax.experiments import sweep as sweeps
+    from scl_jax.experiments.sweeps import load_grid, plan
 
-    config = _config(flags)
-    points = grid.points_of(config, grid.load_grid(flags.config, flags.grid), flags.overrides)
+    runs = plan(_config(flags), load_grid(flags.config, flags.grid), fixed=flags.overrides)
     workdir = local_path(flags.workdir or f"runs/{_config_name(flags)}-sweep")
-    if flags.dry_run:
-        listing = sweeps.describe(points, workdir)
-        text = printing.run_list(listing, f"The grid has {len(points)} combinations.")
-        return {"count": len(listing), "runs": listing}, text
-    summary, table = sweeps.run(points, workdir, flags.index)
-    text = f"{table.markdown()}\nThe sweep is in {workdir}"
-    return summary | {"runs": sweeps.describe(points, workdir)}, text
+    return _run_plan(runs, workdir, flags)
 
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {
-    "eval" if command is evaluate else command.__name__: command
-    for command in (
-        *(train, prepare, generate, inspect, evaluate, solve),
-        *(export, analyze, compare, experiment, sweep),
-    )
+    "train": train,
+    "prepare": prepare,
+    "generate": generate,
+    "inspect": inspect,
+    "eval": evaluate,
+    "solve": solve,
+    "export": export,
+    "analyze": analyze,
+    "compare": compare,
+    "experiment": experiment,
+    "sweep": sweep,
 }
+
+
+def _run_plan(plan: "Plan", workdir: Path, flags: argparse.Namespace) -> Result:
+    from scl_jax.experiments import runner
+
+    if flags.dry_run:
+        runs = runner.describe(plan, workdir)
+        return {"count": len(runs), "runs": runs}, printing.run_list(runs, plan.conditions)
+    table, document = runner.run(plan, workdir, flags.index)
+    text = f"{table.markdown()}\nThe {flags.command} is in {workdir}"
+    return document | {"runs": runner.describe(plan, workdir)}, text
+
+
+def _refuse_settings(flags: argparse.Namespace, names: Collection[str]) -> None:
+    if names:
+        raise UserError(f"--config.{min(names)} has no effect on {flags.command}.")
 
 
 def _config(flags: argparse.Namespace) -> "ConfigDict":
@@ -171,39 +177,55 @@ def _config_name(flags: argparse.Namespace) -> str:
 
 def _dataset(flags: argparse.Namespace, solver: "scl_jax.Solver") -> "Dataset":
     """Takes the data settings from the flags, else the config, else the model's training."""
-    from scl_jax.config import default_config, override
-    from scl_jax.data.building import is_prepared
+    from scl_jax.config import override
 
     source = flags.source or flags.overrides.get("data.source")
-    trained_on = solver.weights.card.get("config", {}).get("data")
     if flags.config:
         config = scl_jax.load_config(flags.config)
-    elif source or trained_on:
-        config = default_config()
-        kept = set(config.data) - {"dir", "workers"}
-        if source:
-            kept = {"name"} if is_prepared(source) else {"name", "subset", "labels"}
-        config.data.update({k: v for k, v in (trained_on or {}).items() if k in kept})
     else:
-        raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")
+        config = _config_of_training(flags, solver, source)
     config.data.image_size = solver.weights.image_size
-    if not (source or flags.config) and (recorded := config.data.source):
-        if not local_path(recorded).exists():
-            raise UserError(
-                f"{flags.model} learned from {recorded}, which is not here. Pass --source."
-            )
-        _check_is_trained_on(dataset := scl_jax.prepare(config), solver, recorded)
+    if source:
+        return scl_jax.prepare(override(config, flags.overrides | {"data.source": source}))
+    if config.data.source and not flags.config:
+        dataset = _dataset_of_training(flags, solver, config)
         if not flags.overrides:
             return dataset
-    return scl_jax.prepare(
-        override(config, flags.overrides | ({"data.source": source} if source else {}))
-    )
+    return scl_jax.prepare(override(config, flags.overrides))
 
 
-def _check_is_trained_on(dataset: "Dataset", solver: "scl_jax.Solver", source: str) -> None:
-    """Files may have changed since, and an exported file knows only their folder's name."""
+def _config_of_training(
+    flags: argparse.Namespace, solver: "scl_jax.Solver", source: str | None
+) -> "ConfigDict":
+    """Returns the data settings that the model learned with. Another source takes only a few."""
+    from scl_jax.config import default_config
+    from scl_jax.data.building import is_prepared
+
+    trained_with = solver.weights.card.get("config", {}).get("data") or {}
+    if not source and not trained_with:
+        raise UserError(f"{flags.model} does not say what it learned from. Pass --source.")
+    config = default_config()
+    if not source:
+        kept = set(config.data) - {"dir", "workers"}
+    elif is_prepared(source):
+        kept = {"name"}
+    else:
+        kept = {"name", "subset", "labels"}
+    config.data.update({name: value for name, value in trained_with.items() if name in kept})
+    return config
+
+
+def _dataset_of_training(
+    flags: argparse.Namespace, solver: "scl_jax.Solver", config: "ConfigDict"
+) -> "Dataset":
+    """The files may have changed since, and exported weights know only their folder's name."""
+    source = config.data.source
+    if not local_path(source).exists():
+        raise UserError(f"{flags.model} learned from {source}, which is not here. Pass --source.")
+    dataset = scl_jax.prepare(config)
     if dataset.describe()["fingerprint"] != solver.weights.card.get("data", {}).get("fingerprint"):
         raise UserError(
             f"{source} holds other problems than the model learned from.\n"
             "Pass --source, with those or with any others to score."
         )
+    return dataset

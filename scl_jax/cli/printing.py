@@ -10,23 +10,27 @@ _COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens", "left_out_as_tra
 
 
 def accuracy_table(
-    report: Mapping[str, Any], title: str, with_rules: bool = False, measure: str = "accuracy"
+    report: Mapping[str, Any], title: str, measure: str, with_rules: bool = False
 ) -> str:
     """Returns a report's measure overall and in each of its groups, and anything cut."""
-    tables = [key for key in report if key.startswith("by_") and (with_rules or key != "by_rule")]
-    rows: list[Sequence[str]] = []
-    groups = {key: report[key] for key in tables}
-    if "by_rule" in groups:  # These rows have a group of their own.
+    breakdowns = {key: groups for key, groups in report.items() if key.startswith("by_")}
+    if not with_rules:
+        breakdowns.pop("by_rule", None)
+    elif "by_rule" in breakdowns:  # The withheld rules have a breakdown of their own.
         withheld = report.get("by_withheld_rule", {})
-        groups["by_rule"] = {
-            name: x for name, x in report["by_rule"].items() if name not in withheld
-        }
-    for group in [*filter(None, groups.values()), {"All": report}]:
-        for name, row in group.items():
-            score = "-" if row[measure] is None else f"{row[measure]:.2%}"
-            rows.append((name, score, f"{row['count']:,}"))
-        rows.append(("", "", ""))
-    table = format_table(rows[:-1], ("", measure, "problems"), "plain", colalign=_ALIGNMENT)
+        breakdowns["by_rule"] = {k: x for k, x in report["by_rule"].items() if k not in withheld}
+
+    def line(name: str, group: Mapping[str, Any]) -> tuple[str, str, str]:
+        score = "-" if group[measure] is None else f"{group[measure]:.2%}"
+        return name, score, f"{group['count']:,}"
+
+    rows = []
+    for groups in breakdowns.values():
+        if groups:
+            rows += [line(name, group) for name, group in groups.items()]
+            rows.append(("", "", ""))
+    rows.append(line("All", report))
+    table = format_table(rows, ("", measure, "problems"), "plain", colalign=_ALIGNMENT)
     cut = [f"{key.replace('_', ' ')}: {report[key]:,}" for key in _COUNTED if report.get(key)]
     return "\n\n".join([f"{title}\n{table}", *cut])
 
@@ -39,17 +43,16 @@ def training_summary(results: Mapping[str, Any]) -> str:
         kind = "Training accuracy (every test problem is a training problem)"
     if "seeds" not in results:
         title = f"{kind} of the best-validated weights (step {results['best_step']:,}) on {source}"
-        return accuracy_table(results["test"], title, measure=measure)
+        return accuracy_table(results["test"], title, measure)
     lines = [
         f"seed {seed}: validation {run['val'][measure]:.2%}, test {run['test'][measure]:.2%}"
         for seed, run in results["seeds"].items()
     ]
-    spread = (
-        "" if results["test_std"] is None else f", standard deviation {results['test_std']:.2%}"
-    )
+    mean = f"mean test {measure} {results['test_mean']:.2%}"
+    if results["test_std"] is not None:
+        mean += f", standard deviation {results['test_std']:.2%}"
     title = f"{kind} of the best-validated seed ({results['best_seed']}) on {source}"
-    table = accuracy_table(results["test"], title, measure=measure)
-    return "\n".join([*lines, f"mean test {measure} {results['test_mean']:.2%}{spread}", "", table])
+    return "\n".join([*lines, mean, "", accuracy_table(results["test"], title, measure)])
 
 
 def findings(numbers: Mapping[str, Any]) -> str:
@@ -64,9 +67,9 @@ def findings(numbers: Mapping[str, Any]) -> str:
 
 
 def run_list(runs: Sequence[Mapping[str, Any]], conditions: str) -> str:
-    """Returns the dry run of an experiment."""
-    steps, epochs = (sum(run[key] or 0 for run in runs) for key in ("steps", "epochs"))
-    size = " and ".join(f"{n:,g} {unit}" for n, unit in ((steps, "steps"), (epochs, "epochs")) if n)
+    """Returns the dry run of an experiment or a sweep."""
+    totals = {unit: sum(run[unit] or 0 for run in runs) for unit in ("steps", "epochs")}
+    size = " and ".join(f"{total:,g} {unit}" for unit, total in totals.items() if total)
     return (
         f"{format_table(runs, 'keys')}\n\n{conditions}\n"
         f"{len(runs)} runs, of {size} in all; {sum(run['done'] for run in runs)} are done.\n"

@@ -14,6 +14,8 @@ from scl_jax.comparison.replies import NO_ANSWER, choice_in, number_of
 from scl_jax.core.errors import UserError
 from scl_jax.data.breakdowns import BETWEEN_NAMES
 
+_MOST_FOLDERS = 50  # Of one id.
+
 
 @dataclasses.dataclass
 class Problem:
@@ -24,6 +26,12 @@ class Problem:
     digest: str  # Of its labels, in a file of ours.
     groups: dict[str, str]  # By table, the cell that names them.
     origin: Path  # The first file that lists it.
+
+    def agrees_with(self, other: "Problem") -> bool:
+        """Returns whether both have the same target, and the same digest if both have one."""
+        if self.digest and other.digest and self.digest != other.digest:
+            return False
+        return str(self.target) == str(other.target)
 
 
 class AnswerKey:
@@ -38,8 +46,11 @@ class AnswerKey:
     def find(self, name: str) -> Problem | None:
         """Takes an id or a picture's name. Folders that only wrap either do not count."""
         ends = _ends(name)
-        found = next(filter(None, map(self._by_name.get, ends)), None)
-        return found or self._by_end.get("/".join(ends[0].split("/")[-2:]))
+        for end in ends:
+            if end in self._by_name:
+                return self._by_name[end]
+        folder_and_file = ends[-2] if len(ends) > 1 else ends[0]
+        return self._by_end.get(folder_and_file)
 
     def ids_in(self, table: Records) -> list[str]:
         """Returns a table's ids. The row order never overrules ids that pair."""
@@ -61,8 +72,10 @@ class AnswerKey:
         if not self.problems:
             cure = "Give its pictures or a run as well, or --columns=target=NAME,answer=NAME."
             raise table.column_error("has no column 'target'", cure)
-        if None in (known := list(map(self.find, ids))):
-            index, cure = known.index(None), f"Try --columns=id=NAME, or --columns=id={ROW_ORDER}."
+        known = [self.find(name) for name in ids]
+        if None in known:
+            index = known.index(None)
+            cure = f"Try --columns=id=NAME, or --columns=id={ROW_ORDER}."
             raise table.row_error(index, f"no other argument has {ids[index]!r:.80}.\n{cure}")
         return [str(problem.target) for problem in known if problem]
 
@@ -81,15 +94,14 @@ class AnswerKey:
             found[known.id] = known
             pairs.append((known, own))
         for known, own in pairs:
-            if str(known.target) != str(own.target) or len({known.digest, own.digest} - {""}) > 1:
+            if not known.agrees_with(own):
                 raise _conflict(pairs, known, own)
-            known.digest, known.groups = known.digest or own.digest, own.groups | known.groups
-            ends = _ends(known.id)
-            self.problems[known.id] = self._by_name[ends[0]] = known
-            for end in ends[-2:]:
-                self._by_end[end] = known if self._by_end.get(end, known) is known else None
+            known.digest = known.digest or own.digest
+            known.groups = own.groups | known.groups
+            self._enter(known)
         origins = {known.origin for known in found.values()}
-        if (listed := sum(x.origin in origins for x in self.problems.values())) > len(found):
+        listed = sum(problem.origin in origins for problem in self.problems.values())
+        if listed > len(found):
             table.notes.append(f"it has no row for {listed - len(found):,} of {listed:,} problems")
         return list(found)
 
@@ -101,29 +113,48 @@ class AnswerKey:
         self.counts_from_zero = True
         ids = self.add(table, table.cells("id", are_filled=True), targets)
         for picture, name in zip(table.cells("file_name", are_filled=True), ids, strict=True):
-            if (other := self._by_name.setdefault(picture, self.problems[name])).id != name:
+            other = self._by_name.setdefault(picture, self.problems[name])
+            if other.id != name:
                 raise UserError(f"{other.origin} and {table.path} are of different datasets.")
 
     def groups_of(self, ids: Sequence[str]) -> dict[str, dict[str, Bool[np.ndarray, " problem"]]]:
         """Returns, by table and name, each group's problems. A name's case does not count."""
-        layouts = {x.lower(): y.name for y in nameable().values() for x in (y.name, y.folder)}
-        cells, tables = [self.problems[name].groups for name in ids], {}
-        for table in sorted(set().union(*cells)):
-            spellings = layouts if table == "by_layout" else {}
-            texts = (unicodedata.normalize("NFKC", row.get(table, "")) for row in cells)
-            typed = (filter(None, text.rstrip(".").split(BETWEEN_NAMES)) for text in texts)
-            rows = [[spellings.setdefault(name.lower(), name) for name in row] for row in typed]
-            names = dict.fromkeys(name for row in rows for name in row)
-            tables[table] = {
-                name: np.array([name in row for row in rows])
-                for name in (names if table == "by_layout" else sorted(names))
-            }
+        groups = [self.problems[name].groups for name in ids]
+        tables = {}
+        for table in sorted({table for own in groups for table in own}):
+            spellings = _spellings_of_layouts() if table == "by_layout" else {}
+            rows = [_names_in(own.get(table, ""), spellings) for own in groups]
+            names = list(dict.fromkeys(name for row in rows for name in row))
+            if table != "by_layout":
+                names.sort()
+            tables[table] = {name: np.array([name in row for row in rows]) for name in names}
         return tables
+
+    def _enter(self, problem: Problem) -> None:
+        ends = _ends(problem.id)
+        self.problems[problem.id] = problem
+        self._by_name[ends[0]] = problem
+        for end in ends[-2:]:
+            if self._by_end.setdefault(end, problem) is not problem:
+                self._by_end[end] = None
+
+
+def _spellings_of_layouts() -> dict[str, str]:
+    layouts = nameable().values()
+    return {
+        word.lower(): layout.name for layout in layouts for word in (layout.name, layout.folder)
+    }
+
+
+def _names_in(cell: str, spellings: dict[str, str]) -> list[str]:
+    """Returns a cell's groups as they were first spelled, and adds new ones to the spellings."""
+    names = unicodedata.normalize("NFKC", cell).rstrip(".").split(BETWEEN_NAMES)
+    return [spellings.setdefault(name.lower(), name) for name in names if name]
 
 
 def _ends(name: str) -> list[str]:
-    """Returns a/b/c, b/c and c, for up to 50 folders."""
-    parts = name.replace("\\", "/").replace(".gz:", ":").rsplit("/", 50)
+    """Returns a/b/c, b/c and c, for the last so many folders."""
+    parts = name.replace("\\", "/").replace(".gz:", ":").rsplit("/", _MOST_FOLDERS)
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 

@@ -2,8 +2,10 @@
 
 import dataclasses
 import logging
+import re
 import statistics
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,22 @@ import scipy.stats
 from jaxtyping import Bool
 
 from scl_jax.analysis.intervals import paired_interval, wilson_interval
-from scl_jax.comparison.entrants import Paths, differing_settings, named, read_entrants, runs_in
+from scl_jax.comparison.arguments import Paths, differing_settings, named, read_arguments, runs_in
 from scl_jax.comparison.predictions import Predictions, scored_ids
 from scl_jax.files.sharing import shareable_setting
 from scl_jax.files.typesetting import Table, percent, setting_text
+from scl_jax.files.writing import new_folder
 from scl_jax.storage.metrics import read_rows
 from scl_jax.storage.run_files import seed_folders
 
 Solved = Bool[np.ndarray, "seed problem"]
 Record = dict[str, Any]
+Curves = dict[str, list[dict[str, float]]]  # The rows of each run's metrics, by its name.
 
 _ACCURACY = "Accuracy in %, with the standard deviation over seeds."
 _PAIRED = "The difference, the problems won and lost, and the sign test's p are against the first."
 _INTERVALS = "The 95% intervals allow for the choice of test problems, and not of seeds."
+_MOST_GROUPS = 100  # Of a breakdown that gets a plot.
 
 logger = logging.getLogger(__name__)
 
@@ -61,33 +66,35 @@ def compare(
       lenient: Count an answer that cannot be read as wrong, and not refuse its table.
       columns: The columns of the tables, as in `id=data_id,target=answer,answer=pred`.
     """
-    entrants, key = read_entrants(paths, names, lenient, columns)
-    files = [file for entrant in entrants for file in entrant.files]
+    arguments, key = read_arguments(paths, names, lenient, columns)
+    files = [file for argument in arguments for file in argument.files]
     ids = scored_ids(files, shared)
     solved = [
         np.array([[file.correct[name] for name in ids] for file in each.files], bool)
-        for each in entrants
+        for each in arguments
     ]
     notes = [
-        f"{x.name}: {note}." for x in entrants for file in x.files for note in file.table.notes
+        f"{x.name}: {note}." for x in arguments for file in x.files for note in file.table.notes
     ]
     notes = list(dict.fromkeys(notes))  # Seeds have the same.
     for note in notes:
         logger.warning(note)
     has_areas = any(file.roc_auc is not None for file in files)
     records = []
-    for index, (entrant, own) in enumerate(zip(entrants, solved, strict=True)):
+    for index, (argument, own) in enumerate(zip(arguments, solved, strict=True)):
         paired = _against(solved[0], own)
-        record = {"name": entrant.name, "seeds": len(own), **_score(own)}
-        record |= paired if index else dict.fromkeys(paired)
-        records.append(record | (_areas(entrant.files) if has_areas else {}))
+        record = {"name": argument.name, "seeds": len(own), **_score(own)}
+        record |= dict.fromkeys(paired) if index == 0 else paired
+        if has_areas:
+            record |= _areas(argument.files)
+        records.append(record)
 
     details, others = [dict(record) for record in records], {}
     for table, groups in key.groups_of(ids).items():
         for detail, own in zip(details, solved, strict=True):
             detail[table] = {name: _score(own[:, chosen]) for name, chosen in groups.items()}
         others[table] = _breakdown(table, details)
-    for detail, settings in zip(details, differing_settings(entrants), strict=True):
+    for detail, settings in zip(details, differing_settings(arguments), strict=True):
         detail["settings"] = settings
     if any(detail["settings"] for detail in details):
         others["settings"] = _settings_table([x for x in details if x["settings"]])
@@ -95,14 +102,41 @@ def compare(
     return Comparison(**vars(main), others=others, details=details)
 
 
-def curves(paths: Paths, names: Sequence[str] = ()) -> dict[str, list[dict[str, float]]]:
+def curves(paths: Paths, names: Sequence[str] = ()) -> Curves:
     """Returns the metrics of every run among the paths, as `plot_curves` takes them."""
-    found: dict[str, list[dict[str, float]]] = {}
+    found: Curves = {}
     for name, path in named(paths, names):
         runs = runs_in(path)
         is_of_seeds = len(runs) > 1 or bool(seed_folders(path))
-        found |= {f"{name}/{run.name}" if is_of_seeds else name: read_rows(run) for run in runs}
+        for run in runs:
+            label = f"{name}/{run.name}" if is_of_seeds else name
+            found[label] = read_rows(run)
     return found
+
+
+def write_files(comparison: Comparison, curves: Curves, against: str, out: Path) -> None:
+    """Fills a new folder with each table as Markdown, CSV and LaTeX, and with the plots."""
+    from scl_jax.analysis.plots import plot_curves, plot_scores  # They are slow to import.
+    from scl_jax.files.figures import save_figure
+
+    details = comparison.details
+    colors = {detail["name"]: f"C{index}" for index, detail in enumerate(details)}
+    for name in curves.keys() - colors.keys():  # Seeds have the colour of their folder.
+        folder, _, _ = name.rpartition("/")
+        colors[name] = colors[folder]
+    curves = {name: rows for name, rows in curves.items() if rows}  # A run of no steps has none.
+    figures = {"curves": plot_curves(curves, against, colors)} if curves else {}
+    figures["accuracy"] = plot_scores({x["name"]: {"All": x} for x in details})
+    with new_folder(out) as draft:
+        comparison.write(draft / "comparison")
+        for name, table in comparison.others.items():
+            stem = re.sub(r"\W", "_", name)  # It may be a column of the user's.
+            table.write(draft / stem)
+            if name.startswith("by_") and len(table.rows) <= _MOST_GROUPS:
+                figures[stem] = plot_scores({x["name"]: x[name] for x in details})
+        for stem, figure in figures.items():
+            for suffix in (".pdf", ".png"):
+                save_figure(figure, draft / f"{stem}{suffix}")
 
 
 def _score(solved: Solved) -> Record:
@@ -112,7 +146,7 @@ def _score(solved: Solved) -> Record:
     return {"count": count, "accuracy": accuracy, "std": spread, "low": low, "high": high}
 
 
-def _against(first: Solved, own: Solved) -> Record:
+def _against(first: Bool[np.ndarray, "first_seed problem"], own: Solved) -> Record:
     gaps = own.mean(0) - first.mean(0)
     wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
     p = float(scipy.stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
@@ -131,26 +165,35 @@ def _areas(group: Sequence[Predictions]) -> dict[str, float | None]:
 
 
 def _main_table(records: list[Record], remarks: list[str]) -> Table:
-    header = ["run", "seeds", "accuracy", "95% interval"]
-    header += ["difference", "95% interval", "won / lost", "p"]
-    rows = []
-    for x in records:
-        row = [x["name"], str(x["seeds"]), percent(x["accuracy"], x["std"])]
-        row.append(f"{percent(x['low'])} to {percent(x['high'])}")
-        if x["p"] is not None:
-            row.append(percent(x["difference"]))
-            row.append(f"{percent(x['difference_low'])} to {percent(x['difference_high'])}")
-            row += [f"{x['wins']} / {x['losses']}", f"{x['p']:.2g}"]
-        rows.append(row + ["-"] * (len(header) - len(row)))
+    has_areas = "roc_auc" in records[0]
+    header = ["run", "seeds"]
     notes = [_ACCURACY, _PAIRED, _INTERVALS]
-    if has_areas := "roc_auc" in records[0]:
-        header.insert(2, "ROC-AUC")
-        for row, record in zip(rows, records, strict=True):
-            row.insert(2, percent(record["roc_auc"], record["roc_auc_std"]))
+    if has_areas:
+        header.append("ROC-AUC")
         notes.append("A molecule counts as solved if all of its known labels are right.")
-    bold = frozenset((row, 2 + has_areas) for row in _best(records))
+    header += ["accuracy", "95% interval", "difference", "95% interval", "won / lost", "p"]
+    rows = []
+    for record in records:
+        row = [record["name"], str(record["seeds"])]
+        if has_areas:
+            row.append(percent(record["roc_auc"], record["roc_auc_std"]))
+        row.append(percent(record["accuracy"], record["std"]))
+        row.append(f"{percent(record['low'])} to {percent(record['high'])}")
+        rows.append(row + _paired_cells(record))
+    bold = frozenset((row, header.index("accuracy")) for row in _best(records))
     title = f"Comparison on {records[0]['count']:,} problems"
     return Table(title, header, rows, records, notes + remarks, bold)
+
+
+def _paired_cells(record: Record) -> list[str]:
+    if record["p"] is None:  # It is the first, with which the others are paired.
+        return ["-", "-", "-", "-"]
+    return [
+        percent(record["difference"]),
+        f"{percent(record['difference_low'])} to {percent(record['difference_high'])}",
+        f"{record['wins']} / {record['losses']}",
+        f"{record['p']:.2g}",
+    ]
 
 
 def _breakdown(table: str, details: Sequence[Record]) -> Table:

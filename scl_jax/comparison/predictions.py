@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.special
+import scipy.stats
+from jaxtyping import Bool, Integer
 
 from scl_jax.comparison.answer_keys import AnswerKey
 from scl_jax.comparison.records import Records
-from scl_jax.comparison.replies import NO_ANSWER, choice_in, number_of
+from scl_jax.comparison.replies import LETTERS, NO_ANSWER, choice_in, number_of
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import CANDIDATES
 from scl_jax.files.tables import number_in
@@ -17,6 +18,7 @@ from scl_jax.tasks.measures import roc_auc
 
 _LABELS = {"?": -1, "0": 0, "1": 1}  # A molecule has a character for each of its labels.
 _LUCK = 0.01  # The chance below which matches are no accident.
+_IF_UNANSWERED = "\nWrite -1 for no answer. With --lenient, all such answers count as wrong."
 
 
 @dataclasses.dataclass
@@ -33,14 +35,11 @@ def score(table: Records, key: AnswerKey, lenient: bool = False) -> Predictions:
     ids = key.ids_in(table)
     targets = key.targets_of(table, ids)
     answers = table.answers(targets)
-    odds = [name for name in table.columns if re.match("p[_ -]", name)]
-    widths = {len(_labels_in(target)) for target in targets}
-    has_labels = min(widths) > 1 or max(widths) == len(odds) or "?" in "".join(targets)
-    if has_labels and set("".join(map(_labels_in, targets))) <= _LABELS.keys():
-        labels = [_labels_in(target).zfill(max(widths)) for target in targets]
-        return _score_labels(table, key.add(table, ids, labels), labels, answers, odds)
-    if 2 * sum(choice_in(target) is not None for target in targets) >= len(targets):
-        return _score_choices(table, key, ids, (targets, answers), lenient)
+    if labels := _as_labels(table, targets):
+        return _score_labels(table, key.add(table, ids, labels), labels, answers)
+    choices = sum(choice_in(target) is not None for target in targets)
+    if choices >= len(targets) / 2:
+        return _score_choices(table, key, ids, targets, answers, lenient)
     correct = list(map(_is_same_text, targets, answers))
     if not any(correct) and "input" not in table.columns:
         fault = f"the target {targets[0][:40]!r} names no candidate, and no answer is right."
@@ -50,26 +49,36 @@ def score(table: Records, key: AnswerKey, lenient: bool = False) -> Predictions:
 
 def scored_ids(files: Sequence[Predictions], shared: bool) -> list[str]:
     """Returns the problems that all have. Unless `shared`, refuses any that only some have."""
-    first, common = files[0], set.intersection(*(set(file.correct) for file in files))
+    first = files[0]
+    common = set.intersection(*(set(file.correct) for file in files))
     for file in files:
-        if not shared and (odd := first.correct.keys() ^ file.correct.keys()):
+        odd = first.correct.keys() ^ file.correct.keys()
+        if odd and not shared:
             both = f"{first.table.path} and {file.table.path}"
-            cure = "\nWith --shared, only the problems that all have are compared." * bool(common)
-            raise UserError(f"{both} are on different test sets: only one has {min(odd)}.{cure}")
+            message = f"{both} are on different test sets: only one has {min(odd)}."
+            if common:
+                message += "\nWith --shared, only the problems that all have are compared."
+            raise UserError(message)
         if dropped := len(file.correct) - len(common):
             file.table.notes.append(f"left out {dropped:,} problems that not all arguments have")
             file.roc_auc = None
-    if not (ids := [x for x in first.correct if x in common and first.correct[x] is not None]):
+    ids = [name for name, right in first.correct.items() if name in common and right is not None]
+    if not ids:
         raise UserError("No problem with a known target is in all of the arguments.")
     return ids
 
 
 def _score_choices(
-    table: Records, key: AnswerKey, ids: list[str], cells: tuple[list[str], ...], lenient: bool
+    table: Records,
+    key: AnswerKey,
+    ids: list[str],
+    target_cells: list[str],
+    answer_cells: list[str],
+    lenient: bool,
 ) -> Predictions:
-    targets, are_letters = _read_choices(table, "target", cells[0], 26, False)
+    targets, are_letters = _read_choices(table, "target", target_cells, LETTERS, False)
     candidates = max(CANDIDATES, max(targets) + 1)
-    answers, has_letters = _read_choices(table, "answer", cells[1], candidates, lenient)
+    answers, has_letters = _read_choices(table, "answer", answer_cells, candidates, lenient)
     is_confirmed = key.counts_from_zero and all(map(key.find, ids))
     from_zero = is_confirmed or are_letters or 0 in targets or table.is_ours
     key.counts_from_zero |= from_zero
@@ -92,30 +101,47 @@ def _read_choices(
     """Returns the numbers, and whether they were letters. A cell of the rarer kind is unread."""
     choices = [choice_in(cell, candidates) for cell in cells]
     kinds = [type(choice) for choice in choices if choice != NO_ANSWER]
-    kind = str if kinds.count(str) >= max(kinds.count(int), 1) else int
+    letters, numbers = kinds.count(str), kinds.count(int)
+    kind = str if letters > 0 and letters >= numbers else int
     is_read = [role == "answer" if x == NO_ANSWER else isinstance(x, kind) for x in choices]
     if not all(is_read):
         first = is_read.index(False)
         if not lenient:
             wanted = "letter" if kind is str else "number"
             fault = f"the {role} {cells[first][:40]!r} does not name one candidate by its {wanted}."
-            cure = "\nWrite -1 for no answer. With --lenient, all such answers count as wrong."
-            raise table.row_error(first, fault + (cure if role == "answer" else ""))
+            if role == "answer":
+                fault += _IF_UNANSWERED
+            raise table.row_error(first, fault)
         count, place = is_read.count(False), list(table.rows)[first]
         table.notes.append(f"{count:,} answers name no one candidate, such as that in {place}")
     return [number_of(x if isinstance(x, kind) else None) for x in choices], kind is str
 
 
 def _counts_from_one(column: list[int], other: list[int]) -> bool:
-    """It never has a 0, and either names a ninth of eight candidates or fits once it is lowered."""
+    """It never has a 0, and either goes past the last candidate or fits once it is lowered."""
+    if 0 in column:
+        return False
+    if max(column) == CANDIDATES and max(other) < CANDIDATES:
+        return True
     gaps = [a - b for a, b in zip(column, other, strict=True) if NO_ANSWER not in (a, b)]
-    by_luck = scipy.special.bdtrc(gaps.count(1) - 1, len(gaps), 1 / CANDIDATES)
-    fits = gaps.count(1) > gaps.count(0) and by_luck < _LUCK
-    return 0 not in column and (fits or max(column) == CANDIDATES > max(other))
+    by_luck = scipy.stats.binom.sf(gaps.count(1) - 1, len(gaps), 1 / CANDIDATES)
+    return bool(gaps.count(1) > gaps.count(0) and by_luck < _LUCK)
+
+
+def _as_labels(table: Records, targets: list[str]) -> list[str]:
+    """Returns the targets as molecules' labels, all of one length, or nothing if they are not."""
+    texts = [_labels_in(target) for target in targets]
+    characters, widths = set("".join(texts)), {len(text) for text in texts}
+    if not characters <= _LABELS.keys():
+        return []
+    # A lone 0 or 1 may as well be a candidate.
+    if min(widths) > 1 or "?" in characters or max(widths) == len(_probability_columns(table)):
+        return [text.zfill(max(widths)) for text in texts]
+    return []
 
 
 def _score_labels(
-    table: Records, ids: list[str], labels: list[str], cells: list[str], columns: list[str]
+    table: Records, ids: list[str], labels: list[str], cells: list[str]
 ) -> Predictions:
     """A molecule is solved if all of its known labels are right."""
     texts = [_labels_in(cell).zfill(len(labels[0])) for cell in cells]
@@ -127,18 +153,33 @@ def _score_labels(
     solved = ((truths == answers) | (truths < 0)).all(axis=1).astype(object)
     solved[(truths < 0).all(axis=1)] = None
     correct = dict(zip(ids, solved, strict=True))
+    return Predictions(table, correct, _mean_roc_auc(table, truths, answers))
+
+
+def _mean_roc_auc(
+    table: Records,
+    truths: Integer[np.ndarray, "molecule label"],
+    answers: Bool[np.ndarray, "molecule label"],
+) -> float | None:
+    columns = _probability_columns(table)
+    if not columns:
+        return None
     # Someone may have moved the columns. A label's is one that a threshold turns into its answers.
     unused = [np.array(list(map(number_in, table.cells(name))), float) for name in columns]
     areas = []
     for truth, answer in zip(truths.T, answers.T, strict=True):
         fits = [x[~answer].max(initial=-np.inf) <= x[answer].min(initial=np.inf) for x in unused]
-        if len(columns) != len(labels[0]) or not any(fits) or (sum(fits) > 1 and not fits[0]):
-            if columns:
-                table.notes.append("it has no ROC-AUC: its probabilities do not fit its answers")
-            return Predictions(table, correct)
+        is_clear = len(columns) == truths.shape[1] and (fits[0] or sum(fits) == 1)
+        if not is_clear:
+            table.notes.append("it has no ROC-AUC: its probabilities do not fit its answers")
+            return None
         areas.append(roc_auc(unused.pop(fits.index(True)), truth))
     measured = [area for area in areas if area is not None]
-    return Predictions(table, correct, float(np.mean(measured)) if measured else None)
+    return float(np.mean(measured)) if measured else None
+
+
+def _probability_columns(table: Records) -> list[str]:
+    return [name for name in table.columns if re.match("p[_ -]", name)]
 
 
 def _labels_in(cell: str) -> str:

@@ -20,6 +20,7 @@ _ANSWERS = ("answer", "prediction", "response", "reply")
 _LIKE_ANSWERS = re.compile(r"pred.*|.*(answer|prediction|output|response|reply|completion)s?")
 _OURS = ({"correct", "p0"}, {"sure", "probabilities"})  # Columns of `eval` and of `solve`.
 _CURE = "Name the model's column with --columns=answer=NAME, and any key with target=NAME."
+_SAMPLED_ROWS = 20  # In which a column is searched for letters.
 
 Row = dict[str, str]
 Names = Mapping[str, Sequence[str]]  # By role. Each of several tables may have another.
@@ -36,7 +37,9 @@ class Records:
         self.named = found if all(found.values()) else {}  # Or else they are another table's.
         self.target_column = self.named.get("target") or self._first_of(["target"])
         self.by_order = self.named.get("id") == ROW_ORDER
-        self.id_column = (not self.by_order and self.named.get("id")) or self._first_of(_IDS)
+        self.id_column = self._first_of(_IDS)
+        if "id" in self.named and not self.by_order:
+            self.id_column = self.named["id"]
 
     def cells(self, column: str, are_filled: bool = False) -> list[str]:
         """Returns a column. A cell that a row lacks is empty."""
@@ -61,8 +64,7 @@ class Records:
                 raise self.column_error("has no wrong answer under 'answer', so that may be a key")
             self.notes.append("its column 'answer' was taken for the key, and not scored")
         if set(found) <= {"answer", *keys} and not self.is_ours:  # Any letters are rivals.
-            firsts = [(x, cell) for x in others if x not in found for cell in self.cells(x)[:20]]
-            found += {name for name, cell in firsts if isinstance(choice_in(cell), str)}
+            found += [name for name in others if name not in found and self._has_letters(name)]
         if len(found) != 1 or found[0] not in _ANSWERS:
             raise self.column_error("has no column 'answer' that is beyond doubt the model's")
         return self.cells(found[0])
@@ -74,6 +76,9 @@ class Records:
     def column_error(self, fault: str, cure: str = _CURE) -> UserError:
         """Returns a refusal that lists the columns."""
         return UserError(f"{self.path} {fault}. Its columns are {self.columns!s:.400}.\n{cure}")
+
+    def _has_letters(self, column: str) -> bool:
+        return any(isinstance(choice_in(cell), str) for cell in self.cells(column)[:_SAMPLED_ROWS])
 
     def _first_of(self, names: Sequence[str]) -> str:
         return next((name for name in names if name in self.columns or name == ROW_ORDER), "")
@@ -94,7 +99,8 @@ def read_records(path: Path, names: Names) -> Records:
     """Reads JSON Lines, a JSON list, a JSON object whose keys are ids, or else CSV."""
 
     def leave_out(line: int, what: str) -> None:  # A report does not quote the line.
-        notes.append(f"left out line {line}, since {what.partition(' (')[0]}")
+        reason, _, _ = what.partition(" (")
+        notes.append(f"left out line {line}, since {reason}")
 
     if not path.is_file():
         hint = " A run writes it when it finishes." if path.name == "predictions.csv" else ""
@@ -107,11 +113,7 @@ def read_records(path: Path, names: Names) -> Records:
             rows = {f"line {k}": _row(_parse(text, f"{path}, line {k}")) for k, text in lines}
         elif path.suffix.lower() == ".json":
             limits.check_bytes(path, path.stat().st_size, limits.JSON_BYTES)
-            document = _parse("".join(lines_of(file, str(path))), str(path))
-            entries = enumerate(document if isinstance(document, list) else [], 1)
-            rows = {f"entry {k}": _row(entry) for k, entry in entries}
-            if isinstance(document, dict):
-                rows = {f"entry {name!r}": _row(x, name) for name, x in document.items()}
+            rows = _entries(_parse("".join(lines_of(file, str(path))), str(path)))
         else:
             header = "|".join([*_ANSWERS, *names.get("answer", ())])
             table = read_table(file, str(path), [header], leave_out, cure=f"\n{_CURE}")
@@ -133,18 +135,35 @@ def _parse(text: str, where: str) -> Any:
         raise UserError(f"{where} is not valid JSON ({error}).") from None
 
 
+def _entries(document: Any) -> dict[str, Row]:
+    if isinstance(document, dict):
+        return {f"entry {name!r}": _row(entry, name) for name, entry in document.items()}
+    if isinstance(document, list):
+        return {f"entry {number}": _row(entry) for number, entry in enumerate(document, 1)}
+    return {}
+
+
 def _row(entry: Any, name: str = "") -> Row:
     """An entry that is no object is an answer. Its `name` is its id, unless it has its own."""
+    if not isinstance(entry, dict):
+        entry = {"answer": entry}
     row: Row = {}
-    for typed, value in entry.items() if isinstance(entry, dict) else [("answer", entry)]:
+    for typed, value in entry.items():
         column = typed.strip().lower()
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        row[f"another {column}" if column in row else column] = (
-            "" if value is None else text.strip()
-        )
-    return {"id": name} | row if name and row.keys().isdisjoint(_IDS) else row
+        if column in row:
+            column = f"another {column}"
+        row[column] = _cell(value)
+    if name and row.keys().isdisjoint(_IDS):
+        return {"id": name} | row
+    return row
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _may_be_key(cell: str, target: str) -> bool:
     own, right = number_of(choice_in(cell)), number_of(choice_in(target))
-    return cell in ("", target) or own == right != NO_ANSWER
+    return cell in ("", target) or (own == right and own != NO_ANSWER)

@@ -5,11 +5,14 @@ form of it that has no markup, and in which only the candidates' letters are cap
 """
 
 import re
+import string
 import unicodedata
 
+from scl_jax.core.geometry import CANDIDATES
 from scl_jax.files.tables import number_in
 
 NO_ANSWER = -1
+LETTERS = len(string.ascii_uppercase)  # The most candidates that letters can name.
 
 _MOST_CANDIDATES = 256
 _THOUGHT = r"(?:think(?:ing)?|thought|reasoning|analysis|scratchpad)"
@@ -89,9 +92,10 @@ _LONGEST, _CONTEXT = 50_000, 300  # Characters: of a reply's end, and to each si
 _DOUBT = "?"
 
 
-def choice_in(cell: str, candidates: int = 26) -> int | str | None:
+def choice_in(cell: str, candidates: int = LETTERS) -> int | str | None:
     """Returns a whole number as it was written, or a capital letter, or else None."""
-    if (number := number_in(cell)) is None:
+    number = number_in(cell)
+    if number is None:
         return letter_in_reply(cell, candidates)
     return int(number) if number.is_integer() and NO_ANSWER <= number < _MOST_CANDIDATES else None
 
@@ -103,21 +107,21 @@ def number_of(choice: int | str | None) -> int:
     return NO_ANSWER if choice is None else choice
 
 
-def letter_in_reply(reply: str, candidates: int = 8) -> str | None:
+def letter_in_reply(reply: str, candidates: int = CANDIDATES) -> str | None:
     """Returns C for `**C**`, or for `If the answer is A, the row repeats. So I choose C.`."""
     text = _plain(_without_thinking(reply)[-_LONGEST:])
     events = [(x, kind) for kind, form in _EVENTS.items() for x in re.finditer(form, text, re.M)]
-    named: set[str] = set()
+    named: set[str] = set()  # The letters that may be its answer, so far.
     is_stated = False
     for match, kind in sorted(events, key=lambda event: event[0].end()):
         if kind == "retraction":
-            named, is_stated = {_DOUBT} if named and not is_stated else set(), False
+            # It takes back a plain statement. After mere hints, it is unclear which it means.
+            named = {_DOUBT} if named and not is_stated else set()
+            is_stated = False
             continue
         place = match.start(match.lastindex or 0)
         letter = text[place]
-        before = _SENTENCE_END.split(text[max(place - _CONTEXT, 0) : place])[-1]
-        rest = text[place + 1 : place + _CONTEXT]
-        after = rest[: end.end()] if (end := _SENTENCE_END.search(rest)) else rest
+        before, after = _sentence_around(text, place)
         if kind == "rejection" or _DENIED.search(_CLAUSE_END.split(before)[-1]):
             if letter in named:
                 named.add(_DOUBT)
@@ -135,17 +139,28 @@ def letter_in_reply(reply: str, candidates: int = 8) -> str | None:
     return named.pop() if is_clear else None
 
 
+def _sentence_around(text: str, place: int) -> tuple[str, str]:
+    """Returns the parts of a letter's sentence that come before it and after it."""
+    before = _SENTENCE_END.split(text[max(place - _CONTEXT, 0) : place])[-1]
+    rest = text[place + 1 : place + _CONTEXT]
+    end = _SENTENCE_END.search(rest)
+    return before, rest[: end.end()] if end else rest
+
+
 def _without_thinking(reply: str) -> str:
     """Thinking may lack its first tag, which the prompt had, or its last, if it was cut off."""
     pieces = _THINKING.split(reply)
-    texts, closing_tags = pieces[::2], pieces[1::2]
-    tags_around = zip(texts, ["start", *closing_tags], [*closing_tags, None], strict=True)
-    return "\n".join(text for text, follows, precedes in tags_around if follows and not precedes)
+    texts = pieces[::2]
+    closes = [tag is not None for tag in pieces[1::2]]  # The pattern captures only closing tags.
+    after_opening = [False, *(not is_closing for is_closing in closes)]
+    before_closing = [*closes, False]
+    sides = zip(texts, after_opening, before_closing, strict=True)
+    return "\n".join(text for text, is_opened, is_closed in sides if not (is_opened or is_closed))
 
 
 def _plain(text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text)
-    pieces = _CANDIDATE.split(text.strip())
+    pieces = _CANDIDATE.split(text.strip())  # Every second piece is a candidate's letter.
     return "".join(x.upper() if index % 2 else x.lower() for index, x in enumerate(pieces))

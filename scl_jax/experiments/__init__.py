@@ -1,1 +1,1 @@
-"""The paper's tables as lists of runs, and comparisons of any runs."""
+"""Experiments and sweeps. Each is a plan, a list of runs, which `runner.py` trains."""

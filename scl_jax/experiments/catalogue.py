@@ -19,14 +19,14 @@ class Experiment:
     """One run for each model, variant and seed.
 
     Attributes:
-      settings: What all runs share.
-      variants: By name, what each adds.
-      columns: `val`, `test`, their difference `drop`, a layout, or a key of `other_tests`.
-      other_tests: By name, the data settings of more test sets.
+      settings: Those that all runs share.
+      variants: The settings that each variant adds, by its name.
+      columns: Each is `val`, `test`, their difference `drop`, a layout, or one of `other_tests`.
+      other_tests: The data settings of each further test set, by its name.
       pick: `best` reports the best-validated seed, and `mean` the mean of the seeds.
       has_mean: Whether a row gives the mean over the variants.
-      by_model: What some models add to the settings.
-      starts: By variant, what turns its settings into those of a run that it starts from.
+      by_model: The settings that some models add.
+      starts: For a variant that starts from another run, the settings in which that run differs.
     """
 
     title: str
@@ -48,10 +48,14 @@ class Experiment:
         return len(self.variants) == 1 and set(self.columns) <= set(self.other_tests)
 
     @property
+    def varied_settings(self) -> set[str]:
+        """The names of the settings in which its variants differ."""
+        return {name for settings in self.variants.values() for name in settings}
+
+    @property
     def withholds_rules(self) -> bool:
         """Whether its figures mean something only for weights that never met certain rules."""
-        kinds = {"data.held_out", "data.regime", "data.relations"}
-        return any(kinds & settings.keys() for settings in self.variants.values())
+        return bool(self.varied_settings & {"data.held_out", "data.regime", "data.relations"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,12 +68,23 @@ class Budget:
 
 
 def _short(steps: int, batch: int, side: int, cooldown: float, eval_every: int) -> Overrides:
-    length = {"train.steps": steps, "train.batch_size": batch, "data.image_size": side}
-    return length | {"train.cooldown": cooldown, "train.eval_every": eval_every}
+    return {
+        "train.steps": steps,
+        "train.batch_size": batch,
+        "data.image_size": side,
+        "train.cooldown": cooldown,
+        "train.eval_every": eval_every,
+    }
 
 
-_WITH_SOAP = {"train.optimizer": "soap", "train.learning_rate": 0.004, "train.warmup_steps": 50}
-_WITH_SOAP |= {"train.clip_norm": 1.0, "train.weight_decay": 0.1, "train.decay_all": False}
+_WITH_SOAP = {
+    "train.optimizer": "soap",
+    "train.learning_rate": 0.004,
+    "train.warmup_steps": 50,
+    "train.clip_norm": 1.0,
+    "train.weight_decay": 0.1,
+    "train.decay_all": False,
+}
 _AT_80, _AS_DRAWN = {"data.image_size": 80}, {"data.image_size": SIDE}
 BUDGETS = {
     "paper": Budget("each model's own recipe, five seeds", {"seeds": (0, 1, 2, 3, 4)}),
@@ -102,7 +117,7 @@ BUDGETS = {
 }
 
 # What each model's authors change for PGM.
-ON_PGM: dict[str, Overrides] = {
+_ON_PGM: dict[str, Overrides] = {
     "scl": {"train.learning_rate": 0.0007},
     "sran": {"model.columns": True, "model.rule_bits": 12},
     "predrnet": {"model.columns": True, "model.head_dropout": 0.5}
@@ -125,14 +140,17 @@ _REL_TESTS = _RELATIONS | {
 }
 _OURS = ("scl_objects", "scl_plus")
 # Stored as drawn, one copy of a test set serves models of every side.
-_CHANGES: dict[str, Overrides] = {
-    name: _AS_DRAWN | {"data.appearance": (name,) * (name != "plain")}
-    for name in ("plain", "place", "shrink", "line", "shapes", "color", "blur", "noise", "jpeg")
-}
-_CHANGES |= {name: _AS_DRAWN | {"data.appearance": (name,)} for name in ("coarse", "all")}
-_CHANGES["columns"] = _AS_DRAWN | {"data.columns": True}
 _EACH_LAYOUT = {x.name: _AS_DRAWN | {"data.layouts": (x.name,)} for x in (*LAYOUTS, RANDOM)}
-_CHANGES[RANDOM.name] = _EACH_LAYOUT[RANDOM.name]
+_APPEARANCES = (
+    *("place", "shrink", "line", "shapes", "color"),
+    *("blur", "noise", "jpeg", "coarse", "all"),
+)
+_CHANGES: dict[str, Overrides] = {
+    "plain": _AS_DRAWN | {"data.appearance": ()},
+    **{name: _AS_DRAWN | {"data.appearance": (name,)} for name in _APPEARANCES},
+    "columns": _AS_DRAWN | {"data.columns": True},
+    RANDOM.name: _EACH_LAYOUT[RANDOM.name],
+}
 _SEEN_LAYOUTS = (("Center", "2x2", "L-R"), ("3x3", "O-IC"))
 _GIVEN = "scl_objects has a detector pretrained on drawings, and scl_plus windows on RAVEN's slots."
 _CARRYING = {"scl_objects": {"model.carry_over": True}}
@@ -144,9 +162,16 @@ _QUOTED = "PredRNet's figures, and SCL's on PGM, are as in github.com/ZjjConan/A
 _OUR_COUNTS = "We could not read the paper's table, so the head counts are our choice."
 
 
-def _held_out(title: str, models: tuple[str, ...], figures: Published, *on: str) -> Experiment:
-    settings, columns = {"data.layouts": on}, ("val", "test", "drop")
-    return Experiment(title, models, settings, _PAIRS, columns, has_mean=True, published=figures)
+def _held_out(title: str, models: tuple[str, ...], figures: Published, *layouts: str) -> Experiment:
+    return Experiment(
+        title,
+        models,
+        {"data.layouts": layouts},
+        variants=_PAIRS,
+        columns=("val", "test", "drop"),
+        has_mean=True,
+        published=figures,
+    )
 
 
 def _rel(layout: str, figures: Published | None = None) -> Experiment:
@@ -174,7 +199,7 @@ EXPERIMENTS = {
         (*_BASELINES, "mxgnet", "t_len", "sran", "predrnet", "scl"),
         {"data.name": "pgm"},
         published=published.TABLE_2,
-        by_model=ON_PGM,
+        by_model=_ON_PGM,
         note=f"{_QUOTED} So is MXGNet's. T-LEN's follows from SCL's stated gain over it.",
     ),
     "table3": Experiment(

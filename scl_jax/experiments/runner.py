@@ -1,213 +1,308 @@
-"""`experiment`: trains a plan's runs, and sets their results beside the published ones."""
+"""Lists, trains, resumes and reads the runs of a plan. Several processes may share one."""
 
+import abc
 import copy
 import dataclasses
+import hashlib
 import itertools
+import json
 import logging
 import statistics
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from scl_jax.api import train
-from scl_jax.config import override
+from ml_collections import ConfigDict
+
+from data_builders.common.regimes import ALL
+from scl_jax.api import prepare, train
+from scl_jax.config import default_config, override, resolve
 from scl_jax.core.errors import Busy, UserError
-from scl_jax.data.registry import find_dataset
-from scl_jax.experiments.plan import Job, Plan, check_index
-from scl_jax.experiments.scoring import other_reports, score
-from scl_jax.files.sharing import shareable_paths, without_folders
-from scl_jax.files.typesetting import Table, percent
-from scl_jax.storage import run_files, summaries
+from scl_jax.files.documents import NUMBER, read_json
+from scl_jax.files.locks import waiting_for
+from scl_jax.files.typesetting import Table
+from scl_jax.files.writing import write_file, write_json
+from scl_jax.inference.evaluation import evaluate
+from scl_jax.inference.solver import load
+from scl_jax.models.registry import find_model
+from scl_jax.storage import run_files, run_folder, summaries
+from scl_jax.storage.migrations import first_defaults
+from scl_jax.training.runs import Diverged
 
-Row = tuple[str, str]  # A model and a variant.
+Record = dict[str, Any]
 
-_PILOT_STEPS = 12
+_DIVERGED = "diverged.txt"  # In a run's folder. It keeps the run from being tried again.
 _SECONDS_BETWEEN_TRIES = 5.0
 
 logger = logging.getLogger(__name__)
 
 
-def describe(plan: Plan, workdir: Path) -> list[dict[str, Any]]:
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run of a plan.
+
+    Attributes:
+      model: A model's name, or the weights that the user gave in its place.
+      variant: What sets its row of the table apart, in words.
+      config: Its settings, resolved, for one seed.
+      start: The run whose best weights it starts from.
+      other_tests: The settings of each further test set that it is scored on, by name.
+      weights_digest: If `model` names weights, which are only tested, this is their digest.
+    """
+
+    model: str
+    variant: str
+    config: ConfigDict
+    start: "Job | None" = None
+    other_tests: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    weights_digest: str = ""
+
+    @property
+    def name(self) -> str:
+        """Its model and variant, as messages and tables give them."""
+        return f"{self.model} {self.variant}".strip()
+
+    @property
+    def folder(self) -> str:
+        """Its name in the work folder. Plans that need the same run share it."""
+        precision = self.config.train.precision
+        if precision == find_model(self.config.model.name).recipe.precision:
+            return self._stem
+        return f"{self._stem}-{precision}"
+
+    def folder_in(self, workdir: Path) -> Path:
+        """Returns the folder that it has in a work folder, or will have."""
+        try:
+            record = run_files.read_record(workdir / self._stem)
+        except (UserError, OSError):
+            return workdir / self.folder
+        return workdir / name_beside(record, self._stem, self.config.train.precision)
+
+    @property
+    def _stem(self) -> str:
+        """A digest of what it computes. Stored runs are found by it, so it must never change."""
+        data, training = self.config.data, self.config.train
+        # These may differ when a run resumes, but in a plan they make another run.
+        others = [data.source, training.steps, training.epochs]
+        if training.most_epochs:
+            others.append(training.most_epochs)
+        if data.regime not in ("", ALL):
+            others.append(data.regime)
+        if self.start:
+            others.append(self.start.folder)
+        if training.init_from:
+            others.append(training.init_from)
+        text = json.dumps([_changed_settings(self.config), others], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:10]
+        if self.weights_digest:
+            return f"weights-{self.weights_digest[:10]}-{digest}"
+        return f"{self.config.model.name}-{digest}"
+
+
+class Outcome(NamedTuple):
+    """What a job's folder holds so far.
+
+    Attributes:
+      results: Those of its training, once that has finished.
+      other_tests: The report on each further test set, by name.
+    """
+
+    job: Job
+    folder: Path
+    results: Record | None
+    other_tests: Record
+    has_diverged: bool
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether it has finished training or, for given weights, has been tested."""
+        return bool(self.other_tests if self.job.weights_digest else self.results)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it has its scores, or will never have them."""
+        return self.has_scores or self.has_diverged
+
+
+class Summary(NamedTuple):
+    """A plan's results: as a table, and as the document that `--json` prints."""
+
+    table: Table
+    document: Record
+
+
+class Plan(abc.ABC):
+    """A list of runs, and the table that is made of them.
+
+    Attributes:
+      name: That of the table's files in the work folder.
+      suffixes: The formats in which those are written. `.json` is the summary's document.
+      conditions: Says in words how the runs are trained.
+    """
+
+    name: str
+    jobs: list[Job]
+    conditions: str
+    suffixes: tuple[str, ...] = (".md", ".tex", ".csv")
+
+    @abc.abstractmethod
+    def labels(self, job: Job) -> Record:
+        """Returns the columns that name a job in a list of the runs."""
+
+    @abc.abstractmethod
+    def summarise(self, outcomes: Sequence[Outcome]) -> Summary:
+        """Returns the results so far, given the outcome of each job."""
+
+    def begin(self, workdir: Path) -> None:
+        """Is called before any training. It refuses to go on if a summary cannot be written."""
+        for suffix in self.suffixes:
+            summaries.check_replaceable(workdir / f"{self.name}{suffix}")
+
+
+def for_each_seed(config: ConfigDict) -> list[ConfigDict]:
+    """Returns a copy of a config for each of its seeds, after checking all of its settings."""
+    seeds = resolve(config).seeds or [config.seed]
+    return [changed(config, {"seed": seed, "seeds": ()}) for seed in seeds]
+
+
+def changed(config: ConfigDict, settings: Mapping[str, Any]) -> ConfigDict:
+    """Returns a copy of a config with other values for some settings."""
+    return override(copy.deepcopy(config), settings)
+
+
+def mean_and_spread(scores: Sequence[float]) -> tuple[float, float | None]:
+    """Returns the mean over seeds, and the standard deviation if there are several."""
+    spread = statistics.stdev(scores) if len(scores) > 1 else None
+    return statistics.mean(scores), spread
+
+
+def read(job: Job, workdir: Path) -> Outcome:
+    """Reads a job's folder, which need not exist."""
+    folder = job.folder_in(workdir)
+    results, has_diverged = run_files.read_results(folder), (folder / _DIVERGED).exists()
+    return Outcome(job, folder, results, _other_tests(folder), has_diverged)
+
+
+def describe(plan: Plan, workdir: Path) -> list[Record]:
     """Returns each run's index, size and state, without building or training anything."""
+    outcomes = [read(job, workdir) for job in plan.jobs]
     return [
         {
             "index": index,
-            "model": job.model,
-            "variant": job.variant,
-            "seed": job.config.seed,
-            "side": job.config.data.image_size,
-            "batch": job.config.train.batch_size,
-            "steps": job.config.train.steps,
-            "epochs": job.config.train.epochs,
-            "folder": job.folder_in(workdir).name,
-            "done": _figures(job, job.folder_in(workdir)) is not None,
+            **plan.labels(outcome.job),
+            "seed": outcome.job.config.seed,
+            "side": outcome.job.config.data.image_size,
+            "batch": outcome.job.config.train.batch_size,
+            "steps": outcome.job.config.train.steps,
+            "epochs": outcome.job.config.train.epochs,
+            "folder": outcome.folder.name,
+            "done": outcome.has_ended,
         }
-        for index, job in enumerate(plan.jobs)
+        for index, outcome in enumerate(outcomes)
     ]
 
 
-def with_equal_time(plan: Plan, workdir: Path, seconds: float) -> Plan:
-    """Gives each run the steps that take it so long, as timed in a short run that is kept."""
-    jobs = []
-    for job in plan.jobs:
-        if job.is_trained:
-            jobs.append(job)
-            continue
-        pilot = _with_steps(job, _PILOT_STEPS, 1, seed=0)
-        rate = train(pilot.config, pilot.folder_in(workdir / "pilots"))["problems_per_second"]
-        steps = max(round(seconds * rate / job.config.train.batch_size), 1)
-        jobs.append(_with_steps(job, steps, 3, job.config.seed))
-    note = f" Instead of those steps, each run has as many as should take {seconds:g} seconds."
-    conditions = plan.conditions + note
-    return dataclasses.replace(plan, jobs=jobs, conditions=conditions, is_equal_time=True)
-
-
-def run(plan: Plan, workdir: Path, index: int | None = None) -> Table:
-    """Trains or resumes every run, or one, and returns the table of those that are done.
-
-    Without an `index`, the table is also written into the work folder.
-    """
-    check_index(index, plan.jobs)
-    beginnings = {".md": f"{plan.name}: ", ".tex": f"% {plan.name}: ", ".csv": "model,variant,"}
-    for suffix, beginning in beginnings.items() if index is None else ():
-        summaries.check_replaceable(workdir / f"{plan.name}{suffix}", beginning)
+def run(plan: Plan, workdir: Path, index: int | None = None) -> Summary:
+    """Trains or resumes one run, or all that no other process holds, and writes the summary."""
+    count = len(plan.jobs)
+    if index is not None and index not in range(count):
+        raise UserError(f"--index must be from 0 to {count - 1}, not {index}.")
+    workdir.mkdir(parents=True, exist_ok=True)
+    with waiting_for(_lock_of(plan, workdir)):
+        plan.begin(workdir)
     for number, job in enumerate(plan.jobs):
         if index in (None, number):
-            name = " ".join(filter(None, (job.model, job.variant)))
-            logger.info(f"Run {number + 1} of {len(plan.jobs)}: {name}, seed {job.config.seed}")
-            if not job.is_trained:
-                _train(job, workdir)
-            score(plan.experiment, job, job.folder_in(workdir))
-    table = _table(plan, workdir)
-    for suffix, text in table.files().items() if index is None else ():
-        summaries.write_summary(workdir / f"{plan.name}{suffix}", text, beginnings[suffix])
-    return table
+            logger.info("Run %d of %d: %s, seed %d", number + 1, count, job.name, job.config.seed)
+            _run_job(job, workdir)
+    with waiting_for(_lock_of(plan, workdir)):
+        return write_summary(plan, workdir)
+
+
+def write_summary(plan: Plan, workdir: Path) -> Summary:
+    """Sums up the runs that have ended, and replaces the plan's files with that."""
+    summary = plan.summarise([read(job, workdir) for job in plan.jobs])
+    texts = summary.table.files() | {".json": json.dumps(summary.document, indent=2) + "\n"}
+    for suffix in plan.suffixes:
+        summaries.write_summary(workdir / f"{plan.name}{suffix}", texts[suffix])
+    return summary
+
+
+def _lock_of(plan: Plan, workdir: Path) -> Path:
+    """Processes take turns at a plan's summary, so the last one to end sees every result."""
+    return workdir / f".{plan.name}.lock"
+
+
+def _run_job(job: Job, workdir: Path) -> None:
+    folder = job.folder_in(workdir)
+    if (folder / _DIVERGED).exists():
+        logger.info("It has diverged before. Delete %s to try it again.", folder)
+        return
+    try:
+        if not job.weights_digest:
+            _train(job, workdir)
+        _score_other_tests(job, folder)
+    except Busy:
+        logger.info("Another process is training it.")
+    except Diverged as error:
+        cause = str(error).splitlines()[0]
+        logger.warning(cause)
+        folder.mkdir(exist_ok=True)  # What diverged may be the run that it starts from.
+        write_file(folder / _DIVERGED, f"{cause}\n", replace=True)
 
 
 def _train(job: Job, workdir: Path) -> None:
-    """Runs that start from the same one share it."""
-    config = copy.deepcopy(job.config)
+    config = job.config
     if job.start:
         _train_or_await(job.start, workdir)
-        override(config, {"train.init_from": str(job.start.folder_in(workdir))})
+        config = changed(config, {"train.init_from": str(job.start.folder_in(workdir))})
     train(config, job.folder_in(workdir))
 
 
 def _train_or_await(job: Job, workdir: Path) -> None:
-    """Of the tasks of a job array that start from one run, one trains it and the others wait."""
+    """Of the processes whose runs start from this one, one trains it and the others wait."""
     for attempt in itertools.count():
         try:
             _train(job, workdir)
             return
         except Busy:
-            if not attempt:
+            if attempt == 0:
                 logger.info("Waiting for the process that trains %s.", job.folder_in(workdir))
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
-def _with_steps(job: Job, steps: int, validations: int, seed: int) -> Job:
-    settings = {"train.steps": steps, "train.epochs": None, "train.most_epochs": None, "seed": seed}
-    settings["train.eval_every"] = -(-steps // validations)
-    config = override(copy.deepcopy(job.config), settings)
-    start = job.start and _with_steps(job.start, steps, validations, seed)
-    return dataclasses.replace(job, config=config, start=start)
+def _score_other_tests(job: Job, folder: Path) -> None:
+    """Adds the reports that are missing. Plans that share a run keep each other's."""
+    if job.other_tests.keys() <= _other_tests(folder).keys():
+        return
+    solver = load(job.model if job.weights_digest else folder)
+    with run_folder.locked(folder):
+        reports = _other_tests(folder)
+        for name, settings in job.other_tests.items():
+            if name not in reports:
+                reports[name] = evaluate(solver, prepare(changed(job.config, settings)), "test")
+                write_json(folder / run_files.OTHER_TESTS, reports)
 
 
-def _figures(job: Job, folder: Path) -> dict[str, Any] | None:
-    """Returns every column that a finished run has, and its `data`."""
-    others = other_reports(folder)
-    if job.is_trained and others:
-        figures = {name: report["accuracy"] for name, report in others.items()}
-        return figures | {"data": next(iter(others.values()))["data"]}
-    if (results := run_files.read_results(folder)) is None:
-        return None
-    reports = {
-        "val": results["val"],
-        "test": results["test"],
-        **results["test"].get("by_layout", {}),
-    }
-    reports |= others
-    if (measure := results.get("criterion", "accuracy")) != "accuracy":
-        raise UserError(f"An experiment's table is of accuracies, but {folder} has {measure}.")
-    figures = {name: report["accuracy"] for name, report in reports.items()}
-    return figures | {"drop": figures["val"] - figures["test"], "data": results["data"]}
+def _other_tests(folder: Path) -> Record:
+    path = folder / run_files.OTHER_TESTS
+    return read_json(path, {"*": {"accuracy": NUMBER}}) if path.exists() else {}
 
 
-def _cells(plan: Plan, runs: list[dict[str, Any]]) -> dict[str, tuple[float, float | None]]:
-    """Returns each column's figure over the seeds, and their spread if it is a mean."""
-    if plan.experiment.pick == "best":
-        runs = sorted(runs, key=lambda figures: -figures["val"])[:1]
-    columns = {c: [run[c] for run in runs if c in run] for c in plan.experiment.columns}
-    return {
-        column: (statistics.mean(x), statistics.stdev(x) if len(x) > 1 else None)
-        for column, x in columns.items()
-        if x
-    }
+def _changed_settings(config: ConfigDict) -> Record:
+    """Leaves out the first defaults, so that a release with more settings finds the same runs."""
+    first = first_defaults(config.model.name)
+    today = find_model(config.model.name).settings
+    model = {name: first.get(name, default) for name, default in today.items()}
+    defaults = run_folder.binding_settings(default_config().to_dict() | {"model": model})
+    own = run_folder.binding_settings(config.to_dict())
+    return {name: value for name, value in own.items() if value != defaults.get(name)}
 
 
-def _time_taken(plan: Plan, workdir: Path) -> str:
-    """Says what each run really got, since a pilot on a busy machine misjudges it."""
-    taken = []
-    for job in plan.jobs:
-        results = run_files.read_results(job.folder_in(workdir))
-        if results and (rate := results["problems_per_second"]):
-            name = " ".join(filter(None, (job.model, job.variant)))
-            steps = results["steps"]
-            taken.append(f"{name}, {steps:,} in {steps * job.config.train.batch_size / rate:.1f} s")
-    return f"Steps taken: {'; '.join(taken)}." if taken else ""
+def name_beside(record: Mapping[str, Any], name: str, precision: str) -> str:
+    """Returns the folder for a run of an experiment, if `name` holds the run of this record.
 
-
-def _table(plan: Plan, workdir: Path) -> Table:
-    experiment = plan.experiment
-    done: dict[Row, list[dict[str, Any]]] = {(job.model, job.variant): [] for job in plan.jobs}
-    for job in plan.jobs:
-        if figures := _figures(job, job.folder_in(workdir)):
-            done[job.model, job.variant].append(figures)
-    ours: dict[Row, dict[str, tuple[float, float | None]]] = {}
-    for model, keys in itertools.groupby(done, lambda row: row[0]):
-        own = {key: _cells(plan, done[key]) for key in keys}
-        ours |= own
-        if experiment.has_mean and len(own) == len(experiment.variants) and all(own.values()):
-            means = {c: statistics.mean(x[c][0] for x in own.values()) for c in experiment.columns}
-            ours[model, "mean"] = {column: (mean, None) for column, mean in means.items()}
-
-    data = [figures["data"] for runs in done.values() for figures in runs]
-    is_imitation = any(
-        find_dataset(x["name"]).is_imitation and x["origin"] == "generated" for x in data
-    )
-    published = {} if is_imitation else experiment.published
-    variants = {variant for _, variant in done}
-    variants |= {"mean"} if len(variants) == len(experiment.variants) else set()
-    others = [row for row in published if row not in ours and row[1] in variants]
-    given = shareable_paths([job.model for job in plan.jobs if job.is_trained])
-    rows, records = [], []
-    for row in (*ours, *others):
-        model, variant = given.get(row[0], row[0]), row[1]
-        cells = []
-        for column in experiment.columns:
-            value, spread = ours.get(row, {}).get(column, (None, None))
-            theirs = published.get(row, {}).get(column)
-            cells.append(percent(value, spread) + ("" if theirs is None else f" ({theirs})"))
-            records.append(
-                {"model": model, "variant": variant}
-                | {"column": column, "ours": value, "std": spread, "seeds": len(done.get(row, ()))}
-                | {"published": None if theirs is None else round(theirs / 100, 4)}
-            )
-        rows.append([" ".join(filter(None, (model, variant))), *cells])
-
-    picked = "the best-validated seed" if experiment.pick == "best" else "the mean over seeds"
-    sources = dict.fromkeys(without_folders(x["source"]) for x in data)
-    notes = [
-        f"Accuracy in %, of {picked}. Published figures are in brackets, at their own budgets.",
-        plan.conditions,
-        "Given weights were only tested." * any(job.is_trained for job in plan.jobs),
-        _time_taken(plan, workdir) if plan.is_equal_time else "",
-        f"Runs done: {len(data)} of {len(plan.jobs)}.",
-        f"Data: {'; '.join(sources) or 'none yet'}.",
-        "Generated problems are not PGM, so no published figure is shown."
-        if is_imitation
-        else experiment.note,
-    ]
-    title = "PGM-style problems" if is_imitation else experiment.title
-    header = ["model", *experiment.columns]
-    return Table(f"{plan.name}: {title}", header, rows, records, list(filter(None, notes)))
+    The first release gave runs of every precision the same name.
+    """
+    is_same = record["config"]["train"].get("precision") == precision
+    return name if is_same else f"{name}-{precision}"

@@ -109,7 +109,7 @@ def test_an_answer_that_is_always_in_one_place_is_a_shortcut(source, tmp_path, r
 
 def test_a_tie_is_a_fair_choice():
     blank = {"panels": np.full((16, 4, 4), 255, np.uint8), "target": 0}
-    assert set(shortcuts.credits(blank, STANDARD).values()) == {1 / 8}
+    assert set(shortcuts.expected_scores(blank, STANDARD).values()) == {1 / 8}
 
 
 def test_pgm_can_be_inspected_and_mistakes_are_refused(tmp_path, run, refused):

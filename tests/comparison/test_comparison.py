@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import numpy as np
@@ -171,3 +172,36 @@ def test_a_run_of_the_first_release_is_broken_down_by_layout(study, tmp_path, ru
     assert {"by_layout", "by_rule"} & run("compare", old)[0].keys() == {"by_layout"}
     first, second = run("compare", old, tmp_path / "new.csv")
     assert first["by_rule"] == second["by_rule"]
+
+
+def predictions(path, answers, targets="0" * 10, line="{},{},{}\n", header="id,target,answer\n"):
+    rows = [line.format(k, *pair) for k, pair in enumerate(zip(targets, answers, strict=True))]
+    path.write_text(header + "".join(rows), newline="")
+    return path
+
+
+def test_compare_gives_mcnemars_test_and_refuses_other_problems(tmp_path, run, refused):
+    a = predictions(tmp_path / "a.csv", "0001111111")
+    saved = {"line": "{};{};{}\r\n;;\r\n", "header": "\ufeffID;Target;Answer\r\n"}
+    b = predictions(tmp_path / "b.csv", "1000000001", **saved)
+    second = run("compare", a, b)[1]
+    assert (second["accuracy"], second["wins"], second["losses"]) == (0.8, 6, 1)
+    assert second["p"] == pytest.approx(2 * (1 + 7) / 2**7)
+    assert "another problem" in refused("compare", a, predictions(b, "0" * 10, "0" * 9 + "1"))
+    assert "only one has 9" in refused("compare", a, predictions(b, "0" * 9, "0" * 9))
+    assert "no column 'answer'" in refused("compare", a, predictions(b, "", "", header="id,target"))
+
+
+def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refused):
+    summary = train(tmp_path / "$a$", seeds=(0, 1))
+    run("eval", CONFIG, f"--model={tmp_path}/$a$/seed-1", f"--predictions={tmp_path}/p.csv")
+    both, one = run("compare", tmp_path / "$a$", tmp_path / "p.csv", f"--out={tmp_path}/out")
+    assert (both["accuracy"], both["std"]) == pytest.approx(
+        (summary["test_mean"], summary["test_std"])
+    )
+    assert one["accuracy"] == summary["seeds"]["1"]["test"]["accuracy"]
+    assert {"comparison.md", "curves.pdf"} <= {path.name for path in (tmp_path / "out").iterdir()}
+    (tmp_path / "p.csv").write_text(
+        re.sub(",k[0-9a-f]{8}", ",k0", (tmp_path / "p.csv").read_text())
+    )
+    assert "different test sets" in refused("compare", tmp_path / "$a$", tmp_path / "p.csv")

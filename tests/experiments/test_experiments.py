@@ -1,4 +1,4 @@
-"""The paper's experiments run end to end, and `compare` pairs only what belongs together."""
+"""The paper's experiments run end to end, and their tables hold what the runs scored."""
 
 import contextlib
 import csv
@@ -48,8 +48,10 @@ def plant_accuracies(folder):
     path = folder / "other_tests.json"
     others = json.loads(path.read_text()) if path.exists() else {}
     for name, report in others.items():
-        is_named = name in report["data"]["source"] or [name] == list(report["by_layout"])
-        assert is_named or name in ("plain", "all")
+        source = report["data"]["source"]
+        is_named = all(word in source for word in name.split("/"))  # As in Rel-1/cell.
+        assert is_named or [name] == list(report["by_layout"]) or name in ("plain", "all")
+        assert ("unruled" in source) == ("/" in name)
     assert len({report["data"]["fingerprint"] for report in others.values()}) == len(others)
     reports = {"val": results["val"], "test": results["test"], **results["test"]["by_layout"]}
     rng = random.Random(folder.name)
@@ -64,10 +66,8 @@ def plant_accuracies(folder):
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs_end_to_end(name, stand_in, run):
-    """All runs of the paper's models are checked, and each kind of table is trained."""
+    """Its last variant is trained, with a model that stands in for the paper's."""
     experiment = EXPERIMENTS[name]
-    size = len(experiment.models) * len(experiment.variants)
-    assert len({job.folder for job in plan(name, overrides={"seed": 0}).jobs}) == size
     variants = list(experiment.variants)[-1:] if name != "table11" else []
     command = ("experiment", name, *stand_in, f"--only={','.join(variants)}")
     workdir, expected = Path(stand_in[2].removeprefix("--workdir=")), {}
@@ -98,9 +98,8 @@ def test_trained_weights_stand_in_for_a_model_only_where_no_row_varies_the_train
     folder = tmp_path / trained["runs"][0]["folder"]
     given = run("experiment", "robustness", f"--models={folder}", *flags)
     assert [row["ours"] for row in given["rows"]] == [row["ours"] for row in trained["rows"]]
-    assert [x.name for x in (tmp_path / given["runs"][0]["folder"]).iterdir()] == [
-        "other_tests.json"
-    ]
+    written = (tmp_path / given["runs"][0]["folder"]).glob("[!.]*")
+    assert [path.name for path in written] == ["other_tests.json"]
     assert "Unknown model 'iraven'" in refused("experiment", "layouts", "--models=iraven", *flags)
 
 
@@ -133,9 +132,13 @@ def test_a_dry_run_trains_nothing_and_an_index_trains_one(stand_in, tmp_path, ru
 
 
 @pytest.mark.parametrize(
-    ("name", "cell"), [("table6", "scl mean +| 70.0 +| 20.0 (85.4)"), ("table8", "| 40.0 ± 28.3")]
+    ("name", "row"),
+    [
+        ("table6", ["scl mean", "70.0", "20.0 (85.4)"]),
+        ("table8", ["scl shared", "60.0 ± 14.1", "40.0 ± 28.3"]),
+    ],
 )
-def test_tables_pick_by_validation_or_take_the_mean_as_the_paper_does(name, cell, tmp_path):
+def test_tables_pick_by_validation_or_take_the_mean_as_the_paper_does(name, row, tmp_path):
     runs = plan(name, overrides={"seeds": (0, 1)}, models=["scl"])
     for job in runs.jobs:
         val, test = [(0.5, 0.6), (0.7, 0.2)][job.config.seed]
@@ -143,7 +146,37 @@ def test_tables_pick_by_validation_or_take_the_mean_as_the_paper_does(name, cell
         results["data"] = {"name": "raven", "origin": "files", "source": "made up"}
         (tmp_path / job.folder).mkdir()
         (tmp_path / job.folder / "results.json").write_text(json.dumps(results))
-    assert re.search(re.escape(cell).replace(r"\+", "+"), runner._table(runs, tmp_path).markdown())
+    assert row in runner.write_summary(runs, tmp_path).table.rows
+
+
+def test_processes_share_an_experiment_and_the_last_one_writes_the_table(stand_in, tmp_path, run):
+    flags = ("experiment", "table6", *stand_in[:2], f"--workdir={tmp_path}", "--only=Center,2x2")
+    first = tmp_path / run(*flags, "--dry-run")["runs"][0]["folder"]
+    with run_folder.locked(first):
+        assert [job["done"] for job in run(*flags)["runs"]] == [False, True]
+    assert "Another process is training it" in run.messages
+    assert "Runs done: 1 of 2" in (tmp_path / "table6.md").read_text()
+    run(*flags, "--index=0")
+    assert "Runs done: 2 of 2" in (tmp_path / "table6.md").read_text()
+
+
+def test_a_run_that_diverges_is_named_in_the_table_and_has_no_figure(tmp_path, run):
+    flags = ("experiment", "table6", CONFIG, "--budget=tiny", "--only=Center")
+    flags += ("--config.data.image_size=8", "--config.train.learning_rate=1e30")
+    table = run(*flags, f"--workdir={tmp_path}")
+    assert "These runs diverged, and are in no figure: tiny Center, seed 0." in table["notes"]
+    assert {row["ours"] for row in table["rows"]} == {None}
+
+
+def test_runs_that_the_first_release_named_without_their_precision_are_found(tmp_path):
+    usual, other = (
+        plan("table6", "tiny", {"train.precision": precision}, ["scl"], ["Center"]).jobs[0]
+        for precision in ("auto", "bfloat16")
+    )
+    assert other.folder_in(tmp_path).name == f"{usual.folder}-bfloat16"
+    train(tmp_path / usual.folder, train__precision="bfloat16", train__steps=1)
+    assert other.folder_in(tmp_path).name == usual.folder
+    assert usual.folder_in(tmp_path).name == f"{usual.folder}-auto"
 
 
 def test_equal_time_turns_a_pilots_speed_into_steps(stand_in, tmp_path, run):
@@ -169,8 +202,9 @@ def test_equal_time_reports_the_time_that_a_misjudged_run_got(stand_in, tmp_path
 
 
 def test_the_manuals_own_model_works_in_every_command(tmp_path, run):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/baselines.md").read_text(), re.S)
-    assert len([line for line in code.splitlines() if line]) <= 20
+    manual = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
+    snippets = re.findall(r"```python\n(.*?)```", manual, re.S)
+    code = min((x for x in snippets if "register(" in x and "def get_config" in x), key=len)
     (tmp_path / "mine.py").write_text(code)
     config = f"--config={tmp_path}/mine.py"
     table = run(
@@ -186,43 +220,11 @@ def test_the_manuals_own_model_works_in_every_command(tmp_path, run):
     assert run("analyze", *flags, f"--out={tmp_path}/report")["accuracy"]["count"] == 2
 
 
-def predictions(path, answers, targets="0" * 10, line="{},{},{}\n", header="id,target,answer\n"):
-    rows = [line.format(k, *pair) for k, pair in enumerate(zip(targets, answers, strict=True))]
-    path.write_text(header + "".join(rows), newline="")
-    return path
-
-
-def test_compare_gives_mcnemars_test_and_refuses_other_problems(tmp_path, run, refused):
-    a = predictions(tmp_path / "a.csv", "0001111111")
-    saved = {"line": "{};{};{}\r\n;;\r\n", "header": "\ufeffID;Target;Answer\r\n"}
-    b = predictions(tmp_path / "b.csv", "1000000001", **saved)
-    second = run("compare", a, b)[1]
-    assert (second["accuracy"], second["wins"], second["losses"]) == (0.8, 6, 1)
-    assert second["p"] == pytest.approx(2 * (1 + 7) / 2**7)
-    assert "another problem" in refused("compare", a, predictions(b, "0" * 10, "0" * 9 + "1"))
-    assert "only one has 9" in refused("compare", a, predictions(b, "0" * 9, "0" * 9))
-    assert "no column 'answer'" in refused("compare", a, predictions(b, "", "", header="id,target"))
-
-
-def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refused):
-    summary = train(tmp_path / "$a$", seeds=(0, 1))
-    run("eval", CONFIG, f"--model={tmp_path}/$a$/seed-1", f"--predictions={tmp_path}/p.csv")
-    both, one = run("compare", tmp_path / "$a$", tmp_path / "p.csv", f"--out={tmp_path}/out")
-    assert (both["accuracy"], both["std"]) == pytest.approx(
-        (summary["test_mean"], summary["test_std"])
-    )
-    assert one["accuracy"] == summary["seeds"]["1"]["test"]["accuracy"]
-    assert {"comparison.md", "curves.pdf"} <= {path.name for path in (tmp_path / "out").iterdir()}
-    (tmp_path / "p.csv").write_text(
-        re.sub(",k[0-9a-f]{8}", ",k0", (tmp_path / "p.csv").read_text())
-    )
-    assert "different test sets" in refused("compare", tmp_path / "$a$", tmp_path / "p.csv")
-
-
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_no_two_runs_of_an_experiment_share_a_folder(name):
-    folders = [job.folder for job in plan(name, "tiny").jobs]
-    assert len(set(folders)) == len(folders)
+def test_each_model_and_variant_of_an_experiment_has_a_folder_of_its_own(name):
+    size = len(EXPERIMENTS[name].models) * len(EXPERIMENTS[name].variants)
+    for budget in ("paper", "tiny"):
+        assert len({job.folder for job in plan(name, budget, {"seed": 0}).jobs}) == size
 
 
 def test_runs_on_the_mesh_start_from_one_run_on_plain_problems(stand_in, tmp_path, run):

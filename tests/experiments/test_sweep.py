@@ -8,7 +8,7 @@ import pytest
 from tiny_runs import CONFIG, TINY
 
 import scl_jax
-from scl_jax.experiments import grid
+from scl_jax.experiments import sweeps
 from scl_jax.storage import run_folder
 
 pytestmark = pytest.mark.usefixtures("brief")
@@ -109,4 +109,4 @@ def test_a_wrong_grid_is_refused_before_any_work(flags, cause, tmp_path, refused
 def test_a_grid_past_the_limit_is_refused_without_being_listed():
     huge = {"model.width": range(1, 10**6), "train.steps": range(1, 10**6)}
     with pytest.raises(scl_jax.UserError, match="past the limit"):
-        grid.points_of(scl_jax.load_config(TINY), huge)
+        sweeps.plan(scl_jax.load_config(TINY), huge)

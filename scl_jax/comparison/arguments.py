@@ -25,7 +25,7 @@ _INCIDENTAL = (
 )
 
 
-class Entrant(NamedTuple):
+class Argument(NamedTuple):
     """One row of a comparison."""
 
     name: str
@@ -55,32 +55,38 @@ def named(paths: Paths, names: Sequence[str] = ()) -> list[tuple[str, Path]]:
     return list(zip(names, map(local_path, scored), strict=True))
 
 
-def read_entrants(
+def read_arguments(
     paths: Paths, names: Sequence[str], lenient: bool, columns: str
-) -> tuple[list[Entrant], AnswerKey]:
+) -> tuple[list[Argument], AnswerKey]:
     """Reads pictures, then runs, then tables, so that each can get targets from those before."""
-    key, arguments, wanted = AnswerKey(), named(paths, names), parse_columns(columns)
-    for file in (file for path in paths for file in _key_files(local_path(path))):
-        key.add_pictures(read_records(file, {}))
-    files = {name: [_of_run(run, key) for run in runs_in(path)] for name, path in arguments}
-    tables = {name: read_records(path, wanted) for name, path in arguments if not files[name]}
+    key = AnswerKey()
+    scored, wanted = named(paths, names), parse_columns(columns)
+    for path in paths:
+        for file in _key_files(local_path(path)):
+            key.add_pictures(read_records(file, {}))
+    runs = {name: runs_in(path) for name, path in scored}
+    files = {name: [_of_run(run, key) for run in own] for name, own in runs.items()}
+    tables = {name: read_records(path, wanted) for name, path in scored if not runs[name]}
     if wanted and not any(table.named for table in tables.values()):
         listed = "; ".join(f"{name} has {table.columns}" for name, table in tables.items())
         raise UserError(f"No table has the columns of --columns={columns}.\n{listed:.600}")
-    for name in sorted(tables, key=lambda x: (tables[x].by_order, not tables[x].target_column)):
+
+    def what_it_lacks(name: str) -> tuple[bool, bool]:
+        return tables[name].by_order, not tables[name].target_column
+
+    for name in sorted(tables, key=what_it_lacks):
         files[name] = [score(tables[name], key, lenient)]
-    return [Entrant(name, runs_in(path), files[name]) for name, path in arguments], key
+    return [Argument(name, runs[name], files[name]) for name, _ in scored], key
 
 
-def differing_settings(entrants: Sequence[Entrant]) -> list[dict[str, Any]]:
-    """Returns, for each entrant, those of its settings that another has otherwise."""
-    every = [_settings_of(entrant.runs) for entrant in entrants]
-    names = dict.fromkeys(name for own in every for name in own)
-    differing = [
-        name
-        for name in names
-        if any(a[name] != b[name] for a in every for b in every if name in a and name in b)
-    ]
+def differing_settings(arguments: Sequence[Argument]) -> list[dict[str, Any]]:
+    """Returns, for each argument, those of its settings that another has otherwise."""
+    every = [_settings_of(argument.runs) for argument in arguments]
+    differing = []
+    for name in dict.fromkeys(name for own in every for name in own):
+        first, *others = (own[name] for own in every if name in own)
+        if any(value != first for value in others):
+            differing.append(name)
     return [{name: own[name] for name in differing if name in own} for own in every]
 
 
@@ -101,7 +107,7 @@ def _settings_of(runs: Sequence[Path]) -> dict[str, Any]:
 
 
 def _key_files(path: Path) -> list[Path]:
-    """Returns the metadata of the pictures that a path stands for, or nothing if it is no such."""
+    """Returns the metadata of the pictures that a path stands for, or nothing if it has none."""
     if not path.is_dir() or (path / run_files.RECORD).exists():
         return [path] if path.name == METADATA else []
     files = (folder / METADATA for folder in (path, *sorted(path.iterdir())))
@@ -112,11 +118,15 @@ def _of_run(folder: Path, key: AnswerKey) -> Predictions:
     """Reads a run's predictions, which must be whole, and those of its newest weights."""
     path = folder / run_files.PREDICTIONS
     found = score(read_records(path, {"answer": ["answer"]}), key)
-    results, cure = run_files.sound_results(folder), "Run its training command again."
+    results = run_files.sound_results(folder)
+    if not results:
+        return found
+    cure = "Run its training command again."
     rows = len(found.correct)
-    if results and (count := results["test"].get("count", rows)) != rows:
+    count = results["test"].get("count", rows)
+    if count != rows:
         raise UserError(f"{path} has {rows:,} of {count:,} problems. {cure}")
-    record = run_files.read_record(folder) if (folder / run_files.RECORD).exists() else None
-    if results and record and record["steps"] != results.get("steps"):
+    has_record = (folder / run_files.RECORD).exists()
+    if has_record and run_files.read_record(folder)["steps"] != results.get("steps"):
         raise UserError(f"{path} is from before the run was trained further. {cure}")
     return found
