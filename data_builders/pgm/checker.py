@@ -34,9 +34,8 @@ def rules_in(matrix: Sequence[Scene]) -> set[Triple]:
     for kind, attributes in (("shape", ("number", *Shape._fields)), ("line", Line._fields)):
         for attribute in attributes:
             shown = _levels_shown(matrix, kind, attribute)
-            for relation in RELATIONS:
-                if any(_holds(relation, shown[cells]) for cells in _DIRECTIONS):
-                    held.add(Triple(kind, attribute, relation))
+            for cells in _DIRECTIONS:
+                held |= {Triple(kind, attribute, name) for name in _relations_along(shown[cells])}
     return held
 
 
@@ -54,17 +53,20 @@ def _levels_shown(
     return shown
 
 
-def _holds(relation: str, rows: Bool[np.ndarray, "row column level"]) -> bool:
-    """Returns whether a relation holds along each row. Columns are passed as rows too."""
+def _relations_along(rows: Bool[np.ndarray, "row column level"]) -> list[str]:
+    """Returns the relations that hold along each row. Columns are passed as rows too."""
     if all((row == row[0]).all() for row in rows[:-1]):
-        return False  # The complete rows show no change, and so no rule.
-    if relation == "progression":
-        has_single_levels = (rows.sum(axis=-1) == 1).all()
-        steps = np.unique(np.diff(rows.argmax(axis=-1)))
-        return bool(has_single_levels and len(steps) == 1 and steps[0] > 0)
-    if relation == "consistent_union":
-        members = [{levels.tobytes() for levels in row} for row in rows]
-        return len(members[0]) == STANDARD.columns and all(x == members[0] for x in members)
+        return []  # The complete rows show no change, and so no rule.
     a, b, c = rows.swapaxes(0, 1)
-    expected = {"XOR": a != b, "OR": a | b, "AND": a & b}[relation]
-    return np.array_equal(c, expected)
+    has_single_levels = (rows.sum(axis=-1) == 1).all()
+    steps = set(np.diff(rows.argmax(axis=-1)).flat)
+    members = [{levels.tobytes() for levels in row} for row in rows]
+    has_same_members = all(x == members[0] for x in members)
+    holds = {
+        "progression": has_single_levels and len(steps) == 1 and min(steps) > 0,
+        "XOR": np.array_equal(c, a != b),
+        "OR": np.array_equal(c, a | b),
+        "AND": np.array_equal(c, a & b),
+        "consistent_union": has_same_members and len(members[0]) == STANDARD.columns,
+    }
+    return [relation for relation in RELATIONS if holds[relation]]
