@@ -8,18 +8,20 @@ import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm.auto import tqdm
 
 from scl_jax.core.geometry import Geometry
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.data.breakdowns import as_cells
-from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.sheets import LETTERS, draw_sheet
 from scl_jax.data.split import Batch, Rows, Split, geometry_of, one_by_one
 from scl_jax.files.writing import new_folder, write_file
+
+if TYPE_CHECKING:  # It imports TFDS, which drawing one puzzle does not need.
+    from scl_jax.data.dataset import Dataset
 
 METADATA = "metadata.jsonl"
 SIDE = 160  # A panel's side, as in RAVEN and PGM.
@@ -27,7 +29,7 @@ SIDE = 160  # A panel's side, as in RAVEN and PGM.
 _JOB_SIZE = 50
 
 
-def write_pictures(dataset: Dataset, splits: Sequence[str], out: Path, workers: int = 0) -> int:
+def write_pictures(dataset: "Dataset", splits: Sequence[str], out: Path, workers: int = 0) -> int:
     """Fills a new or empty folder. Returns the number of pictures."""
     chosen = [dataset.split(name, SIDE) for name in splits]
     geometry, total = geometry_of(dataset.assets), sum(split.count for split in chosen)
