@@ -10,11 +10,12 @@ from typing import Any
 
 from scl_jax.core.errors import UserError
 from scl_jax.core.user_code import PYTHON
+from scl_jax.data.registry import find_dataset
 from scl_jax.files import locks, writing
 from scl_jax.files.documents import Damaged
 from scl_jax.models.optimizers import optimizer_code
 from scl_jax.models.registry import changed_code, find_model
-from scl_jax.settings import DataSettings, Settings, TrainSettings, flatten
+from scl_jax.settings import Settings, TrainSettings, flatten
 from scl_jax.storage import checkpoints, metrics, migrations
 from scl_jax.storage.run_files import (
     CHECKPOINTS,
@@ -86,14 +87,11 @@ def check_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any] 
     if record is None:
         return None
     model = find_model(settings["model"]["name"])
-    defaults = {
-        "data": vars(DataSettings()),
-        "train": vars(TrainSettings()),
-        "model": model.settings,
-    }
-    old = migrations.completed_settings(
-        binding_settings(record["config"]), binding_settings(defaults)
+    data = find_dataset(settings["data"]["name"]).settings
+    defaults = binding_settings(
+        {"data": data, "train": vars(TrainSettings()), "model": model.settings}
     )
+    old = migrations.completed_settings(binding_settings(record["config"]), defaults)
     new = binding_settings(settings)
     # Another model's name comes first, since it explains every other difference.
     for name in ("model.name", *sorted(old.keys() & new.keys())):

@@ -173,6 +173,14 @@ def test_a_stored_run_keeps_the_defaults_that_it_began_with(given, then, tmp_pat
     assert {name: model[name.removeprefix("model.")] for name in then} == then
 
 
+def test_a_setting_that_a_record_lacks_had_its_default(trained):
+    record = json.loads((trained / "config.json").read_text())
+    del record["config"]["data"]["endless"]
+    (trained / "config.json").write_text(json.dumps(record))
+    with pytest.raises(UserError, match=r"data\.endless=False, not True"):
+        train(trained, data__endless=True)
+
+
 def test_a_new_run_that_chose_an_old_default_must_choose_it_again(tmp_path):
     given = SMALL | {"model.name": "scl_objects"}
     config = scl_jax.load_config("configs/raven.py", given | {"model.even_start": False})
