@@ -81,7 +81,8 @@ def report(names: list[str], flags: argparse.Namespace) -> list[str]:
     verdicts: dict[str, concurrent.futures.Future[bool]] = {}
     with concurrent.futures.ThreadPoolExecutor(at_once) as pool:
         for name in names:
-            if is_timed := not name.startswith("model:"):  # It needs the card to itself.
+            is_timed = not name.startswith("model:")
+            if is_timed:  # It needs the card to itself.
                 concurrent.futures.wait(verdicts.values())
             verdicts[name] = pool.submit(check, name)
             if is_timed:

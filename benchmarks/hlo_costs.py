@@ -107,10 +107,13 @@ class Program:
         inside = self._computations[x.attribute("calls")]
         for parameter in (y for y in inside.values() if y.opcode == "parameter"):
             index, users = int(parameter.operands[0]), list(_users(parameter, inside))
-            if users and all(y.opcode in _TAKING and is_first for y, is_first in users):
+            if not users or not all(is_first for _, is_first in users):
+                continue
+            user, _ = users[0]
+            if all(y.opcode in _TAKING for y, _ in users):
                 read[index] = min(read[index], sum(sum(y.sizes) for y, _ in users))
-            elif len(users) == 1 and users[0][1] and _updates_in_place(users[0][0], x):
-                update = sum(inside[users[0][0].operands[1]].sizes)
+            elif len(users) == 1 and _updates_in_place(user, x):
+                update = sum(inside[user.operands[1]].sizes)
                 written += update - read[index]
                 read[index] = update
         return sum(read) + written
@@ -120,9 +123,10 @@ def _users(x: _Instruction, inside: Computation) -> Iterator[tuple[_Instruction,
     """Yields what uses a value, and whether as its first operand."""
     for y in inside.values():
         if x.name in y.operands:
-            yield from (
-                _users(y, inside) if y.opcode in _RENAMING else [(y, y.operands[0] == x.name)]
-            )
+            if y.opcode in _RENAMING:
+                yield from _users(y, inside)
+            else:
+                yield y, y.operands[0] == x.name
 
 
 def _updates_in_place(x: _Instruction, fusion: _Instruction) -> bool:

@@ -1,6 +1,9 @@
 """Orbax checkpoints. Each holds the latest state and the best-validated variables so far.
 
 Keeping both in one checkpoint means that no crash can leave them out of step.
+
+Orbax's `CheckpointManager` does not keep them, since it can save a step again only by deleting it
+first. A full disk then costs a run its only checkpoint, as tests/storage/test_crashes.py shows.
 """
 
 import contextlib

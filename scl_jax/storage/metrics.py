@@ -83,8 +83,8 @@ class MetricsLog:
 class _Events:
     """The file of events that one start of a run writes.
 
-    It uses tensorboardX's `RecordWriter`. Its `SummaryWriter` writes from a thread, where a full
-    disk goes unnoticed, and gives its files names that TensorBoard would not go on to from ours.
+    It uses tensorboardX's `RecordWriter`. Its `SummaryWriter` fails our tests: it writes from a
+    thread, where a full disk goes unnoticed, and its files sort before those of stored runs.
     tensorboardX is imported late, since it imports PyTorch where that is installed.
     """
 

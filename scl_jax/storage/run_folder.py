@@ -33,25 +33,15 @@ from scl_jax.storage.run_files import (
 )
 
 # These may differ when a run resumes. The data and the first weights are compared by digests.
+_LENGTH = ("steps", "epochs", "most_epochs")
+_FREE_OF_DATA = ("source", "regime", "dir", "workers", "placement", "skip_bad_files")
+_FREE_OF_TRAIN = ("init_from", "precision", "log_every", "checkpoint_every", "track_composition")
 _FREE = (
     "seeds",
     "machine.",
-    "data.source",
-    "data.regime",
-    "data.dir",
-    "data.workers",
-    "data.placement",
-    "data.skip_bad_files",
-    "train.init_from",
-    "train.steps",
-    "train.epochs",
-    "train.most_epochs",
-    "train.precision",
-    "train.log_every",
-    "train.checkpoint_every",
-    "train.track_composition",
+    *(f"data.{name}" for name in _FREE_OF_DATA),
+    *(f"train.{name}" for name in _FREE_OF_TRAIN + _LENGTH),
 )
-_LENGTH = ("steps", "epochs", "most_epochs")
 # A folder that holds only these has no work to keep.
 _LITTER = (".lock", ".DS_Store", RECORD, f"{RECORD}.tmp", TRAINED_ON)
 _ANOTHER = "Use another --workdir."

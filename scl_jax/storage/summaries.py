@@ -1,8 +1,4 @@
-"""Files that sum up the runs in a folder. They are replaced as the runs go on.
-
-The folder may hold a user's files too. So a checksum of each summary is kept, and a file that
-someone else wrote, or has edited since, is never replaced.
-"""
+"""Files that sum up the runs in a folder. They are replaced as the runs go on."""
 
 import hashlib
 from pathlib import Path
@@ -10,33 +6,27 @@ from pathlib import Path
 from scl_jax.core.errors import UserError
 from scl_jax.files.writing import write_file
 
-_CHECKSUMS = ".summaries"
+_CHECKSUMS = ".summaries"  # This folder lies beside the summaries of several runs.
 
 
-def check_replaceable(path: Path, beginning: str | None = None) -> None:
-    """Refuses a file that is not as `write_summary` left it.
-
-    Args:
-      path: It need not exist.
-      beginning: The first release kept no checksums, so its files are known by how they begin.
-        None is for a kind of file that it did not write.
-    """
-    if not path.exists():
-        return
-    if (checksums := _checksums_of(path)).exists():
-        is_ours = _checksum(path.read_bytes()) in checksums.read_text().split()
-    else:
-        is_ours = beginning is not None and path.read_bytes().startswith(beginning.encode())
-    if not is_ours:
+def check_replaceable(path: Path) -> None:
+    """Refuses a file that exists, and is not as `write_summary` left it."""
+    checksums = _checksums_of(path)
+    ours = checksums.read_text().split() if checksums.exists() else []
+    if path.exists() and _checksum(path.read_bytes()) not in ours:
         raise UserError(
             f"{path} is not as scl-jax wrote it, and is never overwritten.\n"
             "Move it away, or use another --workdir."
         )
 
 
-def write_summary(path: Path, text: str, beginning: str | None = None) -> None:
-    """Writes or replaces a summary. Until that is done, the checksum of the old one holds too."""
-    check_replaceable(path, beginning)
+def write_summary(path: Path, text: str) -> None:
+    """Writes or replaces a file that sums up the runs in a folder, and keeps its checksum.
+
+    By that, a file which a user has written or edited is never replaced. The old summary's
+    checksum is kept too, in case the write breaks off.
+    """
+    check_replaceable(path)
     data = text.encode(errors="backslashreplace")
     versions = [data, path.read_bytes()] if path.exists() else [data]
     _checksums_of(path).parent.mkdir(exist_ok=True)

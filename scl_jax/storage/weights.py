@@ -20,13 +20,16 @@ from scl_jax.files.plain_paths import plain_path
 from scl_jax.files.sharing import shareable_setting, without_folders
 from scl_jax.files.suffixes import check_file_name
 from scl_jax.files.writing import write_file
-from scl_jax.storage import migrations
-from scl_jax.storage.run_files import ASSETS, CODE
+from scl_jax.storage import migrations, run_files
 
 FORMAT_VERSION = 1
 _KEY = "scl_jax"
-_CARD = {"data?": {"name?": str, "traits?": list}, "config?": {"data?": dict}, "code?": CODE}
-_ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets": ASSETS}
+_CARD = {
+    "data?": {"name?": str, "traits?": list},
+    "config?": {"data?": dict},
+    "code?": run_files.CODE,
+}
+_ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets": run_files.ASSETS}
 
 logger = logging.getLogger(__name__)
 

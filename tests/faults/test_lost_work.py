@@ -49,6 +49,15 @@ def test_a_summary_is_replaced_until_its_user_edits_it(tmp_path, run, refused):
     assert (tmp_path / "table6.md").read_text() == edited
 
 
+def test_a_summary_without_its_checksum_is_left_until_it_is_moved_away(tmp_path, run, refused):
+    command = (CONFIG, "--config.seeds=0,1", f"--workdir={tmp_path}")
+    summary = run(*command)
+    shutil.rmtree(tmp_path / ".summaries")
+    assert "Move it away" in refused(*command)
+    (tmp_path / "results.json").unlink()
+    assert run(*command) == summary
+
+
 ODD_NAMES = ["a[1]", "a*?", "back\\slash", "x.__lock", "é ü#%41&$(x)'\"", "line\nbreak", "n" * 255]
 ODD_NAMES.append(os.fsdecode(b"latin-\xe9"))
 

@@ -221,7 +221,7 @@ def drawn(figure, path):
     """Returns the pixels and the logged messages. A raw warning is an error."""
     messages, handler = [], logging.Handler(logging.WARNING)
     handler.emit = lambda record: messages.append(record.getMessage())
-    loggers = [logging.getLogger(name) for name in ("matplotlib", "scl_jax.storage")]
+    loggers = [logging.getLogger(name) for name in ("matplotlib", "scl_jax.files")]
     for logger in loggers:
         logger.addHandler(handler)
     try:

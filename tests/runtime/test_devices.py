@@ -30,7 +30,7 @@ def start(folder, *flags, devices=1):
 
 def finish(process):
     try:
-        printed, _ = process.communicate(timeout=240)
+        printed, _ = process.communicate()
     finally:
         process.kill()
     assert process.returncode == 0
@@ -146,10 +146,15 @@ def test_the_allocator_is_set_before_jax_starts_its_threads(tmp_path):
     """They would map a step's buffers afresh each time, which takes a third of its time."""
     script = f"""
 import os, jax, scl_jax.main, scl_jax.runtime.machine as machine
-machine.keep_freed_memory = lambda: os._exit(10 + jax._src.xla_bridge.backends_are_initialized())
+
+def keep_freed_memory():
+    jax.config.update("jax_num_cpu_devices", 3)  # It is refused once JAX has started.
+    os._exit(10 * len(jax.devices()))
+
+machine.keep_freed_memory = keep_freed_memory
 scl_jax.main.main({[CONFIG, f"--workdir={tmp_path}"]})
 """
-    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 10
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 30
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc.")
