@@ -24,16 +24,16 @@ from data_builders.raven.drawing import GREYS, SIDE, SIZES
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, RANDOM, draw
 from scl_jax.core import wear
+from scl_jax.core.geometry import CONTEXT
 from scl_jax.core.panels import resize
 from scl_jax.files.writing import write_file
 from scl_jax.inference.raven import readout
-from scl_jax.models.scl_objects.finding import SAME_OBJECT
-from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_objects.detector import SAME_OBJECT
 from scl_jax.runtime import machine
 
 _SEED = 1600  # Of the problems. No figure is measured on these.
 _LAYOUTS = (*LAYOUTS, *LAYOUTS[5:], RANDOM)  # Those with small objects count twice.
-_PANELS = 8  # Of a problem. The candidates are too much alike.
+_PANELS = CONTEXT  # Of a problem. The candidates are too much alike.
 _WIDTH, _BATCH, _RATE, _DECAY = 128, 512, 0.003, 0.02
 _HELD_OUT = 0.05
 
@@ -53,9 +53,12 @@ def worn(panels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, floa
     results = []
     for panel in resize(panels, side):
         panel = wear.toned(panel, 255 * (1 - contrast), 255)
-        panel = wear.blurred(panel, blur) if is_blurred else panel
-        panel = wear.noisy(panel, noise, rng) if is_noisy else panel
-        panel = wear.compressed(panel, quality) if is_compressed else panel
+        if is_blurred:
+            panel = wear.blurred(panel, blur)
+        if is_noisy:
+            panel = wear.noisy(panel, noise, rng)
+        if is_compressed:
+            panel = wear.compressed(panel, quality)
         options: dict[str, Any] = {"flags": cv2.INTER_CUBIC, "borderValue": 255}
         results.append(cv2.warpAffine(panel, placing, (SIDE, SIDE), **options))
     return np.stack(results), zoom, contrast
@@ -127,7 +130,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=40_000)
     flags = parser.parse_args()
     model: Any = scl_jax.load("general").model
-    front_end = machine.jit(lambda panels: Scenes.unpacked(model.front_end(panels)))
+    front_end = machine.jit(lambda panels: model.front_end(panels).in_32_bits())
     rows = np.stack([x for k in range(flags.problems) for x in labelled_objects(k, front_end)])
     rows, held_out = np.split(rows, [round(len(rows) * (1 - _HELD_OUT))])
     weights = fit(rows, flags.steps)

@@ -10,6 +10,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD
+
 Color = tuple[int, int, int]
 Box = tuple[int, int, int]  # The left, the top and the side of a panel.
 
@@ -50,12 +52,14 @@ class Block:
     def boxes(self, count: int) -> list[Box]:
         """Returns where each panel lies, from the first one's corner."""
         room = round(1.6 * self.label_size) + self.weight
-        across = self.side + 2 * self.padding + self.gaps[0] + room * (self.label_place == "left")
-        down = self.side + 2 * self.padding + self.gaps[1]
-        down += room * (self.label_place in ("above", "below"))
+        across, down = (self.side + 2 * self.padding + gap for gap in self.gaps)
+        if self.label_place == "left":
+            across += room
+        if self.label_place in ("above", "below"):
+            down += room
         boxes = []
         for row, column in (divmod(k, self.columns) for k in range(count)):
-            absent = max((row + 1) * self.columns - count, 0) * self.is_centred
+            absent = max((row + 1) * self.columns - count, 0) if self.is_centred else 0
             boxes.append((round((column + absent / 2) * across), row * down, self.side))
         return boxes
 
@@ -74,12 +78,12 @@ class Sheet:
 def draw_sheet(panels: np.ndarray, target: int, rng: Random) -> Sheet:
     """Returns a problem's picture. It keeps the right candidate, and three to seven others."""
     count = rng.choice((4, 5, 6, 6, 7, 8, 8, 8, 8, 8, 8, 8))
-    shown = sorted([target, *rng.sample([k for k in range(8) if k != target], count - 1)])
+    shown = sorted([target, *rng.sample([k for k in range(CANDIDATES) if k != target], count - 1)])
     place = rng.choice(("below", "below", "below", "right", "right", "left"))
     matrix, choices = _blocks(rng, count, place)
     look = rng.choice(("white",) * 5 + ("tinted", "cards", "inverted", "night", "glass"))
     painter = _Painter(rng, look, matrix, choices, count, place)
-    painter.paint(panels[:8], panels[8:][shown])
+    painter.paint(panels[:CONTEXT], panels[CONTEXT:][shown])
     picture = painter.picture
     if look == "inverted":
         picture = ImageChops.invert(picture)
@@ -115,7 +119,7 @@ def _blocks(rng: Random, count: int, place: str) -> tuple[Block, Block]:
         return across, across if rng.random() < 0.7 else weight + round(side * rng.uniform(0, 0.3))
 
     numbered = "above" if rng.random() < 0.05 and frame != "inner" else ""
-    matrix = Block(side, 3, frame, weight, padding, gaps(frame), numbered, False)
+    matrix = Block(side, STANDARD.columns, frame, weight, padding, gaps(frame), numbered, False)
     own = side if rng.random() < 0.65 else max(SMALLEST, round(side * rng.uniform(0.55, 1.15)))
     frame = frame if rng.random() < 0.92 else rng.choice(frames)
     half = math.ceil(count / 2)
@@ -148,14 +152,16 @@ class _Painter:
 
     def _arranged(self, count: int, place: str) -> tuple[list[np.ndarray], tuple[int, int]]:
         rng, (matrix, choices) = self.rng, self.blocks
-        boxes = [np.array(matrix.boxes(9)), np.array(choices.boxes(count))]
+        boxes = [np.array(matrix.boxes(STANDARD.cells)), np.array(choices.boxes(count))]
         sizes = [(x[:, :2] + x[:, 2:]).max(0) for x in boxes]
         self.rim = matrix.padding + matrix.weight + 2 * max(x.label_size for x in self.blocks)
         self.has_headings = rng.random() < 0.4
-        headroom = 2 * self.text_size * self.has_headings
+        headroom = 2 * self.text_size if self.has_headings else 0
         apart = self.rim + matrix.padding + matrix.weight + max(*matrix.gaps, matrix.side // 10)
         self.is_boxed = rng.random() < 0.15
-        apart += round(matrix.side * rng.uniform(0, 0.6)) + self.rim * self.is_boxed
+        apart += round(matrix.side * rng.uniform(0, 0.6))
+        if self.is_boxed:
+            apart += self.rim
         along = int(place == "below")
         first, second = (1, 0) if place == "left" else (0, 1)
         boxes[second][:, along] += sizes[first][along] + apart + headroom * along
@@ -198,7 +204,7 @@ class _Painter:
         if self.has_headings:
             spot = self.picture.width / 2, self.picture.height - self.text_size
             self._write(spot, rng.choice(_FOOTERS), self.text_size * 2 // 3)
-        self._missing_cell(self.blocks[0], tuple(self.boxes[0][8].tolist()))
+        self._missing_cell(self.blocks[0], tuple(self.boxes[0][STANDARD.missing].tolist()))
 
     def _missing_cell(self, block: Block, box: Box) -> None:
         left, top, side = box
@@ -223,7 +229,7 @@ class _Painter:
     def _frame(self, block: Block, box: Box) -> None:
         outer = _around(box, block.padding + block.weight // 2)
         if block.frame in ("solid", "round"):
-            radius = block.side // 12 * (block.frame == "round")
+            radius = block.side // 12 if block.frame == "round" else 0
             self.draw.rounded_rectangle(outer, radius, None, self.line, block.weight)
         elif block.frame == "dashed":
             left, top, right, bottom = _around(box, block.padding)

@@ -56,7 +56,8 @@ def cases(source: Path | None, count: int, seed: int) -> list[Case]:
         generator = RavenGenerator(seed)
         numbers = (k for k in itertools.count() if split_of(k) == "val")
         pairs = itertools.islice(((x, k) for k in numbers for x in LAYOUTS), count)
-        return [(p := generator.problem(x, k), generator.panels(p, k)) for x, k in pairs]
+        problems = ((generator.problem(layout, k), k) for layout, k in pairs)
+        return [(problem, generator.panels(problem, k)) for problem, k in problems]
     files = {member.name: member.data for member in archives.members(source)}
     names = sorted(name for name in files if name.endswith(".xml"))
     found = []
@@ -78,7 +79,8 @@ def write_sheets(problems: list[Case], seed: int, folder: str) -> dict[str, Shee
     sheets = {}
     for index, (problem, panels) in enumerate(problems):
         sheet = draw_sheet(panels, problem.target, Random(f"style/{seed}/{index}"))
-        Path(name := f"{folder}/{index}{sheet.suffix}").write_bytes(sheet.data)
+        name = f"{folder}/{index}{sheet.suffix}"
+        Path(name).write_bytes(sheet.data)
         sheets[name] = sheet
     return sheets
 
@@ -136,7 +138,8 @@ def people_tests(archive: Path) -> dict[str, dict[str, np.ndarray]]:
 
 def write_item(items: dict[str, np.ndarray], index: int, parent: Path) -> Path:
     """Writes one item as a folder of panels, and returns that."""
-    (folder := parent / str(index)).mkdir(parents=True)
+    folder = parent / str(index)
+    folder.mkdir(parents=True)
     for role in ("context", "candidates"):
         for number, panel in enumerate(items[role][index]):
             Image.fromarray(panel).save(folder / f"{role}_{number}.png", compress_level=1)

@@ -22,9 +22,17 @@ if TYPE_CHECKING:
     from scl_jax.api import train as train
     from scl_jax.config import default_config as default_config
     from scl_jax.config import load_config as load_config
+    from scl_jax.core.geometry import Geometry as Geometry
+    from scl_jax.core.puzzle import Doubt as Doubt
+    from scl_jax.core.puzzle import Puzzle as Puzzle
     from scl_jax.inference.answering import Answer as Answer
     from scl_jax.inference.answering import solve as solve
     from scl_jax.inference.evaluation import evaluate as evaluate
+    from scl_jax.inference.reasoners import Expectation as Expectation
+    from scl_jax.inference.reasoners import Reasoner as Reasoner
+    from scl_jax.inference.reasoners import Reasoning as Reasoning
+    from scl_jax.inference.reasoners import RuleText as RuleText
+    from scl_jax.inference.reasoners import register_reasoner as register_reasoner
     from scl_jax.inference.solver import Solver as Solver
     from scl_jax.inference.solver import load as load
 
@@ -34,6 +42,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Imported on first use: `solve` needs no TFDS or Orbax, and `--help` needs no JAX.
 _HOMES = {
     "Answer": "inference.answering",
+    "Doubt": "core.puzzle",
+    "Expectation": "inference.reasoners",
+    "Geometry": "core.geometry",
+    "Puzzle": "core.puzzle",
+    "Reasoner": "inference.reasoners",
+    "Reasoning": "inference.reasoners",
+    "RuleText": "inference.reasoners",
     "Solver": "inference.solver",
     "analyze": "analysis.report",
     "dataset": "api",
@@ -45,6 +60,7 @@ _HOMES = {
     "make_trainer": "api",
     "models": "models",
     "prepare": "api",
+    "register_reasoner": "inference.reasoners",
     "solve": "inference.answering",
     "train": "api",
 }

@@ -1,5 +1,6 @@
 """Draws puzzles with a model's answers, and its reasons."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Sequence
@@ -12,10 +13,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Polygon, Rectangle
 
 from scl_jax.core.geometry import STANDARD, Geometry
+from scl_jax.core.puzzle import Sheet, ordinal
 from scl_jax.inference.answering import Answer
 from scl_jax.inference.explanation import Explanation
-from scl_jax.inference.ordinals import ordinal
-from scl_jax.pages.sheets.finding import Sheet
 
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
@@ -47,29 +47,37 @@ def plot_puzzles(
     return figure
 
 
-def plot_answers(answers: Sequence[Answer], geometry: Geometry, with_features: bool) -> Figure:
+def plot_answers(answers: Sequence[Answer], with_features: bool) -> Figure:
     """Returns the same for what `solve` said, between each one's picture and its sentences."""
     has_pictures = any(x.sheet for x in answers)
     has_features = any(x.explanation and (with_features or not x.rules) for x in answers)
-    has_words = any(x.rules or x.warnings for x in answers)
-    widths = [4] * has_pictures + [3, 4] + [4.5] * has_features + [4] * has_words
+    widths: list[float] = [3, 4]
+    if has_pictures:
+        widths.insert(0, 4)
+    if has_features:
+        widths.append(4.5)
+    if any(x.rules or x.warnings for x in answers):
+        widths.append(4)
     titles = [f"{x.file}: the {ordinal(x.answer)} candidate{_VERDICTS[x.sure]}" for x in answers]
     figure, rows = _rows(titles, widths)
-    for answer, parts in zip(answers, rows, strict=True):
-        if answer.sheet:
-            _plot_sheet(parts[0].subplots(), answer.sheet, answer.answer)
-        why = answer.explanation if has_features else None
-        own = parts[has_pictures:]
-        _plot_puzzle(own, answer.panels, answer.probabilities, answer.answer, geometry, None, why)
-        sentences = [*(x.text for x in answer.rules), answer.against_runner_up, *answer.warnings]
-        if lines := [
-            textwrap.fill(x, _LINE, subsequent_indent="   ") for x in dict.fromkeys(sentences) if x
-        ]:
+    for x, parts in zip(answers, rows, strict=True):
+        if x.sheet:
+            _plot_sheet(parts[0].subplots(), x.sheet, x.geometry, x.answer)
+        why = x.explanation if has_features else None
+        own = parts[1:] if has_pictures else parts
+        _plot_puzzle(own, x.panels, x.probabilities, x.answer, x.geometry, None, why)
+        sentences = dict.fromkeys(
+            [*(rule.text for rule in x.rules), x.against_runner_up, *x.warnings]
+        )
+        lines = [textwrap.fill(text, _LINE, subsequent_indent="   ") for text in sentences if text]
+        if lines:
             parts[-1].text(0, 0.5, "\n".join(lines), fontsize=8.5, va="center", linespacing=1.4)
     return figure
 
 
-def plot_panel(axes: Axes, panel: UInt8[np.ndarray, "side side"], frame: str | None = None) -> None:
+def plot_panel(
+    axes: Axes, panel: UInt8[np.ndarray, "side side *colour"], frame: str | None = None
+) -> None:
     """Draws one panel, in a thick frame if a colour is given."""
     axes.imshow(panel, cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
     axes.set(xticks=[], yticks=[])
@@ -101,8 +109,9 @@ def _plot_puzzle(
     why: Explanation | None,
 ) -> None:
     context, across = geometry.context, math.ceil(len(odds) / 2)
-    frames = {answer: _WRONG, answer if target is None else target: _RIGHT}
-    frames |= {why.runner_up: _RUNNER_UP} if why else {}
+    frames = {answer: _RIGHT} if target is None else {answer: _WRONG, target: _RIGHT}
+    if why:
+        frames[why.runner_up] = _RUNNER_UP
     matrix = parts[0].subplots(geometry.rows, geometry.columns).flat
     drawn = list(zip(matrix, [*range(context), context + answer], strict=True))
     for candidate, chance in enumerate(odds):
@@ -116,18 +125,20 @@ def _plot_puzzle(
         _plot_margin(parts[2].subplots(gridspec_kw={"left": 0.3}), why)
 
 
-def _plot_sheet(axes: Axes, sheet: Sheet, answer: int) -> None:
+def _plot_sheet(axes: Axes, sheet: Sheet, geometry: Geometry, answer: int) -> None:
     """Outlines each cell that was found in a picture, and names the candidates."""
     height, width = sheet.shape
     axes.imshow(sheet.preview, cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
     axes.set_axis_off()
-    for index, corners in enumerate(sheet.corners, start=-STANDARD.context - 1):
-        color = _MARKED[0] if index < 0 else _RIGHT if index == answer else _RUNNER_UP
-        style = "--" if index == -1 else "-"  # The missing cell.
-        axes.add_patch(Polygon(corners, fill=False, color=color, linestyle=style, linewidth=1.5))
-        if index >= 0:
-            tag = {"facecolor": color, "edgecolor": "none", "pad": 1}
-            axes.annotate(ordinal(index), corners[0], color="white", fontsize=7, va="top", bbox=tag)
+    outline = functools.partial(Polygon, fill=False, linewidth=1.5)
+    for cell, corners in enumerate(sheet.corners[: geometry.cells]):
+        style = "--" if cell == geometry.missing else "-"
+        axes.add_patch(outline(corners, color=_MARKED[0], linestyle=style))
+    for candidate, corners in enumerate(sheet.corners[geometry.cells :]):
+        color = _RIGHT if candidate == answer else _RUNNER_UP
+        axes.add_patch(outline(corners, color=color))
+        tag = {"facecolor": color, "edgecolor": "none", "pad": 1}
+        axes.annotate(ordinal(candidate), corners[0], color="white", fontsize=7, va="top", bbox=tag)
 
 
 def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation, context: int) -> None:
@@ -135,9 +146,9 @@ def _mark(drawn: Sequence[tuple[Axes, int]], why: Explanation, context: int) -> 
     for axes, number in drawn:
         if number < context or number - context in (why.answer, why.runner_up):
             for rank, (head, color) in enumerate(zip(why.ranked(), _MARKED, strict=False)):
-                if np.isfinite(value := why.values[number, head]):
-                    place = {"x": (rank + 0.5) / 3, "y": -0.04, "ha": "center"}
-                    axes.text(s=f"{value:.2f}", color=color, fontsize=7, **place)  # type: ignore[arg-type]
+                value, across = why.values[number, head], (rank + 0.5) / len(_MARKED)
+                if np.isfinite(value):
+                    axes.text(across, -0.04, f"{value:.2f}", color=color, fontsize=7, ha="center")
             for row, column, side in why.heads[why.ranked()[0]].windows:
                 corner = column - side / 2, row - side / 2
                 axes.add_patch(Rectangle(corner, side, side, fill=False, color=_MARKED[0], lw=0.8))

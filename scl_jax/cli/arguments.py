@@ -13,12 +13,18 @@ Result = tuple[Any, str]  # What a command returns: a JSON document, and the sam
 
 
 def load_model(flags: argparse.Namespace, brief: bool = False) -> "scl_jax.Solver":
+    """Loads the weights that `--model` names."""
+    run_config(flags)
+    return scl_jax.load(flags.model, brief)
+
+
+def run_config(flags: argparse.Namespace) -> None:
+    """Runs any `--config` file, which may register a model or a reasoner."""
     for name in flags.overrides:
         if flags.command not in ("eval", "analyze") or not name.startswith("data."):
             raise UserError(f"--config.{name} has no effect on {flags.command}.")
     if flags.config:
-        scl_jax.load_config(flags.config)  # It may register the model.
-    return scl_jax.load(flags.model, brief)
+        scl_jax.load_config(flags.config)
 
 
 def new_plot(name: str) -> Path:

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from scl_jax.cli.arguments import Result, load_model, new_plot
+import scl_jax
+from scl_jax.cli.arguments import Result, new_plot, run_config
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
-from scl_jax.inference.ordinals import ordinal
 
 _FEW_PUZZLES = 50
 _REASONS = 5
@@ -16,44 +16,59 @@ _VERDICTS = {True: ". Sure.", False: ". Not sure.", None: "."}
 
 def solve(flags: argparse.Namespace) -> Result:
     """Answer puzzles: pictures, folders of panels or .npz files. A model of texts takes texts."""
-    from scl_jax.inference.batches import Failure, answer_files
-    from scl_jax.inference.examination import Examiner
+    from scl_jax.inference.answering import Answer, reasoners_for, solve_files
     from scl_jax.inference.explanation import check_explains
+    from scl_jax.inference.reasoners import REASONERS
 
     plot = new_plot(flags.plot) if flags.plot else None
     if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
         raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
-    solver = load_model(flags, brief=len(flags.files) <= _FEW_PUZZLES)
-    if not solver.takes_panels:
-        if plot or flags.explain:
-            raise UserError("--plot and --explain are for puzzles, not texts.")
-        replies: list[Any] = [solver(text) for text in flags.files]
-        return replies, "\n".join(map(reply_line, replies))
-    if flags.explain:
-        check_explains(solver)
-    examiner, rows, drawn = Examiner(solver), [], []
-    for result in answer_files(examiner, flags.files, flags.explain, flags.context):
+    run_config(flags)
+    model, brief = flags.model, len(flags.files) <= _FEW_PUZZLES
+    if model == "general":  # The flag's default.
+        model = None
+    with_features = False  # Where a model finds objects, their rules say more than its features.
+    if model is not None and model not in REASONERS:
+        model = scl_jax.load(model, brief)
+        if not model.takes_panels:
+            return _reply(model, flags)
+        if flags.explain:
+            check_explains(model)
+        with_features = not model.finds_objects
+
+    rows, drawn = [], []
+    for result in solve_files(
+        reasoners_for(model, brief), flags.files, flags.explain, flags.context
+    ):
         rows.append(result.to_json())
-        if plot and not isinstance(result, Failure):
+        if plot and isinstance(result, Answer):
             drawn.append(result)
-    with_features = not examiner.finds_objects  # Its own objects say more than its features do.
     if plot and drawn:
         from scl_jax.analysis.puzzle_plot import plot_answers
         from scl_jax.files.figures import save_figure
 
-        save_figure(plot_answers(drawn, solver.geometry, with_features), plot)
-    lines = [answer_lines(row, with_features) for row in rows if "error" not in row]
+        save_figure(plot_answers(drawn, with_features), plot)
+    lines = [_answer_lines(row, with_features) for row in rows if "error" not in row]
     return rows, "\n".join(lines)
 
 
-def reply_line(reply: Mapping[str, Any]) -> str:
+def _reply(solver: "scl_jax.Solver", flags: argparse.Namespace) -> Result:
+    if flags.plot or flags.explain:
+        raise UserError("--plot and --explain are for puzzles, not texts.")
+    replies = [solver(text) for text in flags.files]
+    return replies, "\n".join(map(_reply_line, replies))
+
+
+def _reply_line(reply: Mapping[str, Any]) -> str:
     """Returns the answer of `solve` to a typed text."""
     odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())
     return f"{reply['input']} -> {reply.get('answer', odds)}"
 
 
-def answer_lines(answer: Mapping[str, Any], with_features: bool = True) -> str:
+def _answer_lines(answer: Mapping[str, Any], with_features: bool) -> str:
     """Returns one answer of `solve`, any rules, and the features that weighed most."""
+    from scl_jax.core.puzzle import ordinal  # It imports OpenCV, which `--help` does not need.
+
     probabilities, choice = answer["probabilities"], answer["answer"]
     line = f"{answer['file']}: the {ordinal(choice)} of {len(probabilities)} candidates"
     if answer.get("place"):

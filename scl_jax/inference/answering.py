@@ -1,40 +1,36 @@
-"""From a puzzle to its answer, with its reasons, and with every reason to doubt it."""
+"""`solve`: from a picture, a folder or an array, through a reasoner, to an `Answer`."""
 
 import dataclasses
 import functools
 import logging
 import os
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import Float, UInt8
 
-from data_builders.raven.drawing import SIDE
 from scl_jax.core.errors import UserError
-from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.panels import resize
-from scl_jax.data.registry import DATASETS
-from scl_jax.inference.examination import Examiner, default_examiner
+from scl_jax.core.geometry import Geometry
+from scl_jax.core.puzzle import Doubt, Puzzle, Sheet, label_of
+from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.inference.explanation import Explanation
-from scl_jax.inference.raven import doubts, words
-from scl_jax.inference.raven.looks import candidate_zoom
-from scl_jax.inference.raven.reading import Reading, objects_of, read_rules
-from scl_jax.inference.solver import Solver, load, shipped_for
-from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.inference.raven.reasoner import RavenReasoner, learned_raven
+from scl_jax.inference.reasoners import REASONERS, Expectation, ModelReasoner, Reasoner, RuleText
+from scl_jax.inference.solver import Solver, default_solver, load
 from scl_jax.pages.panel_names import CONTEXTS
-from scl_jax.pages.puzzle import INVERTED, Puzzle
-from scl_jax.pages.puzzle_files import Source, name_of, open_puzzle
-from scl_jax.pages.sheets.cleaning import zoomed
-from scl_jax.pages.sheets.finding import Sheet
+from scl_jax.pages.puzzle_files import Form, Source, open_puzzle, try_to_open
 from scl_jax.storage.sources import DEFAULT
 
 logger = logging.getLogger(__name__)
 
-_OTHER_ZOOMS = (0.93, 1.06, 0.86)
-_RETRIED = "The panels are hard to read: the answer and the rules agreed only at another zoom."
 _REVERSED = "The files with letters were taken for the context, since only they follow rules."
-_FEW_UNREAD = 0.25  # Of the context. The rules allow for so many misread panels.
-_REMEMBERED = 4  # Models, with their compiled programs.
+_REMEMBERED = 4  # The solvers whose reasoners are kept.
+_PICTURES_FOR_A_WORKER = 10  # Fewer take less time to read than it takes to start.
+_AHEAD = 60  # So many pictures can be read while the model compiles.
+
+Reasoners = Mapping[str, Reasoner]  # By name, in the order in which they are asked.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,50 +38,87 @@ class Answer:
     """What `solve` says of one puzzle.
 
     Attributes:
+      file: The puzzle's path.
+      model: The name of the weights or of the reasoner that answered.
+      geometry: The puzzle's.
       panels: As the model got them.
-      probabilities: The network's own.
+      probabilities: The model's own.
       answer: The chosen candidate, counted from 0 in reading order.
       place: Its file, or its row and column among a picture's candidates. An array gives none.
-      sure: False if any of the `warnings` is a reason to doubt the answer. Otherwise None for a
-        model whose answers nothing can check.
-      rules: Those that were read off the objects, if an explanation was asked for.
-      against_runner_up: With them, a sentence on what is wrong with the second choice.
-      explanation: How the model's own features share in its choice.
-      sheet: Where the panels were found, if the puzzle was one picture.
+      sure: False if there are doubts. Otherwise None for a model whose answers nothing can check.
+      notes: What was odd about the puzzle, but is no reason to doubt the answer.
+      doubts: The reasons not to be sure.
+      sheet: Where the cells lay, if the puzzle was one picture.
+      is_explained: Whether an explanation was asked for. Otherwise the fields below are empty.
+      rules: Those that the context follows.
+      expected: What they want in the missing cell.
+      against_runner_up: A sentence on what is wrong with the second choice.
+      explanation: How a network's own features share in its choice.
     """
 
     file: str
-    panels: UInt8[np.ndarray, "panel side side"] = dataclasses.field(repr=False)
+    model: str
+    geometry: Geometry
+    panels: UInt8[np.ndarray, "panel side side *colour"] = dataclasses.field(repr=False)
     probabilities: Float[np.ndarray, " candidate"]
     answer: int
     place: str
     sure: bool | None
-    warnings: list[str]
-    rules: list[words.RuleText]
+    notes: list[str]
+    doubts: list[Doubt]
+    sheet: Sheet | None = dataclasses.field(repr=False)
+    is_explained: bool
+    rules: list[RuleText]
+    expected: list[Expectation]
     against_runner_up: str
     explanation: Explanation | None = dataclasses.field(repr=False)
-    sheet: Sheet | None = dataclasses.field(repr=False)
 
     @property
     def label(self) -> str:
         """The answer's place in reading order as a letter, whatever labels the picture has."""
-        return words.label_of(self.answer)
+        return label_of(self.answer)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The sentences of the notes and of the doubts."""
+        return [*self.notes, *(doubt.text for doubt in self.doubts)]
 
     def to_json(self) -> dict[str, Any]:
         """Returns its row of `solve --json`."""
-        row = {"file": self.file, "answer": self.answer, "label": self.label, "place": self.place}
-        row |= {"sure": self.sure}
-        row |= {"probabilities": self.probabilities.tolist(), "warnings": self.warnings}
-        if self.explanation:
+        row = {
+            "file": self.file,
+            "model": self.model,
+            "answer": self.answer,
+            "label": self.label,
+            "place": self.place,
+            "sure": self.sure,
+            "probabilities": self.probabilities.tolist(),
+            "warnings": self.warnings,
+            "doubts": [doubt._asdict() for doubt in self.doubts],
+            "cells": self.sheet.corners.round(1).tolist() if self.sheet else None,
+        }
+        if self.is_explained:
             row["rules"] = [rule._asdict() for rule in self.rules]
+            row["expected"] = [expectation._asdict() for expectation in self.expected]
             row["against_runner_up"] = self.against_runner_up
-            row["explanation"] = self.explanation.to_json()
+            row["explanation"] = self.explanation.to_json() if self.explanation else None
         return row
+
+
+class Failure(NamedTuple):
+    """A file that got no answer."""
+
+    file: str
+    error: str
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns its row of `solve --json`."""
+        return self._asdict()
 
 
 def solve(
     puzzle: Source,
-    model: str | os.PathLike[str] | Solver = DEFAULT,
+    model: str | os.PathLike[str] | Solver | None = None,
     explain: bool = False,
     context: str | None = None,
 ) -> Answer:
@@ -94,30 +127,76 @@ def solve(
     Args:
       puzzle: The path of a picture, of a folder of panels or of an `.npz` file. Or else a
         picture as a Pillow image or an array, or the panels as an array (panel, side, side).
-      model: What `--model` takes, or a solver from `load`.
+      model: What `--model` takes, or a solver from `load`. Without it, the first registered
+        reasoner that accepts the puzzle answers, or else the default weights.
       explain: Whether to name the rules.
       context: `numbers` or `letters`: which files are the context, in a folder that has both.
     """
     if context not in (None, *CONTEXTS):
         raise UserError(f"context must be {' or '.join(CONTEXTS)}, and not {context!r}.")
-    examiner = _examiner_for(model)
-    opened = open_puzzle(puzzle, examiner.wanted, context)
-    return answer(examiner, opened, name_of(puzzle), explain)
+    reasoners = reasoners_for(model)
+    return _answer(reasoners, open_puzzle(puzzle, _forms_of(*reasoners.values()), context), explain)
 
 
-def answer(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool = False) -> Answer:
-    """Answers a puzzle that has been read, and logs any warnings.
+def solve_files(
+    reasoners: Reasoners, names: Sequence[str], explain: bool = False, context: str | None = None
+) -> Iterator[Answer | Failure]:
+    """Yields a result for each file, in order. An unreadable one costs only its own answer."""
+    pictures = sum(not name.lower().endswith(".npz") for name in names)
+    workers = worker_count(0, pictures // _PICTURES_FOR_A_WORKER)
+    has_folders = any(map(os.path.isdir, names))  # Their panels may take a hundred megabytes.
+    ahead = 2 if has_folders else 2 + _AHEAD // workers
+    read = functools.partial(try_to_open, forms=_forms_of(*reasoners.values()), context=context)
+    puzzles = parallel_map(read, names, workers, ahead=ahead)
+    # Between our small products, idle threads of BLAS would spin on the workers' cores.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        for name, puzzle in zip(names, puzzles, strict=True):
+            try:
+                if isinstance(puzzle, str):
+                    raise UserError(puzzle)
+                yield _answer(reasoners, puzzle, explain)
+            except UserError as error:
+                logger.error("Error: %s", error)
+                yield Failure(name, str(error))
 
-    Where panels were cut out, a doubt may come from the cut. Other cuts then get a try.
+
+def reasoners_for(model: str | os.PathLike[str] | Solver | None, brief: bool = True) -> Reasoners:
+    """Returns the reasoners that `solve` may use for its `model`.
+
+    Any weights but the default are loaded anew at each call, since a file may change.
     """
-    result = _attempt(examiner, puzzle, name, is_explained)
-    if puzzle.reverse:
-        result = _either(result, _attempt(examiner, puzzle.reverse, name, is_explained))
-    is_hopeless = puzzle.has_hues or (puzzle.sheet and puzzle.sheet.doubts)  # At any zoom.
-    if not (result.sure or is_hopeless) and examiner.wanted.is_raven:
-        result = _retried(examiner, puzzle, name, is_explained) or result
+    if model is None:
+        reasoners = dict(reversed(REASONERS.items()))
+        reasoners.setdefault(DEFAULT, _reasoner_of(default_solver(brief)))
+        return reasoners
+    if isinstance(model, str) and model in REASONERS:
+        return {model: REASONERS[model]}
+    if not isinstance(model, Solver):
+        model = default_solver(brief) if model == DEFAULT else load(model, brief)
+    return {model.name: _reasoner_of(model)}
+
+
+@functools.lru_cache(_REMEMBERED)
+def _reasoner_of(solver: Solver) -> Reasoner:
+    return RavenReasoner(solver) if learned_raven(solver) else ModelReasoner(solver)
+
+
+def _forms_of(*reasoners: Reasoner) -> list[Form]:
+    forms = (Form(geometry, x.scores_alone) for x in reasoners for geometry in x.geometries)
+    return list(dict.fromkeys(forms))
+
+
+def _answer(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
+    """Also tries the puzzle's reverse where that may be meant, and logs any warnings."""
+    result = _ask(reasoners, puzzle, explain)
+    if puzzle.reverse and puzzle.is_ambiguous:
+        result = _either(result, _ask(reasoners, puzzle.reverse, explain))
+    elif puzzle.reverse and result.doubts and not puzzle.doubts:
+        reverse = _ask(reasoners, puzzle.reverse, explain)
+        if reverse.sure:
+            result = reverse
     for warning in result.warnings:
-        logger.warning("%s: %s", name, warning)
+        logger.warning("%s: %s", puzzle.name, warning)
     return result
 
 
@@ -126,108 +205,60 @@ def _either(by_numbers: Answer, by_letters: Answer) -> Answer:
     if by_numbers.sure and not by_letters.sure:
         return by_numbers
     if by_letters.sure and not by_numbers.sure:
-        return dataclasses.replace(by_letters, warnings=[*by_letters.warnings, _REVERSED])
+        return dataclasses.replace(by_letters, notes=[*by_letters.notes, _REVERSED])
     raise UserError(
         f"In {by_numbers.file}, either the numbered or the lettered files may be the context.\n"
         "Say which, with --context=numbers or --context=letters."
     )
 
 
-def _retried(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) -> Answer | None:
-    if puzzle.sheet and (sheet := puzzle.sheet.swapped()):
-        swapped = dataclasses.replace(puzzle, panels=sheet.panels, sheet=sheet, places=sheet.places)
-        if (result := _attempt(examiner, swapped, name, is_explained)).sure:
-            return result
-    for zoom in _OTHER_ZOOMS if puzzle.is_cut else ():
-        other = dataclasses.replace(puzzle, panels=zoomed(puzzle.panels, zoom))
-        if (result := _attempt(examiner, other, name, is_explained)).sure:
-            # One of several tries may pass by luck.
-            return dataclasses.replace(result, sure=False, warnings=[*result.warnings, _RETRIED])
-    return None
+def _choose(reasoners: Reasoners, puzzle: Puzzle) -> tuple[str, bool]:
+    """Returns the first reasoner that accepts a puzzle, or else the last that can take it at all.
+
+    It also returns whether the puzzle was accepted.
+    """
+    able = [
+        name
+        for name, reasoner in reasoners.items()
+        if any(form.fits(puzzle.geometry) for form in _forms_of(reasoner))
+    ]
+    for name in able:
+        if reasoners[name].accepts(puzzle):
+            return name, True
+    return able[-1], False
 
 
-def _attempt(examiner: Examiner, puzzle: Puzzle, name: str, is_explained: bool) -> Answer:
-    panels, remarks = examiner.solver.look_at(puzzle.panels)
-    notes = [*puzzle.warnings, *(x for x in remarks if x == INVERTED)]
-    against = [x for x in remarks if x != INVERTED] + _about_the_file(examiner.solver, puzzle, name)
+def _ask(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
+    name, is_accepted = _choose(reasoners, puzzle)
+    reasoning = reasoners[name].reason(puzzle, explain)
+    puzzle = reasoning.puzzle or puzzle
+    probabilities = np.asarray(reasoning.probabilities)
+    if probabilities.shape != (puzzle.geometry.candidates,):
+        raise UserError(
+            f"{puzzle.name} has {puzzle.geometry.candidates} candidates, but the probabilities "
+            f"of {name} have the shape {probabilities.shape}."
+        )
+    answer = int(probabilities.argmax() if reasoning.answer is None else reasoning.answer)
 
-    probabilities, scenes, why = examiner(panels, is_explained)
-    if scenes is not None and puzzle.is_cut and (zoom := candidate_zoom(*objects_of(scenes))) != 1:
-        panels = np.concatenate([panels[:CONTEXT], zoomed(panels[CONTEXT:], 1 / zoom)])
-        probabilities, scenes, why = examiner(panels, is_explained)
-
-    choice, reading = int(probabilities.argmax()), None
-    if scenes is not None:
-        reading, of_panels = _read(panels, scenes, choice, puzzle.has_hues)
-        against = against or of_panels
-    if scenes is not None and reading:
-        favourite = choice
-        # A borrowed reading only checks a model, whose own answer is what its user asks for.
-        if examiner.finds_objects and reading.is_allowed.any() and not reading.is_allowed[choice]:
-            choice = int(np.where(reading.is_allowed, probabilities, -1).argmax())
-            reading = read_rules(scenes, choice)  # Of the laws that fit, it words the answer's.
-            why = why and examiner.against_favourite(panels, why, choice)
-        against += doubts.about_rules(reading, choice, favourite)
-        against = against or doubts.about_shades(scenes, reading, choice)
-        against = against or doubts.about_score(probabilities[choice])
-
-    is_checked = bool(against) or reading is not None
+    doubts = list(dict.fromkeys([*reasoning.doubts, *puzzle.doubts]))
+    if not doubts and not is_accepted:
+        doubts = [Doubt("other_kind", f"The puzzle is not of the kind that {name} is made for.")]
+    can_tell = bool(doubts) or reasoning.is_checked
     return Answer(
-        file=name,
-        panels=panels,
+        file=puzzle.name,
+        model=name,
+        geometry=puzzle.geometry,
+        panels=puzzle.panels if reasoning.panels is None else reasoning.panels,
         probabilities=probabilities,
-        answer=choice,
-        place=puzzle.places[choice] if puzzle.places else "",
-        sure=not against if is_checked else None,
-        warnings=notes + against,
-        rules=words.rule_texts(reading) if reading and why else [],
-        against_runner_up=words.against(reading, why.runner_up) if reading and why else "",
-        explanation=why,
+        answer=answer,
+        place=puzzle.places[answer] if puzzle.places else "",
+        sure=not doubts if can_tell else None,
+        notes=puzzle.warnings,
+        doubts=doubts,
         sheet=puzzle.sheet,
+        is_explained=explain,
+        rules=list(reasoning.rules) if explain else [],
+        expected=list(reasoning.expected) if explain else [],
+        against_runner_up=reasoning.against_runner_up if explain else "",
+        explanation=reasoning.explanation if explain else None,
     )
-
-
-def _read(
-    panels: UInt8[np.ndarray, "panel side side"], scenes: Scenes, choice: int, has_hues: bool
-) -> tuple[Reading | None, list[str]]:
-    """Returns the rules, unless they would be made up, and any doubts about the panels."""
-    if has_hues:
-        return None, [doubts.HUES]
-    is_unread = doubts.unread_panels(resize(panels, SIDE), scenes)
-    against = doubts.about_panels(scenes, is_unread)
-    if is_unread[:CONTEXT].mean() > _FEW_UNREAD:
-        return None, against
-    reading = read_rules(scenes, choice)
-    return reading if reading.parts else None, against
-
-
-def _about_the_file(solver: Solver, puzzle: Puzzle, name: str) -> list[str]:
-    against = list(puzzle.sheet.doubts) if puzzle.sheet else []
-    if solver.experience.is_foreign(puzzle.dataset):
-        against.append(_foreign(name, puzzle.dataset, solver.experience.dataset))
-    return against
-
-
-def _examiner_for(model: str | os.PathLike[str] | Solver) -> Examiner:
-    """Any name but the default is loaded anew at each call, since a file may change."""
-    if model == DEFAULT:
-        return default_examiner(True)
-    return _examiner(model if isinstance(model, Solver) else load(model, brief=True))
-
-
-@functools.lru_cache(_REMEMBERED)
-def _examiner(solver: Solver) -> Examiner:
-    if not solver.takes_panels:
-        raise UserError("This model takes a text, not a puzzle. Call it with the text.")
-    return Examiner(solver)
-
-
-def _foreign(name: str, dataset: str, trained_on: str) -> str:
-    """A user's own dataset may be made of such files, so for its weights this only warns."""
-    cause = f"is of {dataset.upper()}, but the weights were trained on {trained_on.upper()}."
-    if not (trained_on in DATASETS and DATASETS[trained_on].arrays):
-        return f"This {cause}"
-    cure = f"Train with --config=configs/{dataset}.py, and give that run as --model."
-    if fitting := shipped_for(dataset):
-        cure = f"Use --model={' or '.join(fitting)}."
-    raise UserError(f"{name} {cause}\n{cure}")

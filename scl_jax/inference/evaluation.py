@@ -85,17 +85,19 @@ def check_fit(solver: Solver, dataset: Dataset, split: str) -> list[str]:
     is_other_text = not solver.takes_panels and own.get("data") not in (None, dataset.name)
     if is_other_text or not learns_from(name, dataset.name):
         raise UserError(f"This {name} model cannot be scored on {dataset.name} data.")
-    if (geometry := geometry_of(dataset.assets)) != solver.geometry:
+    geometry, labels = geometry_of(dataset.assets), dataset.assets.get("labels")
+    if geometry != solver.geometry:
         raise UserError(f"The model is for {solver.geometry}, but the data has {geometry}.")
-    if (labels := dataset.assets.get("labels")) and labels != own["labels"]:
+    if labels and labels != own["labels"]:
         raise UserError(f"The model predicts {own['labels']}, but the data has {labels}.")
-    experience = solver.experience
-    remarks = experience.remarks(traits_in(dataset.split(split), geometry.context))
-    if experience.is_foreign(dataset.name):
-        remarks.append(f"These weights were trained on {experience.dataset}, not {dataset.name}.")
-    for remark in remarks:
-        logger.warning(remark)
-    return remarks
+    known = solver.training_data
+    traits = traits_in(dataset.split(split), geometry.context)
+    warnings = [doubt.text for doubt in known.doubts(traits)]
+    if known.is_foreign(dataset.name):
+        warnings.append(f"These weights were trained on {known.dataset}, not {dataset.name}.")
+    for warning in warnings:
+        logger.warning(warning)
+    return warnings
 
 
 def run_on_split(

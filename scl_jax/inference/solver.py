@@ -3,76 +3,81 @@
 import functools
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
+from jaxtyping import Float, UInt8
 
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
-from scl_jax.data.split import geometry_of
-from scl_jax.data.traits import DARK, traits_of
-from scl_jax.inference.experience import Experience
+from scl_jax.core.panels import resize
+from scl_jax.core.puzzle import INVERTED, Doubt
+from scl_jax.data.split import Batch, geometry_of
+from scl_jax.data.traits import DARK, TrainingData, traits_of
 from scl_jax.models.outputs import Outputs
-from scl_jax.models.protocols import PRETRAINED
+from scl_jax.models.protocols import PRETRAINED, FindsObjects
 from scl_jax.models.registry import build, changed_code, find_model
-from scl_jax.pages.puzzle import INVERTED
+from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
-from scl_jax.storage.sources import SHIPPED, find_weights, locate
+from scl_jax.storage.sources import DEFAULT, SHIPPED, find_weights, locate
 from scl_jax.storage.weights import Weights, check_finite, read_weights
-from scl_jax.tasks.puzzles import PuzzleSolver, PuzzleTask
+from scl_jax.tasks.detection import DetectionTask
+from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.registry import task_for
-from scl_jax.tasks.task import Solves, Task
+from scl_jax.tasks.task import AnswersTexts, Task
 
 logger = logging.getLogger(__name__)
 
+_BATCH_SIZE = 32
+
+Puzzles = UInt8[np.ndarray, "*batch panel height width"]
+
 
 class Solver:
-    """Answers questions with fixed weights, through its task's own solver.
+    """A model with fixed weights, as a function from puzzles, or from a text, to answers.
 
     Args:
       weights: What to run.
       brief: Compile quickly and run slowly, which suits a few puzzles.
 
     Attributes:
+      name: What `load` was given, or else the model's name.
       weights: The model's settings, variables and card.
+      task: The model with its loss and its measures.
       model: The Linen module.
       variables: The variables, on the device.
       run: The run folder that it was loaded from, if any.
       geometry: That of its puzzles.
-      takes_panels: False for a model of texts.
+      takes_panels: False for a model of texts, and for a detector.
       scores_alone: Whether it scores each candidate alone, and so takes any number of them.
-      experience: What the weights were trained on.
+      finds_objects: Whether the model offers `find_objects`.
+      training_data: What the weights were trained on.
     """
 
     def __init__(self, weights: Weights, brief: bool = False) -> None:
-        self.weights, self.geometry = weights, geometry_of(weights.assets)
-        self.experience = Experience.of(weights.card)
-        self.is_brief, self.scores_alone = brief, find_model(weights.model["name"]).scores_alone
+        self.name, self.weights, self.is_brief = weights.model["name"], weights, brief
         self.run: Path | None = None
+        self.geometry = geometry_of(weights.assets)
+        self.training_data = TrainingData.of(weights.card)
+        self.scores_alone = find_model(weights.model["name"]).scores_alone
         self.variables = jax.device_put(dict(weights.variables))
+        self.task: Task = task_for(
+            weights.model,
+            weights.assets,
+            encoder=machine.choose_encoder("auto", jax.devices()[0]),
+            pretrained=next(iter(self.variables.get(PRETRAINED, {}).values()), None),
+        )
         task: Any = self.task
-        if not isinstance(task, Solves):
+        if not isinstance(task, (PuzzleTask, AnswersTexts, DetectionTask)):
+            # The model of a user's own task is taken to score puzzles.
             task = PuzzleTask(build(weights.model, self.geometry), geometry=self.geometry)
         self.model = task.model
-        self._own = task.solver(self.variables, weights.image_size, brief)
-        self.takes_panels = isinstance(self._own, PuzzleSolver)
-        if self.takes_panels:
-            self._own.scores_alone = self.scores_alone
-
-    @functools.cached_property
-    def task(self) -> Task:
-        """The model with its loss and its measures."""
-        encoder = machine.choose_encoder("auto", jax.devices()[0])
-        stage = next(iter(self.variables.get(PRETRAINED, {}).values()), None)
-        return task_for(self.weights.model, self.weights.assets, encoder=encoder, pretrained=stage)
-
-    @functools.cached_property
-    def contributions(self) -> Any:
-        """That method of a model that `Explains`, compiled."""
-        return machine.jit(self.model.contributions, brief=True)
+        self.takes_panels = isinstance(task, PuzzleTask)
+        self.finds_objects = isinstance(self.model, FindsObjects)
 
     def __call__(self, panels: Any = None, text: str | None = None) -> Any:
         """Returns each candidate's probability, as (..., candidate).
@@ -83,54 +88,170 @@ class Solver:
           text: What a model of texts takes in their place. It returns the `input`, and the
             `answer` or each label's `probabilities`.
         """
-        if not self.takes_panels:
-            return self._own(panels if text is None else text)
-        panels, remarks = self.look_at(panels if text is None else text)
-        for remark in remarks:
-            logger.warning(remark)
+        question = panels if text is None else text
+        if not self.takes_panels and isinstance(self.task, AnswersTexts):
+            return self._reply(self.task, question)
+        panels, was_inverted, doubts = self.prepared(question)
+        if was_inverted:
+            logger.warning(INVERTED)
+        for doubt in doubts:
+            logger.warning(doubt.text)
         return self.probabilities(panels)
 
-    def look_at(self, panels: Any) -> tuple[np.ndarray, list[str]]:
-        """Returns the panels as the model should get them, and why its answer may be wrong."""
-        panels = self._own.checked(panels)
-        puzzles, context = panels.reshape(-1, *panels.shape[-3:]), self.geometry.context
-        found, remarks = traits_of(puzzles, context), []
-        if found[DARK].any() and self.experience.needs_light_paper:
-            puzzles = np.where(found[DARK][:, None, None, None], ~puzzles, puzzles)
-            found, remarks = traits_of(puzzles, context), [INVERTED]
-        remarks += self.experience.remarks(name for name, has in found.items() if has.any())
-        return puzzles.reshape(panels.shape), remarks
+    def prepared(self, panels: Any) -> tuple[Puzzles, bool, list[Doubt]]:
+        """Returns the panels as the model should get them, and whether any were inverted for that.
 
-    def probabilities(self, panels: Any) -> np.ndarray:
-        """Answers puzzles just as they are, without `look_at`."""
-        return self._own(panels)
+        It also returns a doubt for each of their traits that the weights never saw.
+        """
+        panels = self._checked(panels)
+        puzzles, context = panels.reshape(-1, *panels.shape[-3:]), self.geometry.context
+        traits = traits_of(puzzles, context)
+        must_invert = bool(traits[DARK].any()) and self.training_data.needs_light_paper
+        if must_invert:
+            puzzles = puzzles.copy()
+            puzzles[traits[DARK]] = 255 - puzzles[traits[DARK]]
+            traits = traits_of(puzzles, context)
+        doubts = self.training_data.doubts(name for name, has in traits.items() if has.any())
+        return puzzles.reshape(panels.shape), must_invert, doubts
+
+    def probabilities(self, panels: Any) -> Float[np.ndarray, "*batch candidate"]:
+        """Answers puzzles just as they are, without `prepared`."""
+        return softmax(np.asarray(self.outputs(panels).scores))
 
     def outputs(self, panels: Any) -> Outputs:
         """Returns the scores, features and relation outputs, as NumPy arrays."""
-        if not self.takes_panels:
-            raise UserError("This model takes a text, not panels.")
-        return self._own.outputs(panels)
+        panels = self._checked(panels)
+        if panels.shape[-3] != self.geometry.panels:
+            return self._outputs_for_any_count(panels)
+        batch_shape, puzzles = panels.shape[:-3], panels.reshape(-1, *panels.shape[-3:])
+        starts = range(0, len(puzzles), _BATCH_SIZE)
+        batches = [self._outputs_for_batch(puzzles[k : k + _BATCH_SIZE]) for k in starts]
 
-    def example(self) -> dict[str, Any]:
+        def joined(*arrays: np.ndarray) -> np.ndarray:
+            without_padding = np.concatenate(arrays)[: len(puzzles)]
+            return without_padding.reshape(*batch_shape, *arrays[0].shape[1:])
+
+        return jax.tree.map(joined, *batches)
+
+    def find_objects(
+        self, panels: UInt8[np.ndarray, "panel side side"]
+    ) -> tuple[Outputs, Scenes, Float[np.ndarray, "head relation"]]:
+        """Returns one puzzle's outputs and objects, and its best two's `contributions`."""
+        count, candidates = len(panels), len(panels) - self.geometry.context
+        padded = panels.take(range(self.geometry.panels), 0, mode="clip")  # It repeats the last.
+        front_end, findings = self._stages
+        scenes = front_end(resize(padded, self.weights.image_size)[None])
+        outputs, contributions = jax.device_get(findings(self.variables, scenes, candidates))
+        outputs = Outputs(outputs.scores[0, :candidates], outputs.features[0, :count])
+        scenes = jax.tree.map(lambda field: np.asarray(field)[0, :count], scenes)
+        return outputs, scenes.in_32_bits(), contributions
+
+    @functools.cached_property
+    def contributions(self) -> Any:
+        """That method of a model that `Explains`, compiled."""
+        return machine.jit(self.model.contributions, brief=True)
+
+    def example(self) -> Batch:
         """Returns a blank batch, of the shapes that the model takes."""
-        return self._own.example()
+        if isinstance(self.task, AnswersTexts):
+            return self.task.blank_batch()
+        side = self.weights.image_size
+        panels = np.zeros((1, self.geometry.panels, side, side), np.uint8)
+        return {"panels": panels, "target": np.zeros(1, np.int32)}
+
+    def check_takes_panels(self) -> None:
+        """Refuses a model that answers no puzzles."""
+        if self.takes_panels:
+            return
+        if isinstance(self.task, DetectionTask):
+            raise UserError(
+                "A detector solves no puzzles. Give it to scl_objects as model.detector."
+            )
+        raise UserError("This model takes a text, not panels. Call it with the text.")
+
+    def _checked(self, panels: Any) -> Puzzles:
+        self.check_takes_panels()
+        panels = np.asarray(panels)
+        count = panels.shape[-3] if panels.ndim >= 3 else 0
+        fits = count > self.geometry.context if self.scores_alone else count == self.geometry.panels
+        if panels.dtype != np.uint8 or not fits or not panels.size:
+            wanted = f"uint8 (..., {self.geometry.panels}, side, side)"
+            if self.scores_alone:
+                wanted += ", or with another number of candidates"
+            raise UserError(f"Panels must be {wanted}, not {panels.dtype} {panels.shape}.")
+        return panels
+
+    def _outputs_for_batch(self, puzzles: UInt8[np.ndarray, "batch panel height width"]) -> Outputs:
+        size = 1 if len(puzzles) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
+        small = resize(puzzles, self.weights.image_size)
+        padded = np.resize(small, (size, *small.shape[1:]))
+        return jax.device_get(self._apply(self.variables, {"panels": padded}))
+
+    def _outputs_for_any_count(self, panels: Puzzles) -> Outputs:
+        """Shows the model its usual number of candidates at a time, and repeats the last."""
+        axis, count = panels.ndim - 3, panels.shape[-3]
+        context, usual = self.geometry.context, self.geometry.candidates
+        orders = [np.r_[:context, k : k + usual] for k in range(context, count, usual)]
+        parts = [self.outputs(panels.take(order, axis, mode="clip")) for order in orders]
+
+        def joined(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
+            """The first keeps any values of the context."""
+            later = [x.take(range(-usual, 0), axis) for x in others]
+            length = first.shape[axis] - self.geometry.panels + count
+            return np.concatenate([first, *later], axis).take(range(length), axis)
+
+        return jax.tree.map(joined, *parts)
+
+    def _reply(self, task: AnswersTexts, text: Any) -> dict[str, Any]:
+        if not isinstance(text, str):
+            raise UserError(f"This model takes a text, not {type(text).__name__}.")
+        prediction = jax.device_get(self._apply(self.variables, task.typed(text)))
+        return {"input": text} | task.shown({key: x[0] for key, x in prediction.items()})
+
+    @functools.cached_property
+    def _apply(self) -> Any:
+        if isinstance(self.task, AnswersTexts):
+            return machine.jit(self.task.answer, self.is_brief)
+        return machine.jit(PuzzleTask(self.model).outputs, self.is_brief)
+
+    @functools.cached_property
+    def _stages(self) -> tuple[Any, Any]:
+        """Compiling takes the most time, so one stage compiles while the next is traced."""
+        jit = functools.partial(machine.jit, brief=True, level=0 if self.is_brief else 2)
+        front_end = jit(self.model.front_end).lower(self.example()["panels"])
+        with ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(front_end.compile)
+            arguments = self.variables, front_end.out_info, self.geometry.candidates
+            findings = jit(self.model.findings).lower(*arguments).compile()
+            return compiled.result(), findings
+
+
+def softmax(scores: Float[np.ndarray, "*batch candidate"]) -> Float[np.ndarray, "*batch candidate"]:
+    """Returns the probabilities of scores on the host. Importing SciPy's would slow `solve`."""
+    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
     """Loads a run folder, an exported file, a `.pth` file of the authors', or shipped weights."""
     machine.use_compilation_cache()
     path, weights = locate(name_or_path), find_weights(name_or_path)
-    if path.parent == SHIPPED:
-        return Solver(weights, brief)
-    solver = _checked_solver(weights, path, brief)
-    solver.run = path if path.is_dir() else None
+    is_shipped = path.parent == SHIPPED
+    solver = Solver(weights, brief) if is_shipped else _checked_solver(weights, path, brief)
+    solver.name, solver.run = os.fspath(name_or_path), path if path.is_dir() else None
     return solver
+
+
+@functools.cache
+def default_solver(brief: bool) -> Solver:
+    """Returns that of the default weights, which is loaded and compiled only once."""
+    return load(DEFAULT, brief)
 
 
 def shipped_for(dataset: str) -> list[str]:
     """Returns the names of the shipped weights that were trained on a dataset."""
     cards = {path.stem: read_weights(path).card for path in SHIPPED.glob("*.safetensors")}
-    return sorted(name for name, card in cards.items() if Experience.of(card).dataset == dataset)
+    return sorted(name for name, card in cards.items() if TrainingData.of(card).dataset == dataset)
 
 
 def _checked_solver(weights: Weights, path: Path, brief: bool) -> Solver:
@@ -154,8 +275,8 @@ def _checked_solver(weights: Weights, path: Path, brief: bool) -> Solver:
 
 def _check_shapes(solver: Solver, path: Path) -> None:
     fresh = jax.eval_shape(solver.task.init, jax.random.key(0), solver.example())
-    trees = fresh, solver.variables
-    wanted, found = ({k: x.shape for k, x in flatten_dict(tree, sep="/").items()} for tree in trees)
+    wanted = {name: x.shape for name, x in flatten_dict(fresh, sep="/").items()}
+    found = {name: x.shape for name, x in flatten_dict(solver.variables, sep="/").items()}
     for name in sorted(wanted.keys() | found.keys()):
         if wanted.get(name) != found.get(name):
             raise UserError(

@@ -15,10 +15,10 @@ PRETRAINED = "pretrained"  # The collection of variables that training leaves as
 class HasFrontEnd(Protocol):
     """Training never changes its first stage, and so computes it just once for each problem."""
 
-    def front_end(self, panels: Panels) -> Array:
-        """Returns descriptors, whose first two axes are the batch and the panel."""
+    def front_end(self, panels: Panels) -> Any:
+        """Returns descriptors: an array or a pytree, whose first axes are batch and panel."""
 
-    def reason(self, descriptors: Array, train: bool = False) -> Any:
+    def reason(self, descriptors: Any, train: bool = False) -> Any:
         """Returns what the model does, given the descriptors."""
 
 
@@ -49,11 +49,13 @@ class Explains(Protocol):
 
 @runtime_checkable
 class FindsObjects(HasFrontEnd, Explains, Protocol):
-    """Its descriptors are the scenes of `scl_objects`, from which `solve` reads the rules."""
+    """Its descriptors are the `Scenes` of `scl_objects`, from which `solve` reads the rules."""
 
-    def findings(self, variables: Any, scenes: Array, count: Any) -> tuple[Outputs, Array]:
-        """Returns one problem's outputs, and `contributions` for the best two of its first `count`
-        candidates."""
+    def findings(self, variables: Any, scenes: Any, count: Any) -> tuple[Outputs, Array]:
+        """Returns one problem's outputs, and `contributions` for its best two candidates.
+
+        Only the first `count` candidates take part in that.
+        """
 
 
 @runtime_checkable

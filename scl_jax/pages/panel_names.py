@@ -44,7 +44,9 @@ def panel_series(
             groups = [[name for name in names if name not in candidates], candidates]
             break
     series = [_in_series(group) for group in groups]
-    return [[names.index(name) for name in x] for x in series if x] if all(series) else None
+    if not all(series):
+        return None
+    return [[names.index(name) for name in own] for own in series if own]
 
 
 def is_reversible(stems: Sequence[str], context: int) -> bool:
@@ -71,8 +73,9 @@ def skipped(stems: Sequence[str]) -> int:
     count = 0
     for first, second in itertools.pairwise(map(_parts, stems)):
         changes = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
-        a, b = (x if isinstance(x, int) else ord(x[0]) for x in changes[0]) if changes else (0, 1)
-        count += b - a - 1
+        if changes:
+            before, after = (x if isinstance(x, int) else ord(x[0]) for x in changes[0])
+            count += after - before - 1
     return count
 
 

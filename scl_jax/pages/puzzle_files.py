@@ -1,8 +1,11 @@
 """Reads one puzzle to solve: a picture of all of it, a folder of panels, or an `.npz` file."""
 
+import dataclasses
 import os
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
@@ -11,37 +14,88 @@ from PIL import Image
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.panels import CHANNELS, grey_values, unpacked
+from scl_jax.core.puzzle import Puzzle
 from scl_jax.data.registry import DATASETS
 from scl_jax.files import archives, pictures
 from scl_jax.files.npz import names_in, read_arrays
 from scl_jax.files.writing import local_path
-from scl_jax.pages.folders import read_folder
-from scl_jax.pages.hues import has_several_hues
-from scl_jax.pages.puzzle import INVERTED, Puzzle, Wanted
-from scl_jax.pages.sheets.finding import find_sheet
+from scl_jax.pages.folders import OtherGeometry, read_folder
+from scl_jax.pages.sheets.finding import read_sheet
+from scl_jax.pages.sheets.page import FEWEST_CANDIDATES
 
 # A path, a picture of a whole puzzle, or its panels as (panel, side, side).
 Source = str | os.PathLike[str] | Image.Image | np.ndarray
 
 
-def read_puzzle(name: str, geometry: Geometry = STANDARD) -> UInt8[np.ndarray, "panel side side"]:
-    """Returns the panels alone. A folder of 1 to 8 and A to H has its context under the numbers."""
-    return open_puzzle(name, Wanted(geometry, is_raven=geometry == STANDARD)).panels
+class Form(NamedTuple):
+    """A geometry to look for. A series of files or an array does not say which it has.
+
+    Attributes:
+      any_count: Whether there may be another number of candidates than the geometry's.
+    """
+
+    geometry: Geometry = STANDARD
+    any_count: bool = True
+
+    @property
+    def fewest(self) -> int:
+        """The least number of candidates."""
+        most = self.geometry.candidates
+        return min(FEWEST_CANDIDATES, most) if self.any_count else most
+
+    def fits(self, other: Geometry) -> bool:
+        """Returns whether a puzzle of the other geometry has this form."""
+        if self.any_count:
+            other = dataclasses.replace(other, candidates=self.geometry.candidates)
+        return other == self.geometry
 
 
-def open_puzzle(source: Source, wanted: Wanted, context: str | None = None) -> Puzzle:
-    """Reads a puzzle, or raises a `UserError` that names it."""
-    name = name_of(source)
+def open_puzzle(
+    source: Source, forms: Sequence[Form] = (Form(),), context: str | None = None
+) -> Puzzle:
+    """Reads a puzzle in the first form that it has, or raises a `UserError` that names it.
+
+    `context` says whether the numbers or the letters name the context, in a folder with both.
+    """
+    errors = []
+    for form in forms:
+        try:
+            return _open(source, form, context)
+        except UserError as error:
+            errors.append(error)
+    # An error in a form that the puzzle may have says more than one about its number of panels.
+    telling = [error for error in errors if not isinstance(error, OtherGeometry)]
+    raise (telling or errors)[-1]
+
+
+def read_puzzle(name: Source) -> UInt8[np.ndarray, "panel side side"]:
+    """Returns the greys alone."""
+    return open_puzzle(name).greys
+
+
+def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> Puzzle | str:
+    """Returns the puzzle, or why it cannot be read. This may run in a process without JAX."""
+    try:
+        return open_puzzle(name, forms, context)
+    except (UserError, OSError) as error:
+        return str(error)
+    except MemoryError:
+        return f"The memory ran out while reading {name}."
+
+
+def _open(source: Source, form: Form, context: str | None) -> Puzzle:
+    name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "<in memory>"
     if isinstance(source, Image.Image):
-        return _from_picture(pictures.picture_of(source), name, wanted)
+        return _from_picture(pictures.picture_of(source), name, form)
     if isinstance(source, np.ndarray):
         if source.ndim == 2 or (source.ndim == 3 and source.shape[-1] in CHANNELS):
-            return _from_picture(pictures.picture_of(source), name, wanted)
-        return _from_arrays(source, name, "", wanted)
-    if (path := local_path(source)).is_dir():
-        return read_folder(path, wanted, context)
+            return _from_picture(pictures.picture_of(source), name, form)
+        return _from_array(source, name, "", form)
+    path = local_path(source)
+    if path.is_dir():
+        return read_folder(path, name, form.geometry, form.fewest, context)
     if _is_picture(path):
-        return _from_picture(pictures.read_picture(path), name, wanted)
+        return _from_picture(pictures.read_picture(path), name, form)
     member = archives.read_file(path, path.name)
     try:
         if member.fault:
@@ -50,22 +104,7 @@ def open_puzzle(source: Source, wanted: Wanted, context: str | None = None) -> P
         dataset = _dataset_of(path.name.lower(), names_in(member.data))
     except UserError as error:
         raise UserError(f"Bad puzzle {name}: {error}.") from error
-    return _from_arrays(image, name, dataset, wanted)
-
-
-def try_to_open(name: str, wanted: Wanted, context: str | None) -> Puzzle | str:
-    """Returns the puzzle, or why it cannot be read. This may run in a process without JAX."""
-    try:
-        return open_puzzle(name, wanted, context)
-    except (UserError, OSError) as error:
-        return str(error)
-    except MemoryError:
-        return f"The memory ran out while reading {name}."
-
-
-def name_of(source: Source) -> str:
-    """Returns what messages call a puzzle."""
-    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else "<in memory>"
+    return _from_array(image, name, dataset, form)
 
 
 def _is_picture(path: Path) -> bool:
@@ -74,46 +113,48 @@ def _is_picture(path: Path) -> bool:
     return path.suffix.lower() in pictures.SUFFIXES or not zipfile.is_zipfile(path)
 
 
-def _from_picture(picture: Image.Image, name: str, wanted: Wanted) -> Puzzle:
-    if (wanted.geometry.rows, wanted.geometry.columns) != (STANDARD.rows, STANDARD.columns):
-        raise UserError(f"{name} is one picture. For {wanted.geometry}, give a folder of panels.")
+def _from_picture(picture: Image.Image, name: str, form: Form) -> Puzzle:
+    geometry = form.geometry
+    if (geometry.rows, geometry.columns) != (STANDARD.rows, STANDARD.columns):
+        raise OtherGeometry(f"{name} is one picture. For {geometry}, give a folder of panels.")
     try:
-        sheet = find_sheet(pictures.grey_of(picture))
+        puzzle = read_sheet(picture, name)
     except UserError as error:
         raise UserError(f"Found no puzzle to answer in {name}: {error}.") from error
-    count = len(sheet.panels) - STANDARD.context
-    if count != wanted.geometry.candidates and not wanted.takes_fewer:
-        raise UserError(f"{name} has {count} candidates, but this model needs {wanted.geometry}.")
-    cells = np.delete(sheet.corners, STANDARD.context, axis=0)
-    crops = [picture.crop((*first, *last)) for first, _, last, _ in cells]
-    return Puzzle(
-        sheet.panels,
-        warnings=(INVERTED,) if sheet.is_inverted else (),
-        sheet=sheet,
-        is_cut=True,
-        has_hues=has_several_hues(crops),
-        places=sheet.places,
-    )
+    if not form.fits(puzzle.geometry):
+        count = puzzle.geometry.candidates
+        raise OtherGeometry(f"{name} has {count} candidates, but this model needs {geometry}.")
+    return puzzle
 
 
-def _from_arrays(image: np.ndarray | None, name: str, dataset: str, wanted: Wanted) -> Puzzle:
-    geometry, shape = wanted.geometry, () if image is None else image.shape
-    is_short = len(shape) > 2 and geometry.context + wanted.fewest <= shape[0] < geometry.panels
-    count = shape[0] if is_short and shape[1] == shape[2] else geometry.panels
+def _from_array(image: np.ndarray | None, name: str, dataset: str, form: Form) -> Puzzle:
+    geometry = form.geometry
+    if image is not None and image.ndim > 2 and image.shape[1] == image.shape[2]:
+        candidates = len(image) - geometry.context
+        if form.fewest <= candidates < geometry.candidates:
+            geometry = dataclasses.replace(geometry, candidates=candidates)
     is_declared = bool(dataset) and DATASETS[dataset].declares_panels_last
     try:
-        panels = unpacked(image, count, is_declared=is_declared)
+        greys = unpacked(image, geometry.panels, is_declared=is_declared)
     except UserError as error:
         raise UserError(f"Bad puzzle {name}: {error}.") from error
-    return Puzzle(panels, dataset, has_hues=image is not None and _has_hues(image))
+    if image is None or image.ndim == greys.ndim:  # It has no axis of colours.
+        image = greys[..., None]
+    return Puzzle(name, geometry, _in_rgb(image), greys, dataset=dataset)
 
 
-def _has_hues(image: np.ndarray) -> bool:
-    if image.ndim != 4:
-        return False
-    is_last = image.shape[-1] in CHANNELS and image.shape[1] == image.shape[2]
-    colours = grey_values(image if is_last else np.moveaxis(image, 1, -1))
-    return colours.shape[-1] > 1 and has_several_hues([Image.fromarray(x) for x in colours])
+def _in_rgb(image: np.ndarray) -> UInt8[np.ndarray, "panel side side 3"]:
+    """Takes panels whose channels come first or last. What is transparent lies on white."""
+    are_last = image.shape[-1] in CHANNELS and image.shape[1] == image.shape[2]
+    values = image if are_last else np.moveaxis(image, 1, -1)
+    if values.dtype != np.uint8:
+        values = grey_values(values)
+    if values.shape[-1] == 1:
+        return values.repeat(3, axis=-1)
+    if values.shape[-1] == 3:
+        return values
+    colours, opacity = values[..., :3], values[..., 3:] / np.float32(255)
+    return np.rint(255 - (255 - colours) * opacity).astype(np.uint8)
 
 
 def _dataset_of(file: str, arrays: set[str]) -> str:

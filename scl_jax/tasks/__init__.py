@@ -1,1 +1,1 @@
-"""What a model is asked to do. Each task has its loss, its metrics and its solver."""
+"""What a model is asked to do. Each task has its loss, its metrics and its predictions."""

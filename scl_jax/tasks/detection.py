@@ -8,20 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from einops import rearrange
 from jaxtyping import Array, Float, Key
 
 from data_builders.drawings.tracing import traced_circles
-from scl_jax.core.errors import UserError
 from scl_jax.data.split import Batch, Rows, Split
-from scl_jax.models.scl_objects import finding, polar
+from scl_jax.models.scl_objects import polar
 from scl_jax.models.scl_objects.detector import (
     BANDS,
     CELLS,
+    SAME_OBJECT,
+    WORTH_A_LOOK,
     Detector,
     cell_centres,
+    corrected,
+    find,
+    mismatch,
     proposals,
 )
-from scl_jax.models.scl_objects.finding import SAME_OBJECT, WORTH_A_LOOK, mismatch
 from scl_jax.tasks.task import Metrics, Variables
 
 # A target's peak is a Gaussian. Its spread is a share of the radius, or at least of a cell.
@@ -39,9 +43,6 @@ class DetectionTask:
 
     model: Detector
     criterion: str = "accuracy"
-
-    def solver(self, variables: Variables, image_size: int, brief: bool) -> "_NoSolver":
-        return _NoSolver()
 
     def examples(self, split: Split) -> Split:
         """A puzzle has no circles, so it gives one of its panels, with traced ones."""
@@ -67,13 +68,12 @@ class DetectionTask:
     def augment(self, key: Key[Array, ""], example: Batch) -> Batch:
         """Takes one of the eight symmetries of a square."""
         flip_rows, flip_columns, transpose = jax.random.bernoulli(key, shape=(3,))
-        panels, (row, column, radius) = example["panels"], example["circles"].T
+        panels = example["panels"]
+        row, column, radius = example["circles"].T
         panels = jnp.where(flip_rows, panels[:, ::-1], panels)
         panels = jnp.where(flip_columns, panels[:, :, ::-1], panels)
-        row, column = (
-            jnp.where(flip_rows, 1 - row, row),
-            jnp.where(flip_columns, 1 - column, column),
-        )
+        row = jnp.where(flip_rows, 1 - row, row)
+        column = jnp.where(flip_columns, 1 - column, column)
         circles = jnp.stack([row, column, radius], axis=1)
         return {
             "panels": jnp.where(transpose, panels.mT, panels),
@@ -91,14 +91,14 @@ class DetectionTask:
         proposed = proposals(jax.lax.stop_gradient(maps))
         jitter = _JITTER * proposed[..., 3:] * jax.random.normal(key, proposed[..., 1:].shape)
         proposed = proposed.at[..., 1:].add(jitter)
-        found = finding.corrected(self.model, variables, polar.pyramids(panels), proposed)
+        found = corrected(self.model, variables, polar.pyramids(panels), proposed)
         parts = jax.vmap(_map_losses)(maps, truth) | jax.vmap(_later_losses)(proposed, found, truth)
         parts = {name: losses.mean() for name, losses in parts.items()}
         return jnp.stack([_WEIGHTS[name] * x for name, x in parts.items()]).sum(), (parts, {})
 
     def predict(self, variables: Variables, batch: Batch) -> Batch:
         panels, truth = polar.at_own_side(batch["panels"][:, 0]), batch["circles"]
-        found = finding.find(self.model, variables, panels, polar.pyramids(panels))
+        found = find(self.model, variables, panels, polar.pyramids(panels))
         distances = jax.vmap(mismatch)(truth, found)
         is_hit = distances.min(2) < _FOUND
         return {
@@ -123,21 +123,13 @@ class DetectionTask:
         return {name: prediction[name] for name in ("objects", "found", "invented")}
 
 
-class _NoSolver:
-    def __call__(self, question: Any) -> None:
-        raise UserError("A detector solves no puzzles. Give it to scl_objects as model.detector.")
-
-    def example(self) -> Batch:
-        return {"panels": np.zeros((1, 1, polar.SIDE, polar.SIDE), np.uint8)}
-
-
 def _map_losses(maps: Float[Array, "band row column 4"], truth: Circles) -> Metrics:
     """Each map should peak at its band's objects, and cells near a peak should see its circle."""
-    offsets = cell_centres()[None] - truth[:, :2, None, None]
+    offsets = cell_centres()[None] - rearrange(truth[:, :2], "object x -> object x 1 1")
     spread = jnp.maximum(_SPREAD_IN_RADII * truth[:, 2], _SPREAD_IN_CELLS / CELLS)
-    peaks = jnp.exp(-(offsets**2).sum(1) / (2 * spread[:, None, None] ** 2))
+    peaks = jnp.exp(-(offsets**2).sum(1) / (2 * rearrange(spread, "object -> object 1 1") ** 2))
     in_band = (truth[None, :, 2] > BANDS[:, :1]) & (truth[None, :, 2] < BANDS[:, 1:2])
-    peaks = in_band[:, :, None, None] * peaks[None]  # (band, object, row, column)
+    peaks = rearrange(in_band, "band object -> band object 1 1") * peaks[None]
     heat, owner = peaks.max(1), peaks.argmax(1)
 
     # Less the target's own entropy, which no network can remove.

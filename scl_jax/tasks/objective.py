@@ -57,10 +57,9 @@ class RavenTask(Objective, PuzzleTask):
     """Puzzles, with the variational objective."""
 
     def _pair(self, batch: Batch) -> tuple[Array, Array]:
-        inputs = (
-            self.model.front_end(batch["panels"]) if "panels" in batch else batch["descriptors"]
-        )
-        return inputs, batch["target"]
+        if "panels" in batch:
+            return self.model.front_end(batch["panels"]), batch["target"]
+        return batch["descriptors"], batch["target"]
 
 
 def beta(model: Network, progress: Float[Array, ""]) -> Float[Array, ""]:

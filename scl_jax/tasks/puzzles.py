@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Key, UInt8
+from jaxtyping import Array, Bool, Float, Key
 
 from data_builders.raven.layouts import nameable
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT
 from scl_jax.core.geometry import STANDARD, Geometry
-from scl_jax.core.panels import resize
 from scl_jax.data import augment
 from scl_jax.data.breakdowns import Group
 from scl_jax.data.patches import NUMBERS
@@ -25,14 +24,12 @@ from scl_jax.data.split import Batch, Split
 from scl_jax.models.outputs import Outputs, as_outputs
 from scl_jax.models.protocols import AdaptsOptimizer, HasFrontEnd
 from scl_jax.models.registry import Loss, Measures
-from scl_jax.runtime import machine
 from scl_jax.tasks.task import Metrics, Variables
 
 _INPUTS = ("panels", "descriptors", "objects", "meta_matrix", "mesh_lines", "patches", NUMBERS)
 _KEYED = ("rules", "objects", "triples")  # They tell problems of one name apart, at any side.
 _MEASURED = "measured/"  # Among the predictions, before the name of one of the user's metrics.
 _TAKEN = ("loss", "accuracy", "count", "skipped", "criterion", "split", "data", "warnings")
-_BATCH_SIZE = 32  # Of a solver.
 
 
 @dataclasses.dataclass
@@ -45,9 +42,6 @@ class PuzzleTask:
     criterion: str = "accuracy"
     geometry: Geometry = STANDARD
     measures: Measures | None = None
-
-    def solver(self, variables: Variables, image_size: int, brief: bool) -> "PuzzleSolver":
-        return PuzzleSolver(self, variables, image_size, brief)
 
     def examples(self, split: Split) -> Split:
         return split
@@ -112,8 +106,9 @@ class PuzzleTask:
         correct = scores.argmax(-1) == target
         report: dict[str, Any] = _tally(correct)
         report["loss"] = -float(scores[np.arange(len(target)), target].mean(dtype=np.float64))
-        for key in (key for key in predictions if key.startswith(_MEASURED)):
-            report[key.removeprefix(_MEASURED)] = float(predictions[key].mean(dtype=np.float64))
+        for key, values in predictions.items():
+            if key.startswith(_MEASURED):
+                report[key.removeprefix(_MEASURED)] = float(values.mean(dtype=np.float64))
         report |= {"by_layout": {}, "by_rule": {}}
         for table, name, chosen in self.groups(predictions, split):
             rows = report.setdefault(table, {})
@@ -156,73 +151,6 @@ class PuzzleTask:
         return {name: jnp.asarray(values, jnp.float32) for name, values in measured.items()}
 
 
-class PuzzleSolver:
-    """Scores any number of puzzles, of any side.
-
-    Attributes:
-      scores_alone: If set, it also takes any number of candidates.
-    """
-
-    def __init__(self, task: PuzzleTask, variables: Variables, side: int, brief: bool) -> None:
-        self._panels, self._variables, self._side = task.geometry.panels, variables, side
-        self._context, self.scores_alone = task.geometry.context, False
-        self._apply = machine.jit(task.outputs, brief)
-
-    def __call__(self, panels: Any) -> Float[np.ndarray, "*batch candidate"]:
-        return softmax(np.asarray(self.outputs(panels).scores))
-
-    def checked(self, panels: Any) -> UInt8[np.ndarray, "*batch panel height width"]:
-        panels = np.asarray(panels)
-        count = panels.shape[-3] if panels.ndim >= 3 else 0
-        fits = count > self._context if self.scores_alone else count == self._panels
-        if panels.dtype != np.uint8 or not fits or not panels.size:
-            wanted = f"uint8 (..., {self._panels}, side, side)"
-            wanted += ", or with another number of candidates" * self.scores_alone
-            raise UserError(f"Panels must be {wanted}, not {panels.dtype} {panels.shape}.")
-        return panels
-
-    def outputs(self, panels: Any) -> Outputs:
-        panels = self.checked(panels)
-        if panels.shape[-3] != self._panels:
-            return self._with_any_count(panels)
-        flat = panels.reshape(-1, *panels.shape[-3:])
-        parts = [self._outputs(flat[k : k + _BATCH_SIZE]) for k in range(0, len(flat), _BATCH_SIZE)]
-        return jax.tree.map(
-            lambda *x: np.concatenate(x)[: len(flat)].reshape(*panels.shape[:-3], *x[0].shape[1:]),
-            *parts,
-        )
-
-    def _with_any_count(self, panels: UInt8[np.ndarray, "*batch panel height width"]) -> Outputs:
-        """Shows the model its usual number of candidates at a time, and repeats the last."""
-        axis, count, context = panels.ndim - 3, panels.shape[-3], self._context
-        usual = self._panels - context
-        orders = [np.r_[:context, k : k + usual] for k in range(context, count, usual)]
-        parts = [self.outputs(panels.take(x, axis, mode="clip")) for x in orders]
-
-        def joined(*arrays: np.ndarray) -> np.ndarray:
-            """The first keeps any values of the context."""
-            later = [x.take(range(-usual, 0), axis) for x in arrays[1:]]
-            length = arrays[0].shape[axis] - self._panels + count
-            return np.concatenate([arrays[0], *later], axis).take(range(length), axis)
-
-        return jax.tree.map(joined, *parts)
-
-    def example(self) -> Batch:
-        panels = np.zeros((1, self._panels, self._side, self._side), np.uint8)
-        return {"panels": panels, "target": np.zeros(1, np.int32)}
-
-    def _outputs(self, panels: UInt8[np.ndarray, "batch panel height width"]) -> Outputs:
-        size = 1 if len(panels) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
-        padded = np.resize(resize(panels, self._side), (size, self._panels, self._side, self._side))
-        return jax.device_get(self._apply(self._variables, {"panels": padded}))
-
-
-def softmax(scores: Float[np.ndarray, "*batch candidate"]) -> Float[np.ndarray, "*batch candidate"]:
-    """Returns the probabilities of scores on the host."""
-    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return odds / odds.sum(axis=-1, keepdims=True)
-
-
 def cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
     """The mean softmax cross-entropy of the right candidate."""
     return optax.softmax_cross_entropy_with_integer_labels(outputs.scores, batch["target"]).mean()
@@ -233,9 +161,12 @@ def _for_user(result: Any) -> Any:
 
 
 def _entry(batch: Batch) -> tuple[Any, str | None]:
+    """Returns the model's input, and the method that takes it, if that is not `__call__`."""
     if "patches" in batch:
         return batch["patches"], None
-    return (batch["panels"], None) if "panels" in batch else (batch["descriptors"], "reason")
+    if "panels" in batch:
+        return batch["panels"], None
+    return batch["descriptors"], "reason"
 
 
 def _tally(correct: Bool[np.ndarray, " problem"]) -> dict[str, Any]:

@@ -56,4 +56,5 @@ def make_task(
 
 def learns_from(model: str, dataset: str) -> bool:
     """Returns whether a model is registered for a dataset, or for its task."""
-    return not {dataset, find_dataset(dataset).task}.isdisjoint(find_model(model).datasets)
+    registered = find_model(model).datasets
+    return find_dataset(dataset).task in registered or dataset in registered

@@ -70,8 +70,17 @@ class BreaksDown(Protocol):
 
 
 @runtime_checkable
-class Solves(Protocol):
-    """A task that brings its own solver. The models of any other are taken to score puzzles."""
+class AnswersTexts(Protocol):
+    """A task whose questions are texts, so that a `Solver` can answer one that was typed."""
 
-    def solver(self, variables: Variables, image_size: int, brief: bool) -> Any:
-        """Returns a function from a question to its answer. Its `example()` is a blank batch."""
+    def typed(self, text: str) -> Batch:
+        """Returns one text as a batch, and warns of what the model cannot read in it."""
+
+    def answer(self, variables: Variables, batch: Batch) -> Batch:
+        """Predicts from the inputs alone."""
+
+    def shown(self, prediction: Batch) -> dict[str, Any]:
+        """Returns one prediction in words."""
+
+    def blank_batch(self) -> Batch:
+        """Returns a batch from which `init` can tell the shapes of the variables."""

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.special
 from jaxtyping import Array, Key
@@ -15,12 +14,12 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from scl_jax.data.split import Batch, Rows, Split
 from scl_jax.models.can.sequences import greedy
-from scl_jax.runtime import machine
 from scl_jax.tasks import measures
 from scl_jax.tasks.objective import Objective
 from scl_jax.tasks.task import Metrics, Task, Variables
 
 _MEASURES = {"accuracy": measures.exact_match, "bleu": measures.bleu, "rouge_l": measures.rouge_l}
+_LABELS = {"?": -1, "0": 0, "1": 1}  # As a dataset stores them. The first is unknown.
 _COUNTED = ("inputs_cut", "targets_cut", "with_unknown_tokens")
 
 logger = logging.getLogger(__name__)
@@ -37,9 +36,6 @@ class _TextTask(Objective):
     def __post_init__(self) -> None:
         self.vocabulary = Vocabulary(**self.assets["vocabulary"])
         self.model = self.model.clone(tokens=len(self.vocabulary.tokens))
-
-    def solver(self, variables: Variables, image_size: int, brief: bool) -> "_TextSolver":
-        return _TextSolver(self, variables, brief)
 
     def examples(self, split: Split) -> Split:
         def read(rows: Rows) -> Batch:
@@ -60,7 +56,17 @@ class _TextTask(Objective):
         """Returns one input that a user typed, as a batch."""
         if not text.strip():
             raise UserError("The input is empty.")
-        return self.encode([text])
+        batch = self.encode([text])
+        if batch["inputs_cut"][0]:
+            logger.warning("The model reads only the first %d tokens.", batch["inputs"].shape[1])
+        if batch["with_unknown_tokens"][0]:
+            logger.warning("%r has tokens that the model never saw.", text)
+        return batch
+
+    def blank_batch(self) -> Batch:
+        """Returns a batch from which `init` can tell the shapes of the variables."""
+        width = len(self.assets["labels"]) or 1
+        return {"inputs": np.ones((1, 1), np.int32), "targets": np.ones((1, width), np.int32)}
 
     def preprocess(self, batch: Batch) -> Batch:
         return batch
@@ -89,9 +95,8 @@ class SequenceTask(_TextTask):
 
     def answer(self, variables: Variables, batch: Batch) -> Batch:
         """Predicts from the inputs alone."""
-        return {
-            "tokens": greedy(self.model, variables, batch["inputs"], self.assets["lengths"][1] + 1)
-        }
+        longest = self.assets["lengths"][1] + 1
+        return {"tokens": greedy(self.model, variables, batch["inputs"], longest)}
 
     def shown(self, prediction: Batch) -> dict[str, Any]:
         """Returns one prediction in words."""
@@ -126,7 +131,8 @@ class LabelTask(_TextTask):
         self.model = self.model.clone(labels=len(self.assets["labels"]))
 
     def typed(self, text: str) -> Batch:
-        if not (smiles := canonical(text)):
+        smiles = canonical(text)
+        if not smiles:
             raise UserError(f"RDKit cannot read the SMILES {text!r}.")
         return super().typed(smiles)
 
@@ -148,7 +154,8 @@ class LabelTask(_TextTask):
             name: {"roc_auc": measures.roc_auc(x, y), "count": int((y >= 0).sum())}
             for name, x, y in zip(self.assets["labels"], logits.T, labels.T, strict=True)
         }
-        if not (areas := [row["roc_auc"] for row in table.values() if row["roc_auc"] is not None]):
+        areas = [row["roc_auc"] for row in table.values() if row["roc_auc"] is not None]
+        if not areas:
             raise UserError(
                 f"No label has both 0 and 1 in the {split.name} split, as ROC-AUC needs."
             )
@@ -163,31 +170,10 @@ class LabelTask(_TextTask):
         return texts | {"answer": answer} | odds
 
     def _targets(self, outputs: Sequence[str]) -> Batch:
-        return {"targets": np.array([["?01".index(c) - 1 for c in x] for x in outputs], np.int32)}
+        return {"targets": np.array([[_LABELS[x] for x in row] for row in outputs], np.int32)}
 
 
 TASKS: dict[str, Callable[..., Task]] = {"sequences": SequenceTask, "molecules": LabelTask}
-
-
-class _TextSolver:
-    def __init__(self, task: Any, variables: Variables, brief: bool) -> None:
-        self._task, self._variables = task, variables
-        self._answer = machine.jit(task.answer, brief)
-
-    def __call__(self, text: str) -> dict[str, Any]:
-        if not isinstance(text, str):
-            raise UserError(f"This model takes a text, not {type(text).__name__}.")
-        batch = self._task.typed(text)
-        if batch["inputs_cut"][0]:
-            logger.warning("The model reads only the first %d tokens.", batch["inputs"].shape[1])
-        if batch["with_unknown_tokens"][0]:
-            logger.warning("%r has tokens that the model never saw.", text)
-        prediction = jax.device_get(self._answer(self._variables, batch))
-        return {"input": text} | self._task.shown({key: x[0] for key, x in prediction.items()})
-
-    def example(self) -> Batch:
-        width = len(self._task.assets["labels"]) or 1
-        return {"inputs": np.ones((1, 1), np.int32), "targets": np.ones((1, width), np.int32)}
 
 
 def _padded(rows: Sequence[Sequence[int]], length: int) -> tuple[np.ndarray, np.ndarray]:

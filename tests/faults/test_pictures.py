@@ -193,4 +193,5 @@ def test_no_original_problem_gets_a_warning():
     solver = scl_jax.load("iraven")
     for kind in ("published", "raven-fair"):
         for _, panels in reference_data.problems(kind):
-            assert solver.look_at(panels)[1] == []
+            _, was_inverted, doubts = solver.prepared(panels)
+            assert not (was_inverted or doubts)

@@ -18,7 +18,7 @@ from scl_jax import UserError
 from scl_jax.core.geometry import STANDARD
 from scl_jax.data.sheets import draw_sheet
 from scl_jax.main import main
-from scl_jax.pages.puzzle_files import read_puzzle
+from scl_jax.pages.puzzle_files import open_puzzle
 
 PROBLEM, PANELS = problem_of("Center", 3)
 LETTERS, NUMBERS = "ABCDEFGH", "12345678"
@@ -279,7 +279,7 @@ def test_a_picture_is_read_as_a_viewer_shows_it(save, tmp_path):
     page = np.asarray(sheet(PANELS)[0])
     save(page, tmp_path / "page")
     (path,) = tmp_path.iterdir()
-    assert abs(read_puzzle(path).astype(int) - scl_jax.solve(page).panels).mean() < 0.5
+    assert abs(open_puzzle(path).greys.astype(int) - scl_jax.solve(page).panels).mean() < 0.5
 
 
 def test_a_model_that_nothing_checks_is_neither_sure_nor_unsure(tmp_path, run, capsys):

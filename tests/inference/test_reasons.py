@@ -12,7 +12,7 @@ from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.layouts import LAYOUTS, draw, find_layout
 from data_builders.raven.lines import LINE, with_mesh
 from data_builders.raven.scenes import LOOKS, Shape
-from scl_jax.inference.raven.words import label_of
+from scl_jax.core.puzzle import label_of
 
 NAMES = [layout.name for layout in LAYOUTS]
 TRIANGLE, SQUARE, PENTAGON, HEXAGON, CIRCLE = range(1, 6)
@@ -59,17 +59,36 @@ def test_the_sentences_say_what_is_there():
     assert (answer.label, answer.sure, answer.warnings) == ("B", True, [])
     assert list(dict.fromkeys(rule.text for rule in answer.rules)) == [
         "Left: one object keeps its place along each row.",
-        "Left: the shape stays the same along each row, so the answer's is a pentagon.",
-        "Left: the size grows by one step along each row, so the answer's is the largest.",
-        "Left: the shade stays the same along each row, so the answer's is like the other two "
-        "(light grey).",
+        "Left: the shape stays the same along each row, so the missing shape is a pentagon.",
+        "Left: the size grows by one step along each row, so the missing size is the largest in "
+        "its row.",
+        "Left: the shade stays the same along each row, so the missing shade matches the other "
+        "two in its row (light grey).",
         "Right: one object keeps its place along each row.",
-        "Right: each row has the same three shapes, so the answer's is a square.",
-        "Right: the size stays the same along each row, so the answer's is like the other two.",
-        "Right: in each row, the third darkness is the first plus the second, so the answer's is "
-        "the darkest (black).",
+        "Right: each row has the same three shapes, so the missing shape is a square.",
+        "Right: the size stays the same along each row, so the missing size matches the other two "
+        "in its row.",
+        "Right: in each row, the third darkness is the first plus the second, so the missing "
+        "shade is the darkest in its row (black).",
     ]
     assert answer.against_runner_up.endswith("it has a hexagon instead of a square (right).")
+
+
+def test_it_says_what_it_expects_in_the_missing_cell():
+    expected = {x[:2]: x.value for x in scl_jax.solve(by_hand(), explain=True).expected}
+    left = {"number": 1, "type": "pentagon", "size": 5, "color": 2}
+    assert {name: expected[0, name] for name in left} == left
+    assert (expected[1, "type"], expected[1, "color"]) == ("square", 9)
+
+
+def test_a_progression_to_a_circle_speaks_of_no_shape_that_is_not_there():
+    types = (TRIANGLE, PENTAGON, CIRCLE) * 3 + (TRIANGLE, PENTAGON, SQUARE)
+    panels = draw(find_layout("Center"), [((Shape(0, kind, 3, 2, 3),),) for kind in types])
+    (text,) = (x.text for x in scl_jax.solve(panels, explain=True).rules if x.attribute == "type")
+    assert text == (
+        "The shape gains two corners along each row (a circle counts as having seven), "
+        "so the missing shape is a circle."
+    )
 
 
 def test_a_mesh_is_explained_in_words_of_its_own():
@@ -90,9 +109,9 @@ def test_rules_down_the_columns_are_said_to_be():
     order = [0, 3, 6, 1, 4, 7, 2, 5, *range(8, 12)]
     texts = [rule.text for rule in scl_jax.solve(by_hand()[order], explain=True).rules]
     assert (
-        "Left: the size grows by one step down each column, so the answer's is the largest."
-        in texts
-    )
+        "Left: the size grows by one step down each column, so the missing size is the largest "
+        "in its column."
+    ) in texts
 
 
 @pytest.mark.parametrize(
@@ -129,11 +148,11 @@ def scribbled(problem, panels):
 
 
 SPOILS = {
-    "No candidate fits": lambda problem, panels: np.delete(panels, 8 + problem.target, 0),
-    "Several candidates fit": twice,
-    "follows no known rule": unrelated,
-    "context is blank": lambda problem, panels: np.concatenate([panels[:8] | 255, panels[8:]]),
-    "no objects to the model": scribbled,
+    "none_fits": lambda problem, panels: np.delete(panels, 8 + problem.target, 0),
+    "several_fit": twice,
+    "no_rule": unrelated,
+    "blank_context": lambda problem, panels: np.concatenate([panels[:8] | 255, panels[8:]]),
+    "unknown_figures": scribbled,
 }
 
 
@@ -144,7 +163,8 @@ def test_it_is_sure_of_a_clean_problem_and_says_why_not_of_a_spoiled_one(layout,
     clean, spoiled = scl_jax.solve(panels), scl_jax.solve(SPOILS[cause](problem, panels))
     assert (clean.answer, clean.sure, clean.warnings) == (problem.target, True, [])
     assert not spoiled.sure
-    assert cause in " ".join(spoiled.warnings)
+    assert cause in [doubt.code for doubt in spoiled.doubts]
+    assert spoiled.warnings == [doubt.text for doubt in spoiled.doubts]
 
 
 def test_it_is_seldom_sure_of_pgm():

@@ -9,19 +9,20 @@ from PIL import Image
 from plain_sheets import problem_of, sheet
 
 import scl_jax
-from scl_jax.inference import batches
+from scl_jax.core.ink import zoomed
+from scl_jax.inference import answering
 from scl_jax.main import main
 from scl_jax.models import MODELS
 from scl_jax.models.registry import build
-from scl_jax.pages.sheets.cleaning import zoomed
 from scl_jax.storage.weights import Weights
 
 PROBLEM, PANELS = problem_of("O-IC", 3)
+PICTURE, CENTRES = sheet(PANELS, label=(0.5, 1.14))
 
 
 @pytest.fixture
 def picture(tmp_path):
-    sheet(PANELS, label=(0.5, 1.14))[0].save(tmp_path / "puzzle.png")
+    PICTURE.save(tmp_path / "puzzle.png")
     return tmp_path / "puzzle.png"
 
 
@@ -35,6 +36,8 @@ def test_a_picture_is_answered_explained_and_drawn(picture, tmp_path, run):
     ]
     for sentence in (*(x["text"] for x in row["rules"]), row["against_runner_up"]):
         assert sentence in run.messages
+    assert (row["model"], row["doubts"]) == ("general", [])
+    np.testing.assert_allclose(np.mean(row["cells"], axis=1), CENTRES, atol=2)
     why = row["explanation"]
     total = sum(x["contribution"] for x in why["contributions"])
     assert total == pytest.approx(why["margin"], rel=1e-3)
@@ -67,7 +70,7 @@ def test_candidates_that_look_like_a_matrix_are_told_from_it_by_the_rules():
 
 def test_no_other_cut_makes_it_sure_without_the_right_answer():
     answer = scl_jax.solve(sheet(np.delete(PANELS, 8 + PROBLEM.target, 0))[0])
-    assert not answer.sure and "No candidate fits" in answer.warnings[0]
+    assert not answer.sure and answer.doubts[0].code == "none_fits"
 
 
 def test_panels_that_are_too_small_are_a_reason_to_doubt():
@@ -79,7 +82,7 @@ def test_panels_that_are_too_small_are_a_reason_to_doubt():
 def test_each_bad_file_gets_its_row_and_the_others_their_answers(
     pictures_for_a_worker, picture, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(batches, "_PICTURES_FOR_A_WORKER", pictures_for_a_worker)
+    monkeypatch.setattr(answering, "_PICTURES_FOR_A_WORKER", pictures_for_a_worker)
     (tmp_path / "cut.png").write_bytes(picture.read_bytes()[:3000])
     (tmp_path / "paper.pdf").write_bytes(b"%PDF-1.7")
     Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")

@@ -9,9 +9,8 @@ import scl_jax
 from data_builders.raven import LAYOUTS
 from data_builders.raven.layouts import draw
 from data_builders.raven.scenes import Shape
-from scl_jax.models.scl_objects import measures
-from scl_jax.models.scl_objects.analogy import Analogy
-from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_objects import heads
+from scl_jax.models.scl_objects.relations import Analogy
 from scl_jax.models.scl_plus.relations import RowInvariants
 from scl_jax.runtime import machine
 
@@ -22,7 +21,7 @@ def test_each_measure_rises_in_even_steps_with_its_own_attribute():
     levels = np.array([(k % 10, k % 6, k % 5) for k in range(16)])
     scenes = [((Shape(0, kind + 1, size, color, 2),),) for color, size, kind in levels.tolist()]
     front_end = machine.jit(scl_jax.load("general").model.front_end, brief=True)
-    found = measures.measure(Scenes.unpacked(front_end(draw(LAYOUTS[0], scenes)[None])))
+    found = heads.measure(front_end(draw(LAYOUTS[0], scenes)[None]).in_32_bits())
     for measure, level in zip(np.asarray(found)[:, :, 0, 0], levels.T, strict=True):
         slope, offset = np.polyfit(level, measure, 1)
         assert 0.8 < slope < 1.2

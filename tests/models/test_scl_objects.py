@@ -13,7 +13,6 @@ from data_builders.raven import LAYOUTS, RavenGenerator
 from data_builders.raven.drawing import SIZES
 from data_builders.raven.layouts import RANDOM
 from scl_jax.inference.explanation import explain
-from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
 from scl_jax.storage.sources import SHIPPED, find_weights
 from scl_jax.storage.weights import write_weights
@@ -87,8 +86,9 @@ def test_the_detector_finds_each_object_once_and_both_forms_agree(solvers, mixed
     (panels, problems), model = mixed, solvers["general"].model
     assert model.encoder == "native"
     fast, plain = (machine.jit(x.front_end)(panels) for x in (model, model.with_encoder("plain")))
-    np.testing.assert_allclose(np.sort(fast, axis=2), np.sort(plain, axis=2), atol=2e-3)
-    for problem, found in zip(problems, np.asarray(Scenes.unpacked(fast).circle), strict=True):
+    for ours, theirs in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(np.sort(ours, axis=2), np.sort(theirs, axis=2), atol=2e-3)
+    for problem, found in zip(problems, np.asarray(fast.in_32_bits().circle), strict=True):
         for scene, circles in zip(problem.scenes, found, strict=True):
             truth = np.array(
                 [

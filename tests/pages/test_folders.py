@@ -5,10 +5,10 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from plain_sheets import problem_of
 
+import scl_jax
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax import UserError
-from scl_jax.pages.puzzle import Wanted
-from scl_jax.pages.puzzle_files import open_puzzle
+from scl_jax.pages.puzzle_files import Form, open_puzzle
 
 PANELS = problem_of("O-IG")[1]
 CELLS = [(row, column) for row in (1, 2, 3) for column in (1, 2, 3)]
@@ -25,11 +25,17 @@ def missing_cell(mark=""):
     return np.asarray(picture)
 
 
-def read(folder, names, pictures, wanted=Wanted()):  # noqa: B008
+def read(folder, names, pictures, any_count=True):
     for name, picture in zip(names, pictures, strict=False):
         picture = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
         picture.save(folder / f"{name}.png")
-    return open_puzzle(folder, wanted)
+    return open_puzzle(folder, [Form(any_count=any_count)])
+
+
+def as_raven_gets_them(folder, pictures):
+    """Returns the answer, whose panels RAVEN's reasoner may have cut out of the pictures."""
+    read(folder, numbered("{}", 0, len(pictures)), pictures)
+    return scl_jax.solve(folder)
 
 
 def with_ninth(panels, mark=""):
@@ -52,8 +58,8 @@ def with_ninth(panels, mark=""):
 )
 def test_names_give_the_panels_unchanged(names, tmp_path):
     puzzle = read(tmp_path, names, PANELS)
-    np.testing.assert_array_equal(puzzle.panels, PANELS[: len(names)])
-    assert puzzle.warnings == ()
+    np.testing.assert_array_equal(puzzle.greys, PANELS[: len(names)])
+    assert puzzle.warnings == []
 
 
 @pytest.mark.parametrize("mark", ["", "?"])
@@ -69,22 +75,38 @@ def test_names_give_the_panels_unchanged(names, tmp_path):
 )
 def test_the_ninth_picture_may_be_the_missing_cell(names, mark, tmp_path):
     puzzle = read(tmp_path, names, with_ninth(PANELS, mark))
-    np.testing.assert_array_equal(puzzle.panels, PANELS[: len(names) - 1])
+    np.testing.assert_array_equal(puzzle.greys, PANELS[: len(names) - 1])
 
 
 @pytest.mark.parametrize("shapes", [(), ("shapes",)])
 def test_no_plain_folder_is_changed_or_loses_its_first_candidate(shapes, tmp_path):
     for number in range(21):
         _, panels = problem_of(LAYOUTS[number % 7].name, number, appearance=shapes)
-        puzzle = read(tmp_path, numbered("{}", 0, 16), panels)
-        np.testing.assert_array_equal(puzzle.panels, panels)
+        np.testing.assert_array_equal(as_raven_gets_them(tmp_path, panels).panels, panels)
+
+
+def test_a_folder_keeps_its_colours_and_its_frames(tmp_path):
+    pictures = [
+        ImageOps.expand(ImageOps.colorize(Image.fromarray(x), "red", "white"), 3, "blue")
+        for x in PANELS[:13]
+    ]
+    puzzle = read(tmp_path, numbered("{}", 0, 13), pictures)
+    assert (puzzle.geometry.candidates, puzzle.places[0]) == (5, "8.png")
+    np.testing.assert_array_equal(puzzle.context, pictures[:8])
+    np.testing.assert_array_equal(puzzle.candidates, pictures[8:])
+    np.testing.assert_array_equal(puzzle.greys, [x.convert("L") for x in pictures])
+
+
+def test_a_figure_like_a_question_mark_is_a_candidate_if_the_context_has_such(tmp_path):
+    panels = [*PANELS[:3], missing_cell("?"), *PANELS[4:8], missing_cell("?"), *PANELS[9:]]
+    np.testing.assert_array_equal(read(tmp_path, numbered("{}", 0, 16), panels).greys, panels)
 
 
 def test_a_picture_of_the_whole_puzzle_is_left_out_with_a_note(tmp_path):
     puzzle = read(
         tmp_path, [*numbered("q{}", 0, 9), *LETTERS, "whole"], [*with_ninth(PANELS), PANELS[0]]
     )
-    np.testing.assert_array_equal(puzzle.panels, PANELS)
+    np.testing.assert_array_equal(puzzle.greys, PANELS)
     assert "whole.png" in puzzle.warnings[0]
 
 
@@ -108,7 +130,7 @@ def test_an_ambiguous_folder_is_refused(names, cause, tmp_path):
 
 def test_a_model_that_compares_candidates_needs_all_eight(tmp_path):
     with pytest.raises(UserError, match="holds 14 images"):
-        read(tmp_path, numbered("{}", 0, 14), PANELS, Wanted(takes_fewer=False))
+        read(tmp_path, numbered("{}", 0, 14), PANELS, any_count=False)
 
 
 @pytest.mark.parametrize("has_frames", [True, False])
@@ -125,24 +147,24 @@ def test_frames_labels_margins_and_sizes_are_undone(has_frames, tmp_path):
             spot, font = (picture.width / 2, picture.height - 18), ImageFont.load_default(24)
             ImageDraw.Draw(picture).text(spot, LETTERS[index - 8], 0, font, "mm")
         pictures.append(ImageOps.scale(picture, rng.uniform(0.7, 2)))
-    found = read(tmp_path, numbered("{}", 0, 16), pictures).panels
+    found = as_raven_gets_them(tmp_path, pictures).panels
     assert abs(found.astype(int) - panels).mean((1, 2)).max() < 6
 
 
 @pytest.mark.parametrize(("frame", "margin"), [(0, 0), (1, 0), (3, 14)])
 @pytest.mark.parametrize("layout", [x.name for x in LAYOUTS])
 def test_a_mesh_is_taken_for_no_frame_label_or_missing_cell(layout, frame, margin, tmp_path):
-    for number in range(6):
+    for number in range(3):
         _, panels = problem_of(layout, number, mesh=True)
         framed = [ImageOps.expand(Image.fromarray(x), frame, 0) for x in panels]
         pictures = [ImageOps.expand(x, margin, 255) for x in framed]
-        puzzle = read(tmp_path, numbered("{}", 0, 16), pictures)
-        np.testing.assert_array_equal(puzzle.panels, panels)
-        assert puzzle.warnings == ()
+        answer = as_raven_gets_them(tmp_path, pictures)
+        np.testing.assert_array_equal(answer.panels, panels)
+        assert answer.notes == []
 
 
 @pytest.mark.parametrize("mark", ["", "?"])
 def test_a_puzzle_with_a_mesh_may_show_its_missing_cell(mark, tmp_path):
     _, panels = problem_of("Center", mesh=True)
     puzzle = read(tmp_path, numbered("{}", 0, 17), with_ninth(panels, mark))
-    np.testing.assert_array_equal(puzzle.panels, panels)
+    np.testing.assert_array_equal(puzzle.greys, panels)

@@ -12,8 +12,9 @@ from sheet_styles import draw_sheet
 
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax import UserError
-from scl_jax.files.pictures import grey_of, picture_of
-from scl_jax.pages.sheets.finding import find_sheet
+from scl_jax.core.puzzle import INVERTED
+from scl_jax.files.pictures import picture_of
+from scl_jax.pages.sheets.finding import read_sheet
 
 NAMES = [layout.name for layout in LAYOUTS]
 BELOW, CORNER = (0.5, 1.14), (0.09, 0.1)
@@ -32,7 +33,7 @@ STYLES = {
 
 
 def found_in(picture):
-    return find_sheet(grey_of(picture_of(picture)))
+    return read_sheet(picture_of(picture), "page")
 
 
 def ink_in_blocks(panels):
@@ -42,7 +43,7 @@ def ink_in_blocks(panels):
 
 def assert_shows(found, panels):
     assert len(found.panels) == len(panels)
-    assert abs(ink_in_blocks(found.panels) - ink_in_blocks(panels)).mean((1, 2)).max() < 12
+    assert abs(ink_in_blocks(found.greys) - ink_in_blocks(panels)).mean((1, 2)).max() < 12
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -50,14 +51,14 @@ def assert_shows(found, panels):
 def test_every_cell_is_found_where_it_was_drawn(layout, style):
     picture, centres = sheet(problem_of(layout)[1], **STYLES[style])
     side = STYLES[style].get("side", 96)
-    np.testing.assert_allclose(found_in(picture).corners.mean(1), centres, atol=side / 25)
+    np.testing.assert_allclose(found_in(picture).sheet.corners.mean(1), centres, atol=side / 25)
 
 
 @pytest.mark.parametrize("count", range(4, 9))
 @pytest.mark.parametrize("frame", [0, 2])
 def test_there_may_be_four_to_eight_candidates(count, frame):
     picture, centres = sheet(problem_of("L-R")[1][: 8 + count], frame=frame, gap=24, columns=3)
-    np.testing.assert_allclose(found_in(picture).corners.mean(1), centres, atol=4)
+    np.testing.assert_allclose(found_in(picture).sheet.corners.mean(1), centres, atol=4)
 
 
 def on_glass(picture, ink):
@@ -89,14 +90,23 @@ def test_a_changed_picture_gives_the_same_panels(change):
     _, panels = problem_of("2x2")
     found = found_in(CHANGES[change](sheet(panels)[0]))
     assert_shows(found, panels)
-    assert found.is_inverted == change.startswith("light")
+    assert (INVERTED in found.notes) == change.startswith("light")
+
+
+def test_the_cells_keep_their_colours():
+    _, panels = problem_of("Center")
+    found = found_in(ImageOps.colorize(sheet(panels)[0], (0, 0, 200), "white"))
+    red, _, blue = np.moveaxis(found.panels[:, 80, 80].astype(int), -1, 0)
+    shade = panels[:, 80, 80].astype(int)
+    np.testing.assert_allclose(red, shade, atol=2)
+    np.testing.assert_allclose(blue, 200 + shade * 55 / 255, atol=2)
 
 
 def test_labels_inside_the_frames_are_erased():
     _, panels = problem_of("Center")
     found = found_in(sheet(panels, side=140, label=CORNER)[0])
     assert_shows(found, panels)
-    assert found.panels[8:, :30, :24].min() > 200
+    assert found.greys[8:, :30, :24].min() > 200
 
 
 @pytest.mark.parametrize("has_axes", [True, False])
@@ -168,6 +178,6 @@ def test_too_few_or_too_many_candidates_are_refused(count, cause):
 def test_a_completed_matrix_is_told_from_one_with_a_question_mark():
     _, panels = problem_of("Center")
     picture, centres = sheet(panels, side=160)
-    assert not found_in(picture).is_completed
+    assert found_in(picture).doubts == ()
     picture.paste(Image.fromarray(panels[8, 4:-4, 4:-4]), tuple(np.int32(centres[8] - 76)))
-    assert found_in(picture).is_completed
+    assert [doubt.code for doubt in found_in(picture).doubts] == ["last_cell_filled"]

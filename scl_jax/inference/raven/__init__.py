@@ -1,1 +1,1 @@
-"""Says in words which rules a puzzle follows, and whether its answer can be trusted."""
+"""The reasoner for RAVEN's kind of puzzle. It names the rules, and checks a model's answer."""

@@ -1,22 +1,78 @@
 """Reads a puzzle's rules off the objects that were found in it.
 
-RAVEN's four rules are built in here. The reading explains and checks the model's answer. It can
-rule out candidates, and its doubts can make `solve` show the model another cut of a picture.
+The reading explains and checks the model's answer. It can rule out candidates, and its doubts can
+make the reasoner show the model another cut of a picture.
 """
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from einops import rearrange
+from jaxtyping import Bool, Float, Integer
 
+from data_builders.raven.drawing import GREYS, SIZES
 from scl_jax.core.geometry import CONTEXT, Geometry
-from scl_jax.inference.raven import looks, places, readout
-from scl_jax.inference.raven.verdicts import Verdict
-from scl_jax.models.scl_objects.lines import EDGES
+from scl_jax.inference.raven import rules
+from scl_jax.inference.raven.readout import OUTLINES, Attributes, attributes_of
+from scl_jax.inference.raven.rules import (
+    GIVEN_ROWS,
+    LAST_ROW,
+    MISREAD,
+    Hypothesis,
+    Posterior,
+    Rule,
+    Scale,
+)
+from scl_jax.models.scl_objects.lines import EDGES, quarter_turn
 from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_plus.relations import STEPS
+from scl_jax.pages.sheets.matching import bell, clusters
 
 _ODDS_FOR_ROWS = 2.0  # As a logarithm. Many rules hold both ways.
+
+_SERIES = ((0, 1, 2, 3, 4), (0, 1, 2, 3, 5), (6, 7, 8, 9, 10))  # Of `OUTLINES`.
+_TYPES = Scale("type", (0.18,) * 5 + (0.0125,) * (len(OUTLINES) - 5), _SERIES, None)
+_SIZES, _COLORS = Scale.even("size", len(SIZES), 1), Scale.even("color", len(GREYS), 0)
+_LOG_SIZES = np.log(np.divide(SIZES, SIZES[-1]))
+
+# The calibrations. Of size: how far the top of the scale lies above the largest log radius.
+_HEADROOMS = np.linspace(-0.1, 0.85, 64)
+_CONTRASTS = np.geomspace(0.35, 1.1, 48)  # Of shade.
+_FULL_CONTRAST, _ODDS_OF_FADING = 0.03, 0.03  # How near to 1 it usually is, and if not.
+
+_SIZE_ERROR, _SHADE_ERROR = 0.012, 0.008  # The least. The first is of a radius's logarithm.
+_CAUTION = 0.7  # The readout is surer of its outlines than a worn picture warrants.
+_ODD_OBJECT = 0.003  # The chance that one object is misread.
+_KEPT, _FREE = 0.1, 0.2  # The priors of the two rules under which a panel's objects differ.
+
+# Of the candidates, as logarithms: those tried, the error of a true one, and that of a false one.
+_ZOOMS, _TRUE_ZOOM, _USUAL_ZOOM = np.linspace(-0.3, 0.3, 61), 0.015, 0.1
+_ODDS_OF_ZOOM = -1.0
+
+Members = Bool[np.ndarray, "panel object"]  # Which objects belong to one part.
+ByLevel = Float[np.ndarray, "object calibration level"]
+
+
+class Objects(NamedTuple):
+    """All that was seen in one puzzle, as NumPy arrays.
+
+    Attributes:
+      parts: The members of each part that the context has.
+    """
+
+    scenes: Scenes
+    attributes: Attributes
+    parts: list[Members]
+
+    @classmethod
+    def of(cls, scenes: Scenes) -> "Objects":
+        """Reads the attributes of the objects that a model found."""
+        is_object, part = np.asarray(scenes.is_object), np.asarray(scenes.part)
+        in_context = np.unique(part[:CONTEXT][is_object[:CONTEXT]])
+        parts = [is_object & (part == number) for number in in_context]
+        attributes = attributes_of(np.asarray(scenes.descriptor), np.asarray(scenes.circle))
+        return cls(scenes, attributes, parts)
 
 
 class Part(NamedTuple):
@@ -24,18 +80,18 @@ class Part(NamedTuple):
 
     Attributes:
       circle: The mean row, column and radius of its objects in the context.
-      verdicts: On its number or position, and on its type, size and colour. Lines have
+      posteriors: On its number or position, and on its type, size and colour. Lines have
         only the first, and a circle of zeros.
     """
 
     circle: Float[np.ndarray, "3"]
     most_objects: int
-    verdicts: list[Verdict]
+    posteriors: list[Posterior]
 
     @property
     def is_lines(self) -> bool:
         """Whether it is a mesh of lines, and not a group of shapes."""
-        return self.verdicts[0].law.thing == "line"
+        return self.posteriors[0].rule.thing == "line"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,58 +102,218 @@ class Reading:
     is_down_columns: bool
 
     @property
-    def verdicts(self) -> list[Verdict]:
+    def posteriors(self) -> list[Posterior]:
         """Those of all parts."""
-        return [verdict for part in self.parts for verdict in part.verdicts]
+        return [posterior for part in self.parts for posterior in part.posteriors]
+
+    @property
+    def evidence(self) -> float:
+        """The log odds of the context, under all rules together."""
+        return sum(posterior.evidence for posterior in self.posteriors)
 
     @property
     def fits(self) -> Float[np.ndarray, " candidate"]:
         """The log odds of each candidate, under all rules together."""
-        return np.sum([verdict.fits for verdict in self.verdicts], axis=0)
+        return np.sum([posterior.fits for posterior in self.posteriors], axis=0)
 
     @property
     def is_allowed(self) -> Bool[np.ndarray, " candidate"]:
         """Which candidates break no rule."""
         candidates = range(len(self.fits))
-        return np.array([not any(x.is_broken_by(k) for x in self.verdicts) for k in candidates])
+        return np.array([not any(x.is_broken_by(k) for x in self.posteriors) for k in candidates])
 
 
-def objects_of(scenes: Scenes) -> tuple[readout.Looks, list[Bool[np.ndarray, "panel object"]]]:
-    """Returns the looks of one problem's objects, and which of them belong to each part."""
-    part = np.where(scenes.circle[..., 2] > 0, scenes.part[..., 0], -1)
-    members = [part == k for k in np.unique(part[:CONTEXT]) if k >= 0]
-    return readout.looks_of(scenes.descriptor, scenes.circle), members
+class _Likelihoods(NamedTuple):
+    """One attribute of one part, in all panels. The odds are against a panel that shows anything.
+
+    Attributes:
+      prior: How probable each calibration is.
+      alike: The odds that all of a panel's objects have one level.
+      mixed: The log odds that each has a level of its own.
+      objects: For each panel, the odds of its objects, from the lowest level on.
+    """
+
+    scale: Scale
+    prior: Float[np.ndarray, " calibration"]
+    alike: rules.Odds
+    mixed: Float[np.ndarray, "panel calibration"]
+    objects: list[ByLevel]
+
+    def reordered(self, order: Integer[np.ndarray, " panel"]) -> "_Likelihoods":
+        objects = [self.objects[k] for k in order]
+        return self._replace(alike=self.alike[order], mixed=self.mixed[order], objects=objects)
 
 
-def read_rules(scenes: Scenes, answer: int) -> Reading:
-    """Takes one problem's scenes, as NumPy arrays. A context without objects has no parts."""
-    circles, (seen, members) = scenes.circle, objects_of(scenes)
-    sights = [looks.sights(seen, own) for own in members]
+def read_rules(objects: Objects, answer: int) -> Reading:
+    """Tries the rows and the columns. A context without objects or lines has no parts."""
+    likelihoods = [_likelihoods_of(objects.attributes, members) for members in objects.parts]
 
     def along(order: np.ndarray, is_down_columns: bool) -> Reading:
-        ordered = Scenes(*(x[order] for x in scenes))
+        scenes = Scenes(*(field[order] for field in objects.scenes))
         parts = [
-            _part(ordered, own[order], [x.reordered(order) for x in sight], answer)
-            for own, sight in zip(members, sights, strict=True)
+            _part(scenes, members[order], [x.reordered(order) for x in own], answer)
+            for members, own in zip(objects.parts, likelihoods, strict=True)
         ]
-        if (is_line := ordered.line[..., 0] > 0.5).any():
-            parts.append(Part(np.zeros(3), EDGES, [places.judge_lines(is_line, answer)]))
+        has_line = np.asarray(scenes.line) > 0.5
+        if has_line.any():
+            parts.append(Part(np.zeros(3), EDGES, [_of_lines(has_line, answer)]))
         return Reading(parts, is_down_columns)
 
-    rows = along(np.arange(len(circles)), False)
-    columns = along(Geometry(candidates=len(circles) - CONTEXT).transposed(), True)
-    for_rows, for_columns = (sum(x.evidence for x in own.verdicts) for own in (rows, columns))
-    return columns if for_columns > for_rows + _ODDS_FOR_ROWS else rows
+    geometry = Geometry(candidates=len(objects.scenes.circle) - CONTEXT)
+    rows = along(np.arange(geometry.panels), is_down_columns=False)
+    columns = along(geometry.transposed(), is_down_columns=True)
+    return columns if columns.evidence > rows.evidence + _ODDS_FOR_ROWS else rows
 
 
-def _part(
-    scenes: Scenes,
-    is_member: Bool[np.ndarray, "panel object"],
-    sights: list[looks.Sight],
-    answer: int,
-) -> Part:
-    first = places.judge(scenes, is_member, answer)
-    are_redrawn = first.law.attribute == "number" or first.law.rule == "Arithmetic"
-    verdicts = [first, *(looks.judge(sight, are_redrawn, answer) for sight in sights)]
-    given = is_member[:CONTEXT]
-    return Part(scenes.circle[:CONTEXT][given].mean(0), given.sum(1).max(), verdicts)
+def _part(scenes: Scenes, members: Members, likelihoods: list[_Likelihoods], answer: int) -> Part:
+    arrangement = _of_arrangement(scenes, members, answer)
+    # Under these rules, the panels of a row do not show the same objects.
+    are_redrawn = arrangement.rule.attribute == "number" or arrangement.rule.name == "Arithmetic"
+    posteriors = [arrangement]
+    for own in likelihoods:
+        hypotheses = rules.on_levels(own.scale, own.alike, own.prior)
+        if max(map(len, own.objects[:CONTEXT])) > 1:
+            hypotheses.append(_mixed_at_random(own) if are_redrawn else _mixed_and_kept(own))
+        posteriors.append(rules.posterior(hypotheses, answer, own.alike))
+    given = members[:CONTEXT]
+    circle = np.asarray(scenes.circle)[:CONTEXT][given].mean(0)
+    return Part(circle, int(given.sum(1).max()), posteriors)
+
+
+# Number and position.
+
+
+def _of_arrangement(scenes: Scenes, members: Members, answer: int) -> Posterior:
+    def of_members(numbers: np.ndarray) -> list[rules.Places]:
+        return [tuple(sorted(x[own].tolist())) for x, own in zip(numbers, members, strict=True)]
+
+    panels = of_members(np.asarray(scenes.slot))
+    slots = max(len(set().union(*panels[:CONTEXT])), 1)
+    motions: list[Hypothesis] = []
+    for cycle in range(2):  # Objects may step around the slots that are shown, or a whole grid.
+        length = int(scenes.cycle_length[:CONTEXT, :, cycle][members[:CONTEXT]].max())
+        moves = {step: np.roll(range(length), -step) for step in STEPS if 2 * abs(step) < length}
+        motions += rules.on_motion(of_members(np.asarray(scenes.place)[..., cycle]), slots, moves)
+    return rules.on_arrangement(panels, slots, motions, answer)
+
+
+def _of_lines(has_line: Bool[np.ndarray, "panel edge"], answer: int) -> Posterior:
+    """A step of 1 is a quarter turn anticlockwise."""
+    panels = [tuple(np.flatnonzero(panel).tolist()) for panel in has_line]
+    turns = {1: quarter_turn(), -1: np.argsort(quarter_turn())}
+    motions = list(rules.on_motion(panels, EDGES, turns))
+    posterior = rules.on_arrangement(panels, EDGES, motions, answer)
+    return dataclasses.replace(posterior, rule=posterior.rule._replace(thing="line"))
+
+
+# Type, size and colour.
+
+
+def _likelihoods_of(attributes: Attributes, members: Members) -> list[_Likelihoods]:
+    """Returns the type, size and colour of one part."""
+    outline, size, shade = (x[members].astype(float) for x in attributes)
+    counts = members.sum(1)
+
+    types = np.exp(_CAUTION * (outline - outline.max(1, keepdims=True)))
+    types = rearrange(types, "object level -> object 1 level")
+
+    largest = attributes.size[:CONTEXT][members[:CONTEXT], 0].max()
+    sizes = _laplace(size, np.add.outer(largest + _HEADROOMS, _LOG_SIZES), _SIZE_ERROR)
+
+    colors = _laplace(shade, np.outer(_CONTRASTS, 1 - np.divide(GREYS, 255)), _SHADE_ERROR)
+    of_contrasts = np.exp(-((np.log(_CONTRASTS) / _FULL_CONTRAST) ** 2)) + _ODDS_OF_FADING
+    return [
+        _by_panel(_TYPES, types, outline.argmax(1), np.ones(1), counts),
+        _by_panel(_SIZES, sizes, size[:, 0], np.ones(len(_HEADROOMS)), counts),
+        _by_panel(_COLORS, colors, shade[:, 0], of_contrasts, counts),
+    ]
+
+
+def _laplace(
+    measures: Float[np.ndarray, "object 2"],
+    values: Float[np.ndarray, "calibration level"],
+    least_error: float,
+) -> ByLevel:
+    found, errors = rearrange(measures, "object x -> x object 1 1")
+    return np.exp(-abs(found - values[None]) / (errors + least_error))
+
+
+def _by_panel(
+    scale: Scale,
+    likelihoods: ByLevel,
+    sort_keys: np.ndarray,
+    prior: Float[np.ndarray, " calibration"],
+    counts: Integer[np.ndarray, " panel"],
+) -> _Likelihoods:
+    shares, ends = np.array(scale.shares), np.cumsum(counts)
+    totals = likelihoods @ shares + 1e-4
+    odds = likelihoods / totals[..., None] + _ODD_OBJECT
+    panels = [np.arange(end - count, end) for end, count in zip(ends, counts, strict=True)]
+    objects = [odds[own[np.argsort(sort_keys[own])]] for own in panels]
+    alike = np.stack([own.prod(0) for own in objects])
+    alike[counts == 0] = 0
+    anything = (alike @ shares + 1) / 2
+    # A calibration is good if the objects fall on its levels. Those of a panel count as one.
+    fit = np.log(totals).T @ np.repeat(1 / counts.clip(1), counts)
+    prior = prior * np.exp((fit - fit.max()) / 2)
+    alike /= anything[..., None]
+    return _Likelihoods(scale, prior / prior.sum(), alike, -np.log(anything), objects)
+
+
+def _mixed_at_random(found: _Likelihoods) -> Hypothesis:
+    context = _FREE * found.prior @ (np.exp(found.mixed[:CONTEXT]) + MISREAD).prod(0)
+    rule = Rule(found.scale.attribute, "Constant", mixed="free")
+    return Hypothesis(rule, context, np.full(len(found.objects) - CONTEXT, context))
+
+
+def _mixed_and_kept(found: _Likelihoods) -> Hypothesis:
+    shares = np.array(found.scale.shares)
+
+    def same(*panels: int) -> Float[np.ndarray, " calibration"]:
+        """Returns the odds that these panels have the same objects."""
+        objects = [found.objects[k] for k in panels]
+        if len(set(map(len, objects))) > 1:
+            return np.zeros(len(found.prior))
+        all_mixed = np.exp(found.mixed[list(panels)].sum(0))
+        return (np.prod(objects, axis=0) @ shares).prod(0) * all_mixed
+
+    given = _KEPT * found.prior
+    for a, b, c in GIVEN_ROWS:
+        given *= same(a, b, c) + MISREAD * (same(a, b) + same(a, c) + same(b, c) + MISREAD)
+    pair = same(*LAST_ROW) + MISREAD
+    rows = [same(*LAST_ROW, k) + MISREAD * pair for k in range(CONTEXT, len(found.objects))]
+    rule = Rule(found.scale.attribute, "Constant", mixed="kept")
+    return Hypothesis(rule, given @ pair, np.dot(rows, given))
+
+
+def candidate_zoom(objects: Objects) -> float:
+    """Returns how much larger than the context a picture's candidates seem to be drawn.
+
+    Frames can mislead, as when only the candidates' have a margin. At the true zoom, all radii
+    fall on one scale of sizes. No rule is consulted, so this cannot favour an answer.
+    """
+    if_true, if_false = (
+        -(_ZOOMS**2) / (2 * _TRUE_ZOOM**2),
+        _ODDS_OF_ZOOM - abs(_ZOOMS) / _USUAL_ZOOM,
+    )
+    scores, sizes = np.logaddexp(if_true, if_false), objects.attributes.size
+    for members in objects.parts:
+        given, others = sizes[:CONTEXT][members[:CONTEXT]], sizes[CONTEXT:][members[CONTEXT:]]
+        if len(others):
+            tops = given[:, 0].max() + _HEADROOMS
+            of_context = np.exp(_fit_to_scales(given, tops))
+            of_candidates = np.exp(_fit_to_scales(others, np.add.outer(tops, _ZOOMS)))
+            scores += np.log(of_context @ of_candidates)
+    zoom = _ZOOMS[scores.argmax()]
+    return float(np.exp(zoom)) if abs(zoom) > 2 * _TRUE_ZOOM else 1.0
+
+
+def _fit_to_scales(
+    sizes: Float[np.ndarray, "object 2"], tops: Float[np.ndarray, " *scale"]
+) -> Float[np.ndarray, " *scale"]:
+    """Returns how well the distinct radii fit each scale, given the log of its largest size."""
+    radii, counts = clusters(sizes[:, 0], 3 * _SIZE_ERROR)
+    table = np.linspace(tops.min(), tops.max(), 256)
+    misses = abs(np.subtract.outer(np.subtract.outer(radii, table), _LOG_SIZES)).min(2)
+    noise = float(np.median(sizes[:, 1])) + _SIZE_ERROR / 2
+    return np.interp(tops, table, np.minimum(counts, 2) @ np.log(bell(misses, noise) + 0.01) / 2)

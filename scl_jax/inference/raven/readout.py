@@ -24,7 +24,7 @@ _UNIT = 0.1  # Of the outputs for radius and shade, and of their errors.
 _LEAST_RADIUS = 0.005
 
 
-class Looks(NamedTuple):
+class Attributes(NamedTuple):
     """What each object looks like.
 
     Attributes:
@@ -46,28 +46,29 @@ def inputs_of(
     return np.concatenate([descriptors, np.sqrt(descriptors), radius], axis=-1)
 
 
-def apply(weights: Mapping[str, Any], inputs: Any, xp: Any = np) -> Looks:
+def apply(weights: Mapping[str, Any], inputs: Any, xp: Any = np) -> Attributes:
     """Runs the MLP with NumPy, or for training with `jax.numpy`. `outline` has its logits."""
     rows = inputs.reshape(-1, inputs.shape[-1])
     x = (rows - weights["mean"][None]) / weights["spread"][None]
     for layer in range(LAYERS):
-        x = xp.maximum(x, 0) if layer else x
+        if layer > 0:
+            x = xp.maximum(x, 0)
         x = x @ weights[f"kernel_{layer}"] + weights[f"bias_{layer}"][None]
     growth, size_error, shade, shade_error = x[:, len(OUTLINES) :].T
     size = rows[:, -1] + _UNIT * growth, _UNIT * xp.exp(size_error)
     shade = rows[:, 0] + _UNIT * shade, _UNIT * xp.exp(shade_error)
     parts = x[:, : len(OUTLINES)], xp.stack(size, axis=1), xp.stack(shade, axis=1)
-    return Looks(*(part.reshape(*inputs.shape[:-1], -1) for part in parts))
+    return Attributes(*(part.reshape(*inputs.shape[:-1], -1) for part in parts))
 
 
-def looks_of(
+def attributes_of(
     descriptors: Float[np.ndarray, "panel object descriptor"],
     circles: Float[np.ndarray, "panel object 3"],
-) -> Looks:
-    """Returns the looks of one problem's objects."""
+) -> Attributes:
+    """Returns the attributes of one problem's objects."""
     weights = _shipped()
-    looks = apply(weights, inputs_of(descriptors, circles))
-    return looks._replace(outline=looks.outline - weights["log_shares"][None, None])
+    found = apply(weights, inputs_of(descriptors, circles))
+    return found._replace(outline=found.outline - weights["log_shares"])
 
 
 @functools.cache

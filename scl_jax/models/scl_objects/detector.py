@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Float, Integer, Real
 
 from scl_jax.models.scl_objects import polar
+from scl_jax.models.scl_objects.polar import Circles, Mapper, for_all
 
 CELLS = 20  # Along each side of the map.
 PROPOSALS = 16
@@ -32,7 +33,7 @@ Maps = Float[Array, "panel band row column 4"]  # A logit, and the circle that a
 
 
 class Detector(nn.Module):
-    """The two networks. `finding.find` puts them to work."""
+    """The two networks. `find` puts them to work."""
 
     def setup(self) -> None:
         self.proposer = _UNet(_CHANNELS, 4 * len(BANDS))
@@ -43,8 +44,8 @@ class Detector(nn.Module):
         """Returns the maps of panels of side 160, with white as 255."""
         raw = self.proposer(1 - panels.astype(jnp.float32) / 255)
         logit, down, right, size = rearrange(raw, "p r c (x band) -> x p band r c", x=4)
-        radius = BANDS[None, :, 2, None, None] * jnp.exp(size.clip(-3, 3))
-        rows, columns = cell_centres()[:, None, None]
+        radius = rearrange(BANDS[:, 2], "band -> 1 band 1 1") * jnp.exp(size.clip(-3, 3))
+        rows, columns = rearrange(cell_centres(), "x row column -> x 1 1 row column")
         reach = 1 / CELLS + _STRIDE * jax.lax.stop_gradient(radius)
         circle = rows + down * reach, columns + right * reach, radius
         return jnp.stack([logit + _RARITY, *circle], axis=-1)
@@ -118,3 +119,56 @@ def _convolved(x: Float[Array, "panel row column x"]) -> Float[Array, "panel row
     side, padded = x.shape[1], jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     slices = [padded[:, i : i + side, j : j + side] for i, j in np.ndindex(3, 3)]
     return nn.relu(_dense(x.shape[-1])(jnp.concatenate(slices, axis=-1)))
+
+
+# From the two networks to a list of each panel's objects.
+
+WORTH_A_LOOK = -2.0  # The least logit of a proposal.
+# Two circles show one object if they are closer than this, by `mismatch`.
+SAME_OBJECT = 0.6
+
+
+def find(
+    detector: Detector,
+    variables: Any,
+    panels: Real[Array, "panel side side"],
+    ink: polar.Pyramids,
+    each: Mapper = for_all,
+) -> Circles:
+    """Returns the objects of each panel, from the surest on."""
+    proposed = proposals(jnp.asarray(detector.apply(variables, panels)))
+    found = corrected(detector, variables, ink, proposed, each)
+    return jax.vmap(_distinct)(found)
+
+
+def corrected(
+    detector: Detector,
+    variables: Any,
+    ink: polar.Pyramids,
+    proposed: Float[Array, "panel proposal 4"],
+    each: Mapper = for_all,
+) -> Float[Array, "panel proposal 4"]:
+    """Takes a second look at the likely proposals. The others become zeros."""
+
+    def look(panel: Integer[Array, ""], index: Integer[Array, ""]) -> Any:
+        proposal = proposed[panel, index]
+        rings = polar.sample(ink, panel, proposal[1:], WIDE_RINGS)
+        return detector.apply(variables, rings, proposal, method="correct")
+
+    return each(look, proposed[..., 0] > WORTH_A_LOOK)
+
+
+def mismatch(ours: Float[Array, "a 3"], theirs: Float[Array, "b 3"]) -> Float[Array, "a b"]:
+    """Returns how far circles differ in centre and radius, relative to their mean radius."""
+    distance = jnp.linalg.norm(ours[:, None] - theirs[None], axis=-1)
+    both = (ours[:, None, 2] > 0) & (theirs[None, :, 2] > 0)
+    return jnp.where(both, 2 * distance / (ours[:, None, 2] + theirs[None, :, 2]), jnp.inf)
+
+
+def _distinct(found: Float[Array, "proposal 4"]) -> Float[Array, "object 3"]:
+    """Drops what is no object, and each circle that repeats a surer one."""
+    found = found[jnp.argsort(-found[:, 0])]
+    logits, circles = found[:, 0], found[:, 1:]
+    repeats = jnp.tril(mismatch(circles, circles) < SAME_OBJECT, -1).any(1)
+    is_kept = (logits > 0) & ~repeats
+    return (circles * is_kept[:, None])[jnp.argsort(~is_kept)]

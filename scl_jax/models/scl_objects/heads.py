@@ -14,10 +14,9 @@ from jaxtyping import Array, Float
 
 from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.outputs import Head
+from scl_jax.models.scl_objects import polar
 from scl_jax.models.scl_objects.lines import EDGES
-from scl_jax.models.scl_objects.parts import PARTS
-from scl_jax.models.scl_objects.scenes import Scenes
-from scl_jax.models.scl_objects.slots import NO_SLOT, SLOTS
+from scl_jax.models.scl_objects.scenes import NO_SLOT, PARTS, SLOTS, Scenes
 
 _NO_SPREAD = 0.1  # Keeps the gradient finite where objects are alike.
 
@@ -41,12 +40,12 @@ def gather(
     scenes: Scenes, attributes: Float[Array, "attribute panel object batch"], lines: bool = False
 ) -> Heads:
     """Returns the heads, in the order of `names`."""
-    radius, part, slot = (
-        rearrange(x[..., -1], "batch panel object -> panel object batch")
-        for x in (scenes.circle, scenes.part, scenes.slot)
+    is_object, part, slot = (
+        rearrange(x, "batch panel object -> panel object batch")
+        for x in (scenes.is_object, scenes.part, scenes.slot)
     )
-    in_part = jax.nn.one_hot(part.astype(int), PARTS, axis=1) * (radius > 0)[:, None]
-    in_slot = jax.nn.one_hot(slot.astype(int), SLOTS, axis=1)
+    in_part = jax.nn.one_hot(part, PARTS, axis=1) * is_object[:, None]
+    in_slot = jax.nn.one_hot(slot, SLOTS, axis=1)
     count = in_part.sum(2)
     values = rearrange(attributes, "a panel object b -> panel 1 a object b")
     shares = (in_part / count[:, :, None].clip(1))[:, :, None]
@@ -63,7 +62,7 @@ def gather(
     is_group = count[:CONTEXT].max(0) > 1
     pooled = repeat(jnp.stack([is_used, is_group]), "x part b -> (x part a) b", a=len(attributes))
     if lines:  # They are one more part, with a count and slots, but no attributes.
-        edges = rearrange(scenes.line, "batch panel edge 1 -> panel edge batch")
+        edges = rearrange(scenes.line, "batch panel edge -> panel edge batch")
         count = jnp.concatenate([count, edges.sum(1, keepdims=True)], axis=1)
         has_lines = (count[:CONTEXT, -1:].max(0) > 0).astype(is_used.dtype)
         is_used = jnp.concatenate([is_used, has_lines])
@@ -75,13 +74,48 @@ def gather(
     return Heads([means, spreads, count, 2 * presence], weights, peers)
 
 
+def part_names(lines: bool) -> list[str]:
+    """Names the parts. Any lines are the last."""
+    parts = [f"part {k}" for k in range(PARTS)]
+    return [*parts, "lines"] if lines else parts
+
+
 def names(attributes: Sequence[str], lines: bool = False) -> list[Head]:
     """Names the heads of a model with these attributes."""
-    parts = [f"part {k}" for k in range(PARTS)]
+    parts = part_names(lines=False)
     each = [f"{attribute}, {part}" for part in parts for attribute in attributes]
     words = [*each, *(f"spread of {name}" for name in each)]
-    words += [f"count, {part}" for part in parts + ["lines"] * lines]
+    words += [f"count, {part}" for part in part_names(lines)]
     words += [f"presence, slot {k}" for k in range(SLOTS)]
     words += [f"presence outside the slots, {part}" for part in parts]
-    words += [f"presence, line {k}" for k in range(EDGES)] * lines
+    if lines:
+        words += [f"presence, line {k}" for k in range(EDGES)]
     return [Head(name, feature) for feature, name in enumerate(words)]
+
+
+# Rough measures of shade, size and corners, to which the attribute network adds what it learns.
+# Answers can teach that two values differ without ever teaching their order, as when an attribute
+# is always constant. A measure has an order and even steps from the start.
+
+MEASURES = ("shade", "size", "corners")
+
+_SHADE_GAIN, _SIZE_GAIN = 9, 6  # With them, a step that the eye notices is about 1, as in a count.
+_INNER_RINGS, _OUTER_RINGS = np.s_[:2], np.s_[4:]
+_CORNERS = polar.HARMONICS[2:]
+_ROUND = 7  # Anything with more corners than a hexagon.
+# A circle's harmonics stay below this, and below so much more over its radius in pixels.
+_FAINT, _FAINT_IN_PIXELS = 0.02, 0.28
+
+
+def measure(scenes: Scenes) -> Float[Array, "measure panel object batch"]:
+    """Returns the measures of each object, in the order of `MEASURES`."""
+    rings = rearrange(scenes.descriptor, "... (ring k) -> ring ... k", ring=len(polar.RINGS))
+    shade = _SHADE_GAIN * (rings[_INNER_RINGS, ..., 0].mean(0) - 0.5)
+    size = _SIZE_GAIN * (scenes.size - 1)
+
+    # An n-gon answers most strongly at the n-th harmonic.
+    strengths = jnp.sqrt((rings[_OUTER_RINGS, ..., 2:] ** 2).mean(0))
+    faint = _FAINT + _FAINT_IN_PIXELS / (polar.SIDE * scenes.circle[..., 2]).clip(1)
+    strongest = jnp.asarray(_CORNERS)[strengths.argmax(-1)].clip(max=_ROUND)
+    corners = jnp.where(strengths.max(-1) > faint, strongest, _ROUND) - (_CORNERS[0] + _ROUND) / 2
+    return jnp.moveaxis(jnp.stack([shade, size, corners]), 1, -1)

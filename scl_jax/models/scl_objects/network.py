@@ -12,12 +12,10 @@ from jaxtyping import Array, Float, Real
 from scl_jax.core.errors import UserError
 from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
 from scl_jax.models.protocols import PRETRAINED
-from scl_jax.models.scl_objects import description, finding, lines, measures, polar, sparse
-from scl_jax.models.scl_objects.analogy import Analogy
-from scl_jax.models.scl_objects.detector import Detector
-from scl_jax.models.scl_objects.heads import Heads, gather, names
-from scl_jax.models.scl_objects.motion import Motion
-from scl_jax.models.scl_objects.parts import PARTS
+from scl_jax.models.scl_objects import lines, polar, sparse
+from scl_jax.models.scl_objects.detector import Detector, find
+from scl_jax.models.scl_objects.heads import MEASURES, Heads, gather, measure, names, part_names
+from scl_jax.models.scl_objects.relations import Analogy, Motion
 from scl_jax.models.scl_objects.scenes import OBJECTS, Scenes, arrange
 from scl_jax.models.scl_plus.network import kinds_of
 from scl_jax.models.scl_plus.relations import RowInvariants, SharedMLP, share_among_relations
@@ -31,12 +29,11 @@ _SIZE_COPIES = 3  # So that one number is heard beside 80.
 _DECOYS, _WEIGHT_OF_DECOYS = 4, 3
 _JUMBLE = np.array((5, 0, 7, 2, 6, 3, 1, 4, 11, 14, 8, 13, 15, 9, 12, 10))  # It keeps no row whole.
 
-Packed = Float[Array, "batch panel object field"]
 Shares = Float[Array, "candidate _ batch"]  # Of the score: each head's, and then the others.
 
 
 class SCLObjects(nn.Module):
-    """Scores each candidate alone, and knows of no layout. docs/objects.md has the reasons.
+    """Scores each candidate alone, and knows of no layout.
 
     1. Objects: a pretrained detector finds them, and each is described in its own frame. The
        context's objects show where the slots are, and which slots form a part. Any lines are
@@ -44,23 +41,27 @@ class SCLObjects(nn.Module):
     2. Attributes: one network, shared by all objects, gives them. Each part pools its own.
     3. Relations: one network, shared by all features, scores each. The scores add up.
 
+    With `carry_over`, three attributes start from fixed measures, the relations' gate is
+    anonymous and is trained on decoys too, and `Analogy` takes the place of its rules on sets.
+
     Attributes:
-      detector: The detector that training starts from: a shipped name, a run folder or a file.
-      width: Of the attribute network's two hidden layers.
+      detector: The detector to train with: the shipped one, a run folder or an exported file.
+      width: The width of the attribute network's two hidden layers.
       attributes: The number of features of each object.
-      relations: The number of relations.
-      noise: The standard deviation of the noise on the attribute network's inputs, in training.
-      columns: Whether to look for rules down the columns too.
-      parts: False pools all objects of a panel.
+      relations: The number of row invariants.
+      noise: The standard deviation of the noise that training adds to the attribute network's
+        inputs, whose own spread is about 1.
+      columns: With True, it also looks for rules down the columns.
+      parts: False pools all objects of a panel, and does not divide them into parts.
       relative_size: Whether an object's size is also given relative to its part's usual one.
-      motion: Whether to add `Motion`, for progressions on position.
+      motion: Whether it follows objects around a part's slots, for progressions on position.
       pretrained: The detector's variables. Without them, `init` gives an untrained one.
       encoder: `native` is the fast path for a CPU. All other forms are the plain one.
-      lines: Whether to look for lines on a lattice. They are one more part of the scene.
-      carry_over: Whether to treat all attributes alike, so that a rule that was learned on one
-        holds for the others. Three attributes then start from `measures`, the relations' gate is
-        anonymous and meets decoys, and `Analogy` takes the place of its rules on sets.
-      even_start: Whether the relations start evenly spread, which matters with little data.
+      lines: Whether it looks for lines on a lattice, as well as for shapes.
+      carry_over: True makes a rule that was learned on one attribute hold for the others, by
+        treating all attributes alike. The preset `objects` sets it.
+      even_start: The row invariants start evenly spread, which matters with little data. False
+        starts them at random.
     """
 
     detector: str = "detector"
@@ -82,8 +83,8 @@ class SCLObjects(nn.Module):
         check_positive(self, "width", "attributes", "relations")
         if not 0 <= self.noise < jnp.inf:
             raise UserError(f"model.noise must be 0 or more, not {self.noise}.")
-        if self.carry_over and self.attributes < len(measures.NAMES):
-            raise UserError(f"model.carry_over needs {len(measures.NAMES)} attributes or more.")
+        if self.carry_over and self.attributes < len(MEASURES):
+            raise UserError(f"model.carry_over needs {len(MEASURES)} attributes or more.")
         super().__post_init__()
 
     def setup(self) -> None:
@@ -100,19 +101,19 @@ class SCLObjects(nn.Module):
 
     def __call__(self, panels: Panels, train: bool = False) -> Outputs:
         """Takes grey values as stored, with white as 255: the context, then the candidates."""
-        return self.reason(self._look(self.own_detector.value, panels), train)
+        return self.reason(self._scenes(self.own_detector.value, panels), train)
 
     @nn.nowrap
-    def front_end(self, panels: Panels) -> Packed:
+    def front_end(self, panels: Panels) -> Scenes:
         """Stage 1. Training never changes it, and so computes it once for each problem."""
-        return self._look(self.pretrained, panels)
+        return self._scenes(self.pretrained, panels)
 
-    def reason(self, descriptors: Packed, train: bool = False) -> Outputs:
+    def reason(self, descriptors: Scenes, train: bool = False) -> Outputs:
         """Stages 2 and 3."""
-        scenes = Scenes.unpacked(descriptors)
+        scenes = descriptors.in_32_bits()
         attributes = self.attribute(self._inputs(scenes, train))
         if self.carry_over:
-            attributes = attributes.at[: len(measures.NAMES)].add(measures.measure(scenes))
+            attributes = attributes.at[: len(MEASURES)].add(measure(scenes))
         found = gather(scenes, attributes, self.lines)
         features = jnp.concatenate(found.kinds, axis=1)
         shares, matches = self._along_rows(found, features, scenes)
@@ -139,7 +140,7 @@ class SCLObjects(nn.Module):
         return self._split(outputs, sown, better, worse)
 
     @nn.nowrap
-    def findings(self, variables: Any, scenes: Packed, count: Any) -> tuple[Outputs, Array]:
+    def findings(self, variables: Any, scenes: Scenes, count: Any) -> tuple[Outputs, Array]:
         """Returns one problem's outputs, and splits the gap between its best two candidates."""
         outputs, sown = self.apply(variables, scenes, method="reason", mutable="intermediates")
         scores = outputs.scores[0]
@@ -149,11 +150,14 @@ class SCLObjects(nn.Module):
     @nn.nowrap
     def heads(self) -> list[Head]:
         """Names the rows of `contributions`."""
-        parts = [f"part {k}" for k in range(PARTS)] + ["lines"] * self.lines
-        others = [f"motion, {part}" for part in parts] * self.motion
-        others += [f"analogy, {part}" for part in parts] * self.carry_over
-        others += ["rows or columns"] * self.columns
-        attributes = list(measures.NAMES) * self.carry_over
+        parts, others = part_names(self.lines), []
+        if self.motion:
+            others += [f"motion, {part}" for part in parts]
+        if self.carry_over:
+            others += [f"analogy, {part}" for part in parts]
+        if self.columns:
+            others.append("rows or columns")
+        attributes = list(MEASURES) if self.carry_over else []
         attributes += [f"attribute {k}" for k in range(len(attributes), self.attributes)]
         return names(attributes, self.lines) + [Head(x, has_relations=False) for x in others]
 
@@ -179,26 +183,30 @@ class SCLObjects(nn.Module):
         return jax.tree.map(jnp.asarray, nn.FrozenDict(variables).unfreeze())
 
     @nn.nowrap
-    def _look(self, detector: Any, panels: Panels) -> Packed:
+    def _scenes(self, variables: Any, panels: Panels) -> Scenes:
         is_sparse = self.encoder == "native"
-        each = sparse.for_wanted if is_sparse else finding.for_all
+        each = sparse.for_wanted if is_sparse else polar.for_all
 
-        def one(panels: Real[Array, "panel side side"]) -> Float[Array, "panel object field"]:
+        def one(panels: Real[Array, "panel side side"]) -> Scenes:
             panels = polar.at_own_side(panels)
-            edges, panels = lines.separate(panels) if self.lines else (None, panels)
+            edges = None
+            if self.lines:
+                edges, panels = lines.separate(panels)
             ink = polar.pyramids(panels)
-            circles = finding.find(Detector(parent=None), detector, panels, ink, each)[:, :OBJECTS]
-            descriptors = description.describe(ink, circles, each)
-            return arrange(circles, descriptors, self.parts, edges).packed()
+            circles = find(Detector(parent=None), variables, panels, ink, each)[:, :OBJECTS]
+            descriptors = polar.describe(ink, circles, each)
+            return arrange(circles, descriptors, self.parts, edges).in_16_bits()
 
         # One problem at a time, a CPU keeps the maps in its cache, and skips what is absent.
         problems = jnp.asarray(panels)
         return jax.lax.map(one, problems) if is_sparse else jax.vmap(one)(problems)
 
     def _inputs(self, scenes: Scenes, train: bool) -> Float[Array, "input panel object batch"]:
-        count = len(description.RINGS)
+        count = len(polar.RINGS)
         rings = rearrange(scenes.descriptor, "... (ring k) -> k ring ...", ring=count)
-        size = _SIZE_GAIN * (scenes.size[None, ..., 0] - 1) * self.relative_size
+        size = _SIZE_GAIN * (scenes.size[None] - 1)
+        if not self.relative_size:
+            size = jnp.zeros_like(size)
         harmonics = jnp.sqrt(jnp.concatenate(rings[1:]) + _FAINTEST)  # The root lifts thin lines.
         inputs = [
             _SHADE_GAIN * (rings[0] - _USUAL_SHADE),

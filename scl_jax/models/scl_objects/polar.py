@@ -1,12 +1,19 @@
 """Looks at an object in its own frame: on rings about its centre, scaled by its radius.
 
+So its descriptor is alike at any place, size and angle, and nothing in it is learned. An n-gon
+answers at the n-th harmonic of the rings that cross its outline, and the modulus of a harmonic
+does not change when the object turns.
+
 Lengths are fractions of the panel's side. A circle is a row, a column and a radius.
 """
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, Real
+from einops import rearrange
+from jaxtyping import Array, Bool, Float, Integer, Real
 
 SIDE = 160  # At which panels are read.
 ANGLES = 32
@@ -17,6 +24,18 @@ _SIDES = SIDE >> np.arange(_LEVELS)
 _STARTS = np.cumsum(_SIDES**2) - _SIDES**2
 
 Pyramids = Float[Array, "panel pixel"]
+Circles = Float[Array, "panel object 3"]  # With zeros where there is no object.
+# It applies a function of a panel's and an object's index, as `for_all` does.
+Mapper = Callable[[Callable[[Array, Array], Array], Bool[Array, "panel object"]], Array]
+
+
+def for_all(
+    function: Callable[[Array, Array], Array], wanted: Bool[Array, "panel object"]
+) -> Float[Array, "panel object output"]:
+    """Returns `function(panel, object)` where it is wanted, and zeros elsewhere."""
+    panels, objects = map(jnp.arange, wanted.shape)
+    results = jax.vmap(jax.vmap(function, (None, 0)), (0, None))(panels, objects)
+    return jnp.where(wanted[..., None], results, 0)
 
 
 def at_own_side(panels: Real[Array, "panel given given"]) -> Real[Array, "panel side side"]:
@@ -65,3 +84,41 @@ def sample(
 
     above, below = along_row(corner), along_row(corner + side)
     return above + down * (below - above)
+
+
+# The descriptor of an object.
+
+RINGS = np.linspace(0.1, 1, 10)
+HARMONICS = np.array((0, 2, 3, 4, 5, 6, 7, 8))  # The first is a ring's mean ink.
+DESCRIPTOR_SIZE = len(RINGS) * len(HARMONICS)
+
+_PHASES = np.outer(np.arange(ANGLES), HARMONICS) * 2 * np.pi / ANGLES
+_WAVES = np.hstack([np.cos(_PHASES), np.sin(_PHASES)]).astype(np.float32) / ANGLES
+_CONTAINED = 0.7  # The largest ratio of the radii of an object and of one around it.
+_HALO = 1.15  # In radii. So much of an inner object is hidden from the outer one's rings.
+
+
+def describe(
+    ink: Pyramids, circles: Circles, each: Mapper
+) -> Float[Array, "panel object descriptor"]:
+    """Returns each object's harmonics, ring by ring, with the paper's own tint taken off."""
+    tint, inside = paper(ink), jax.vmap(contains)(circles)
+
+    def one(panel: Integer[Array, ""], index: Integer[Array, ""]) -> Float[Array, " descriptor"]:
+        circle = circles[panel, index]
+        rows, columns, radii = rearrange(circles[panel], "object x -> x object 1 1")
+        rings = (sample(ink, panel, circle, RINGS) - tint[panel]) / (1.001 - tint[panel])
+        down, right = rearrange(points(circle, RINGS), "x ring angle -> x 1 ring angle")
+        is_covered = (down - rows) ** 2 + (right - columns) ** 2 < (_HALO * radii) ** 2
+        rings *= ~(is_covered & inside[panel, index, :, None, None]).any(0)
+        waves = jnp.matmul(rings, _WAVES, precision=jax.lax.Precision.HIGHEST)
+        return jnp.hypot(*jnp.split(waves, 2, axis=1)).ravel()
+
+    return each(one, circles[..., 2] > 0)
+
+
+def contains(circles: Float[Array, "object 3"]) -> Bool[Array, "object object"]:
+    """Returns whether each object lies around each other."""
+    distance = jnp.linalg.norm(circles[:, None, :2] - circles[None, :, :2], axis=-1)
+    outer, inner = circles[:, None, 2], circles[None, :, 2]
+    return (inner > 0) & (inner < _CONTAINED * outer) & (distance < outer - inner / 2)

@@ -15,7 +15,7 @@ _CHUNK = 64  # Objects at a time.
 def for_wanted(
     function: Callable[[Array, Array], Array], wanted: Bool[Array, "panel object"]
 ) -> Float[Array, "panel object output"]:
-    """Does what `finding.for_all` does, in a loop as long as needed. It has no gradient."""
+    """Does what `polar.for_all` does, in a loop as long as needed. It has no gradient."""
     places = jnp.flatnonzero(wanted, size=wanted.size + _CHUNK, fill_value=wanted.size)
     (outputs,) = jax.eval_shape(function, places[0], places[0]).shape
 

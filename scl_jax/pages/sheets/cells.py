@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from data_builders.raven.drawing import SIDE
-from scl_jax.pages.sheets import cleaning, marks
-from scl_jax.pages.sheets.boxes import Boxes, around, centres, sizes
+from scl_jax.core.ink import MID_GREY, Panels, ink_mask, on_white, paper_of
+from scl_jax.pages.sheets import marks
 from scl_jax.pages.sheets.frames import oblongness
 from scl_jax.pages.sheets.matching import Match
-from scl_jax.pages.sheets.page import Page
+from scl_jax.pages.sheets.page import Boxes, Page, around, centres, sizes
 
 _SQUARE = 0.05  # Sides that differ by less, as a logarithm, count as equal.
 # A frame is checked at this side in pixels, for lines that lie up to this share of it further in.
@@ -77,7 +77,7 @@ class Cells:
         return 2 * abs(boxes / SIDE - 0.5).max(initial=0)
 
     @property
-    def panels(self) -> cleaning.Panels:
+    def panels(self) -> Panels:
         """Dark on white. What lies on or outside a frame has become white too."""
         return self._cut[0]
 
@@ -97,16 +97,16 @@ class Cells:
         """Whether some panels have a shape. A table's words and a chart's curves are none."""
         return bool(np.mean([_has_figures(x) for x in self._marks]) >= _ENOUGH)
 
-    def without_labels(self) -> cleaning.Panels:
+    def without_labels(self) -> Panels:
         """Returns the panels as the model should get them."""
-        return cleaning.without_labels(self.panels, self._marks)
+        return marks.without_labels(self.panels, self._marks)
 
     @functools.cached_property
     def _marks(self) -> list[marks.Marks]:
-        return [marks.find_marks(marks.ink_mask(x, 255)) for x in self.panels]
+        return [marks.find_marks(ink_mask(x, 255)) for x in self.panels]
 
     @functools.cached_property
-    def _cut(self) -> tuple[cleaning.Panels, bool]:
+    def _cut(self) -> tuple[Panels, bool]:
         insides = self.frames + np.array([_RIM, _RIM, -_RIM, -_RIM])
         insides = (insides - np.tile(self.boxes[:, :2], 2)) * np.tile(SIDE / sizes(self.boxes), 2)
         windows = [
@@ -116,10 +116,10 @@ class Cells:
             page.cut(box, SIDE)[window]
             for page, box, window in zip(self.pages, self.boxes, windows, strict=True)
         ]
-        is_inverted = bool(np.median([cleaning.paper_of(x) for x in seen]) < marks.MID_GREY)
+        is_inverted = bool(np.median([paper_of(x) for x in seen]) < MID_GREY)
         panels = np.full((len(seen), SIDE, SIDE), 255, np.uint8)
         for panel, window, own in zip(panels, windows, seen, strict=True):
-            panel[window] = cleaning.on_white(~own if is_inverted else own)
+            panel[window] = on_white(~own if is_inverted else own)
         return panels, is_inverted
 
 

@@ -1,4 +1,4 @@
-"""From a picture of a whole puzzle to its panels."""
+"""From a picture of a whole puzzle to a `Puzzle`."""
 
 import dataclasses
 import itertools
@@ -6,16 +6,20 @@ from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
+from PIL import Image
 
+from data_builders.raven.drawing import SIDE
 from scl_jax.core.errors import UserError
-from scl_jax.core.geometry import CANDIDATES, CONTEXT
-from scl_jax.core.wear import Picture
-from scl_jax.pages.sheets import cleaning, frames, marks
-from scl_jax.pages.sheets.boxes import CELLS, sizes, union
+from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD, Geometry
+from scl_jax.core.ink import Picture, ink_mask, shrunk
+from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, Sheet
+from scl_jax.files.pictures import grey_of
+from scl_jax.pages.sheets import frames
 from scl_jax.pages.sheets.cells import Cells
-from scl_jax.pages.sheets.choosing import Choice
-from scl_jax.pages.sheets.page import Page, shrunk
-from scl_jax.pages.sheets.search import Found, puzzles_on
+from scl_jax.pages.sheets.page import CELLS, Page, cut_out, sizes, union
+from scl_jax.pages.sheets.search import Choice, Found, puzzles_on
+
+Corners = Float[np.ndarray, "cell corner 2"]
 
 _PAGE_SIDES = (1400, 4200)  # A large picture is searched at the first, and then at the second.
 _BUSY = 50  # With such a mean contrast, a page has no plain paper, and gets no second search.
@@ -30,104 +34,63 @@ _CLEAR, _ACROSS = 20, 0.9  # A line lies so many pixels inside a panel, and span
 _MOST_UNEQUAL = 2  # The ratio of the sides of two puzzles on a page.
 
 # Why a picture is refused, from the least telling cause on.
-_NO_MATRIX = "there is no 3 x 3 matrix whose last cell is missing. No other size can be read"
-_NO_SHAPES = (
-    "its 3 x 3 matrix has other figures than closed, regular shapes, such as lines or arrows. "
-    "For a guess, give its panels as a folder"
-)
-_NO_CANDIDATES = "there are no 4 to 8 candidates below or beside its matrix"
+_NO_MATRIX, _NO_SHAPES, _NO_CANDIDATES, _TOO_MANY = range(4)
+_CAUSES = {
+    _NO_MATRIX: "there is no 3 x 3 matrix whose last cell is missing. No other size can be read",
+    _NO_SHAPES: (
+        "its 3 x 3 matrix has other figures than closed, regular shapes, such as lines or arrows. "
+        "For a guess, give its panels as a folder"
+    ),
+    _NO_CANDIDATES: "there are no 4 to 8 candidates below or beside its matrix",
+    _TOO_MANY: "its matrix has {} candidates, and not 4 to 8",
+}
 _SEVERAL = "it holds more than one puzzle. Give each a picture of its own"
 
 
-@dataclasses.dataclass(frozen=True)
-class Sheet:
-    """A puzzle that was found in a picture.
+def read_sheet(picture: Image.Image, name: str) -> Puzzle:
+    """Returns the puzzle in a picture of the mode L or RGB, or says in an error what is missing."""
+    found, choice = _search(grey_of(picture))
+    context, candidates = found.context, choice.cells
+    zoom = _FULL / max(context.reach, candidates.reach, _FULL / _MOST_ZOOM)
+    if zoom > _LEAST_ZOOM:
+        context, candidates = context.closer(zoom), candidates.closer(zoom)
+    greys = np.concatenate([context.without_labels(), candidates.without_labels()])
 
-    Attributes:
-      preview: The picture, shrunk if it is large.
-      shape: The picture's own height and width.
-      panels: The context, and then the candidates in reading order.
-      corners: The column and row of each corner of the matrix's nine cells, and of the candidates.
-      is_completed: Whether the last cell, which should be missing, has something drawn in it.
-      has_frames: Whether the candidates have.
-      is_cut_off: Whether the picture's edge runs through a candidate's frame.
-      left_out: How many shapes like the candidates' lie in no cell.
-    """
-
-    preview: Picture
-    shape: tuple[int, ...]
-    panels: cleaning.Panels
-    corners: Float[np.ndarray, "cell corner 2"]
-    is_inverted: bool
-    is_completed: bool
-    has_frames: bool
-    is_cut_off: bool
-    left_out: int
-
-    @property
-    def smallest_side(self) -> float:
-        """Of a panel, in the picture's pixels."""
-        return np.linalg.norm(self.corners[:, 1] - self.corners[:, 0], axis=1).min()
-
-    @property
-    def places(self) -> tuple[str, ...]:
-        """Each candidate's row among the candidates, and its column in that row."""
-        lefts = self.corners[CONTEXT + 1 :, 0, 0]
-        starts = 1 + np.flatnonzero(np.diff(lefts) < self.smallest_side / 2)
-        return tuple(
-            f"row {row + 1}, column {column + 1}"
-            for row, own in enumerate(np.split(lefts, starts))
-            for column in range(len(own))
-        )
-
-    @property
-    def doubts(self) -> list[str]:
-        """The reasons to doubt that the panels are the puzzle's, and whole."""
-        against = []
-        if (side := round(self.smallest_side)) < _SMALLEST_SIDE:
-            against.append(
-                f"The panels have only {side} pixels a side, and should have 48 or more."
-            )
-        if self.is_completed:
-            against.append("The matrix's last cell is not blank. What it shows was left out.")
-        if self.is_cut_off:
-            against.append("The picture's edge cuts through a candidate.")
-        if self.left_out:
-            against.append("The picture has shapes outside all cells, which may be candidates too.")
-        elif not self.has_frames and len(self.places) == CANDIDATES - 1:
-            against.append("Seven candidates have no frames, so a blank eighth would go unseen.")
-        return against
-
-    def swapped(self) -> "Sheet | None":
-        """Returns it with the matrix and the candidates exchanged, if these form a matrix too."""
-        context, others = self.corners[:CONTEXT], self.corners[CONTEXT + 1 :]
-        if len(others) != CONTEXT:
-            return None
-        steps = others[[1, 3]] - others[0]
-        cells = others[0] + np.tensordot(CELLS, steps, 1)
-        if abs(cells[:CONTEXT] - others).max() > _OUT_OF_LINE * self.smallest_side:
-            return None
-        panels, corners = np.roll(self.panels, CONTEXT, 0), np.concatenate([cells, context])
-        return dataclasses.replace(self, panels=panels, corners=corners)
+    page, pixels = context.pages[0], np.asarray(picture)
+    corners = page.corners(np.concatenate([found.matrix, candidates.frames]))
+    cuts = [cut_out(pixels, x, SIDE) for x in np.delete(corners, STANDARD.missing, axis=0)]
+    puzzle = Puzzle(
+        name=name,
+        geometry=Geometry(candidates=len(candidates.frames)),
+        panels=np.stack([np.asarray(Image.fromarray(cut).convert("RGB")) for cut in cuts]),
+        greys=greys,
+        places=_places(corners),
+        sheet=Sheet(shrunk(page.preview, _PAGE_SIDES[0]), page.picture.shape, corners),
+        notes=(INVERTED,) if context.is_inverted else (),
+        doubts=tuple(_doubts(found, choice, corners)),
+    )
+    return dataclasses.replace(puzzle, reverse=_reverse(puzzle))
 
 
-def find_sheet(picture: Picture) -> Sheet:
-    """Returns the puzzle in a picture, or raises an error that says what is missing."""
+def _search(picture: Picture) -> tuple[Found, Choice]:
     cause = _NO_MATRIX
-    has_room = min(picture.shape) >= max(_LEAST_SIDE, max(picture.shape) / _MOST_OBLONG)
-    for longest in _PAGE_SIDES if has_room else ():
-        for found in puzzles_on(page := Page(picture, longest)):
+    if min(picture.shape) < max(_LEAST_SIDE, max(picture.shape) / _MOST_OBLONG):
+        raise UserError(_CAUSES[cause])
+    count = 0
+    for longest in _PAGE_SIDES:
+        page = Page(picture, longest)
+        for found in puzzles_on(page):
             if choice := found.candidates:
                 count = len(choice.cells.boxes)
                 has_more = count > CANDIDATES or choice.left_out >= CONTEXT
                 if has_more and _has_another(found):
                     raise UserError(_SEVERAL)
                 if count <= CANDIDATES:
-                    return _sheet(found, choice)
-                cause = f"its matrix has {count} candidates, and not 4 to 8"
-            elif cause in (_NO_MATRIX, _NO_SHAPES) and found.context.has_figures:
+                    return found, choice
+                cause = _TOO_MANY
+            elif cause < _NO_CANDIDATES and found.context.has_figures:
                 cause = _NO_CANDIDATES
-            elif cause == _NO_MATRIX and _is_drawn_in(found):
+            elif cause < _NO_SHAPES and _is_drawn_in(found):
                 cause = _NO_SHAPES
         if page.edges.mean() > _BUSY:
             break
@@ -135,7 +98,62 @@ def find_sheet(picture: Picture) -> Sheet:
             raise UserError(_SEVERAL)
         if longest >= max(picture.shape):
             break
-    raise UserError(cause)
+    raise UserError(_CAUSES[cause].format(count))
+
+
+def _smallest_side(corners: Corners) -> float:
+    return float(np.linalg.norm(corners[:, 1] - corners[:, 0], axis=1).min())
+
+
+def _places(corners: Corners) -> tuple[str, ...]:
+    """Names each candidate's row among the candidates, and its column in that row."""
+    lefts = corners[STANDARD.cells :, 0, 0]
+    starts = 1 + np.flatnonzero(np.diff(lefts) < _smallest_side(corners) / 2)
+    return tuple(
+        f"row {row + 1}, column {column + 1}"
+        for row, own in enumerate(np.split(lefts, starts))
+        for column in range(len(own))
+    )
+
+
+def _doubts(found: Found, choice: Choice, corners: Corners) -> Iterator[Doubt]:
+    """Yields the reasons to doubt that the panels are the puzzle's, and whole."""
+    side, page = round(_smallest_side(corners)), found.context.pages[0]
+    if side < _SMALLEST_SIDE:
+        text = f"The panels have only {side} pixels a side, and should have 48 or more."
+        yield Doubt("small_panels", text)
+    if found.is_completed:
+        text = "The matrix's last cell is not blank. What it shows was left out."
+        yield Doubt("last_cell_filled", text)
+    if choice.has_frames and page.overhang(choice.cells.frames) > _CUT_OFF:
+        yield Doubt("cut_off", "The picture's edge cuts through a candidate.")
+    if choice.left_out:
+        text = "The picture has shapes outside all cells, which may be candidates too."
+        yield Doubt("lost_candidate", text)
+    elif not choice.has_frames and len(choice.cells.frames) == CANDIDATES - 1:
+        text = "Seven candidates have no frames, so a blank eighth would go unseen."
+        yield Doubt("lost_candidate", text)
+
+
+def _reverse(puzzle: Puzzle) -> Puzzle | None:
+    """Exchanges the matrix and the candidates, if these lie as a matrix does."""
+    assert puzzle.sheet is not None
+    corners = puzzle.sheet.corners
+    context, others = corners[:CONTEXT], corners[STANDARD.cells :]
+    if len(others) != CONTEXT:
+        return None
+    steps = others[[1, STANDARD.columns]] - others[0]  # To the next column, and to the next row.
+    matrix = others[0] + np.tensordot(CELLS, steps, 1)
+    if abs(matrix[:CONTEXT] - others).max() > _OUT_OF_LINE * _smallest_side(corners):
+        return None
+    exchanged = np.concatenate([matrix, context])
+    return dataclasses.replace(
+        puzzle,
+        panels=np.roll(puzzle.panels, CONTEXT, axis=0),
+        greys=np.roll(puzzle.greys, CONTEXT, axis=0),
+        places=_places(exchanged),
+        sheet=puzzle.sheet._replace(corners=exchanged),
+    )
 
 
 def _has_another(found: Found) -> bool:
@@ -172,28 +190,6 @@ def _is_drawn_in(found: Found) -> bool:
     """Whether each cell has a drawing, and no line of a chart's grid crosses the last."""
     is_drawn = frames.is_filled(found.context.pages[0], found.matrix[:CONTEXT])
     last = found.matrix[CONTEXT:]
-    is_ink = marks.ink_mask(Cells(found.context.pages[:1], last, last).panels[0], 255) > 0
+    is_ink = ink_mask(Cells(found.context.pages[:1], last, last).panels[0], 255) > 0
     is_crossed = (is_ink[_CLEAR:-_CLEAR].mean(1) > _ACROSS).any() and is_ink.mean() < 0.5
     return all(is_drawn) and not (found.is_completed or is_crossed)
-
-
-def _sheet(found: Found, choice: Choice) -> Sheet:
-    matrix, context, _, is_completed = found
-    candidates = choice.cells
-    zoom = _FULL / max(context.reach, candidates.reach, _FULL / _MOST_ZOOM)
-    if zoom > _LEAST_ZOOM:
-        context, candidates = context.closer(zoom), candidates.closer(zoom)
-    panels = np.concatenate([context.without_labels(), candidates.without_labels()])
-    page = context.pages[0]
-    corners = page.corners(np.r_[matrix, candidates.frames])
-    return Sheet(
-        shrunk(page.preview, _PAGE_SIDES[0]),
-        page.picture.shape,
-        panels,
-        corners,
-        context.is_inverted,
-        is_completed,
-        choice.has_frames,
-        choice.has_frames and page.overhang(candidates.frames) > _CUT_OFF,
-        choice.left_out,
-    )

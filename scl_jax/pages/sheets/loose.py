@@ -1,15 +1,15 @@
-"""Tidies panels that come as separate pictures, with frames, labels or margins."""
+"""Finds the panel in a picture of just one, which may have a frame, a label or margins."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import UInt8
 
 from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.wear import Picture
-from scl_jax.pages.sheets import cleaning, frames, matching
-from scl_jax.pages.sheets.boxes import Boxes, sizes
+from scl_jax.core.ink import Panels, Picture
+from scl_jax.pages.sheets import frames, marks, matching
 from scl_jax.pages.sheets.cells import Cells
-from scl_jax.pages.sheets.page import Page
+from scl_jax.pages.sheets.page import Boxes, Page, sizes
 
 _PAGE_SIDE = 400
 _SMALLEST, _MOST_OBLONG = 24, 4  # Of a picture that is looked at: in pixels, and as a ratio.
@@ -18,8 +18,8 @@ _SMALL_FRAME, _PLAIN_FRAME = 0.45, 0.68
 _MOST = 0.75  # Of a group's pictures. If fewer have a frame, it is part of their drawing.
 
 
-def tidied(pictures: Sequence[Picture]) -> tuple[cleaning.Panels, bool] | None:
-    """Returns the panels and whether they were inverted, or None if they need no tidying."""
+def cut_panels(pictures: Sequence[np.ndarray]) -> tuple[Panels, bool] | None:
+    """Returns the panels and whether they were inverted, or None if there is nothing to cut."""
     if not all(map(_has_room, pictures)):
         return None
     pages = [Page(x, _PAGE_SIDE, tilt=0) for x in pictures]
@@ -40,15 +40,15 @@ def is_placeholder(picture: Picture) -> bool:
     """Returns whether a picture is blank, or has only a question mark."""
     if not _has_room(picture):
         return bool(picture.min() == picture.max())
-    return cleaning.is_missing(_inside(picture))
+    return marks.is_missing(_inside(picture))
 
 
 def has_question_mark(placeholder: Picture) -> bool:
     """Returns whether a picture that `is_placeholder` is not blank."""
-    return _has_room(placeholder) and not cleaning.is_blank(_inside(placeholder))
+    return _has_room(placeholder) and not marks.is_blank(_inside(placeholder))
 
 
-def _inside(picture: Picture) -> Picture:
+def _inside(picture: Picture) -> UInt8[np.ndarray, "side side"]:
     page = Page(picture, _PAGE_SIDE, tilt=0)
     whole = _wholes([page])
     found = frames.find_frames(page, frames.STROKES[0]).boxes

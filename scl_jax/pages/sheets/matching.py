@@ -7,6 +7,7 @@ still stand on the context's slots, and mostly repeat its sizes.
 from typing import NamedTuple
 
 import numpy as np
+from einops import einsum, rearrange
 from jaxtyping import Float, Integer
 
 from scl_jax.pages.sheets import marks
@@ -56,7 +57,8 @@ def match(context: Shapes, candidates: list[Shapes]) -> Match:
         return Match(1, np.zeros(2), *np.zeros((2, len(candidates)), int))
     slots, places = _distinct(context[:, :2]), _distinct(shapes[:, :2])
     # Each guess puts one of the candidates' places on one of the slots.
-    shifts = places[None, :, None] - ZOOMS[:, None, None, None] * slots[None, None]
+    zoomed_slots = einsum(ZOOMS, slots, "zoom, slot x -> zoom slot x")
+    shifts = rearrange(places, "place x -> 1 place 1 x") - zoomed_slots[:, None]
     zoom, *pair = np.nonzero(abs(shifts).max(3) < _MOST_SHIFT)
     shifts = np.r_[np.zeros((1, 2)), shifts[zoom, *pair]]
     zoom = np.r_[np.flatnonzero(ZOOMS == 1), zoom]
@@ -65,7 +67,7 @@ def match(context: Shapes, candidates: list[Shapes]) -> Match:
     scores = np.log(STRAY + bell(misses, _PLACE_NOISE)).sum(1)
     scores += _WEIGHT_OF_SIZES * zoom_scores(context, shapes)[zoom]
     scores -= abs(np.log(ZOOMS[zoom])) / _USUAL_ZOOM + abs(shifts).sum(1) / _USUAL_SHIFT
-    scores += _TRUST / 2 * (ZOOMS[zoom] == 1)
+    scores += np.where(ZOOMS[zoom] == 1, _TRUST / 2, 0)
     scores[0] += _TRUST / 2
     zoom, shift = ZOOMS[zoom[scores.argmax()]], shifts[scores.argmax()]
     own = [marks.scaled(x, 1 / zoom, shift) for x in candidates]
@@ -78,14 +80,16 @@ def zoom_scores(context: Shapes, found: Shapes) -> Values:
     for depth in set(context[:, 3]) & set(found[:, 3]):
         given, own = (np.log(x[x[:, 3] == depth, 2]) for x in (context, found))
         radii, counts = clusters(own, _SIZE_NOISE / 2)
-        ratios = radii[:, None, None] - given[None, :, None] - np.log(ZOOMS)[None, None]
+        ratios = np.subtract.outer(np.subtract.outer(radii, given), np.log(ZOOMS))
         misses = abs(ratios).min(1)
         likelihoods = bell(misses, _SIZE_NOISE) + _NEW_SIZE * bell(misses, _NEW_SIZE_NOISE)
         scores += 2 * counts / counts.sum() @ np.log(likelihoods + STRAY)
     return scores
 
 
-def clusters(values: Values, tolerance: float) -> tuple[Values, Values]:
+def clusters(
+    values: Values, tolerance: float
+) -> tuple[Float[np.ndarray, " cluster"], Integer[np.ndarray, " cluster"]]:
     """Returns the mean and the count of each cluster of values, in order."""
     values = np.sort(values)
     numbers = np.zeros(len(values), int)
@@ -113,4 +117,4 @@ def _tally(context: Shapes, own: Shapes) -> tuple[int, int]:
     at_home = (gaps.max(1) < _ON_A_SLOT) & is_alike.any(1)
     # Where the context's shapes lie in outer ones, a candidate's outer square is not its frame.
     at_home &= marks.is_inner(own).any() or marks.is_inner(context).mean() < _NESTED
-    return at_home.sum(), (~at_home).sum()
+    return int(at_home.sum()), int((~at_home).sum())

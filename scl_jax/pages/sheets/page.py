@@ -1,6 +1,7 @@
-"""A picture, set upright and at a size that is quick to search.
+"""A picture, set upright and at a size that is quick to search, and the boxes on it.
 
-Boxes are in the page's pixels. Pixel i reaches from i to i + 1.
+A box is a left, top, right and bottom, and a point is a column and a row. Both are in the page's
+pixels. Pixel i reaches from i to i + 1.
 """
 
 import functools
@@ -8,10 +9,65 @@ import math
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from scl_jax.core.wear import Picture
-from scl_jax.pages.sheets.boxes import Boxes, Points, sizes, union
+from scl_jax.core.geometry import STANDARD
+from scl_jax.core.ink import Picture, shrunk
+
+Boxes = Float[np.ndarray, "box 4"]
+Points = Float[np.ndarray, "point 2"]
+
+# The column and row of each cell. The search knows only the standard matrix.
+CELLS = np.array([(column, row) for row, column in np.ndindex(STANDARD.rows, STANDARD.columns)])
+FEWEST_CANDIDATES = 4
+_TOUCHING = 0.1  # Boxes that share less than this part of the smaller one's side do not overlap.
+
+
+def centres(boxes: Boxes) -> Points:
+    """Returns each box's centre."""
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
+def sizes(boxes: Boxes) -> Float[np.ndarray, "box 2"]:
+    """Returns each box's width and height."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def around(points: Points, size: np.ndarray | float) -> Boxes:
+    """Returns boxes with these centres, and one size or a size each."""
+    return np.c_[points - size / 2, points + size / 2]
+
+
+def union(boxes: Boxes) -> Boxes:
+    """Returns the one box around all."""
+    return np.r_[boxes[:, :2].min(0), boxes[:, 2:].max(0)][None]
+
+
+def overlap(ours: Boxes, theirs: Boxes) -> Bool[np.ndarray, "our their"]:
+    """Returns which pairs overlap."""
+    start = np.maximum(ours[:, None, :2], theirs[None, :, :2])
+    end = np.minimum(ours[:, None, 2:], theirs[None, :, 2:])
+    smaller = np.minimum(sizes(ours)[:, None], sizes(theirs)[None])
+    return (end - start > _TOUCHING * smaller).all(2)
+
+
+def contain(boxes: Boxes, points: Points) -> Bool[np.ndarray, "box point"]:
+    """Returns which points lie in each box."""
+    return (abs(points[None] - centres(boxes)[:, None]) < sizes(boxes)[:, None] / 2).all(2)
+
+
+def pitch_of(matrix: Boxes) -> Float[np.ndarray, "2"]:
+    """Returns how far a matrix's cells lie apart, across and down."""
+    first, second, *_ = STANDARD.diagonal_cells()[0]
+    return matrix[second, :2] - matrix[first, :2]
+
+
+def in_reading_order(boxes: Boxes) -> Boxes:
+    """Sorts boxes into rows, and each row from the left."""
+    boxes = boxes[np.argsort(boxes[:, 1])]
+    rows = np.cumsum(np.diff(boxes[:, 1], prepend=0) > sizes(boxes)[:, 1] / 2)
+    return boxes[np.lexsort((boxes[:, 0], rows))]
+
 
 MOST_TILT = 5  # In degrees, either way.
 _TILT_STEPS = (0.25, 0.03)  # Of a coarse search, and then of a fine one.
@@ -55,7 +111,7 @@ class Page:
         """Returns how far the boxes reach off the page, in their own sides."""
         whole = union(boxes)[0]
         beyond = np.r_[-whole[:2], whole[2:] - self.grey.shape[::-1]]
-        return beyond.clip(0).sum() / sizes(boxes)[0, 0]
+        return float(beyond.clip(0).sum() / sizes(boxes)[0, 0])
 
     def corners(self, boxes: Boxes) -> Float[np.ndarray, "box corner 2"]:
         """Returns the column and row in the picture of each corner, from the top left on."""
@@ -69,19 +125,16 @@ class Page:
 
     def cut(self, box: Float[np.ndarray, "4"], side: int) -> Picture:
         """Returns a box's contents from the picture itself, at any side."""
-        origin, right, _, below = self.corners(box[None])[0]
-        larger = side * max(round(math.dist(origin, right) / side), 1)
-        back = np.column_stack([(right - origin) / larger, (below - origin) / larger, origin])
-        panel = _warped(self.picture, back, (larger, larger), cv2.INTER_CUBIC)
-        return cv2.resize(panel, (side, side), interpolation=cv2.INTER_AREA)
+        return cut_out(self.picture, self.corners(box[None])[0], side)
 
 
-def shrunk(picture: Picture, longest: int) -> Picture:
-    """Returns a picture with at most so many pixels along each side."""
-    if (zoom := longest / max(picture.shape)) >= 1:
-        return picture
-    width, height = (max(round(zoom * x), 1) for x in picture.shape[::-1])
-    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+def cut_out(picture: np.ndarray, corners: Float[np.ndarray, "corner 2"], side: int) -> np.ndarray:
+    """Returns what lies between four corners of a picture, in grey or in colour, as a square."""
+    origin, right, _, below = corners
+    larger = side * max(round(math.dist(origin, right) / side), 1)
+    back = np.column_stack([(right - origin) / larger, (below - origin) / larger, origin])
+    panel = _warped(picture, back, (larger, larger), cv2.INTER_CUBIC)
+    return cv2.resize(panel, (side, side), interpolation=cv2.INTER_AREA)
 
 
 def tilt_of(points: Points, tolerance: float) -> float:
@@ -122,8 +175,8 @@ def _gradient(grey: Picture) -> Picture:
 
 
 def _warped(
-    picture: Picture, back: Float[np.ndarray, "2 3"], size: tuple[int, ...], method: int
-) -> Picture:
+    picture: np.ndarray, back: Float[np.ndarray, "2 3"], size: tuple[int, ...], method: int
+) -> np.ndarray:
     """`back` takes a place in the result to one in the picture. OpenCV counts from centres."""
     centred = np.c_[back[:, :2], back @ (0.5, 0.5, 1) - 0.5]
     flags = method | cv2.WARP_INVERSE_MAP

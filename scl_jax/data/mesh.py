@@ -1,4 +1,9 @@
-"""Recognises pictures of panels with a mesh, whose lines would pass for frames and labels."""
+"""Tells whether panels have a mesh of lines over them, as those of I-RAVEN-Mesh do.
+
+The warnings about unseen traits, the reader of folders and RAVEN's reasoner all ask here. Which
+edges have a line is for the model to see. Its `lines.separate` must be compiled, and so cannot
+serve the processes that read files without JAX.
+"""
 
 from collections.abc import Sequence
 
@@ -8,13 +13,11 @@ from jaxtyping import Bool, Float, Integer, UInt8
 
 from data_builders.raven.drawing import SIDE
 from data_builders.raven.lines import FAR, MIDDLE, NEAR
+from scl_jax.core.ink import MID_GREY, Panels, Picture, ink_mask
 from scl_jax.core.panels import resize
-from scl_jax.core.wear import Picture
-from scl_jax.pages.sheets.marks import ink_mask
 
-_NODES = tuple(int(SIDE * x) for x in (NEAR, MIDDLE, FAR))
-_SIDE_IN_PITCHES = SIDE / (_NODES[1] - _NODES[0])
-_SLACK = 3  # In pixels: by so much a line may be out of place, or short of a node.
+_SIDE_IN_PITCHES = SIDE / (int(SIDE * MIDDLE) - int(SIDE * NEAR))
+_SLACK = 3  # In pixels at RAVEN's side. So far a line may be out of place, or short of a node.
 _MOSTLY_BLANK = 0.25  # The share of an edge without a line that shapes may cover.
 _SHORTEST_EDGE, _THICKEST_LINE = 0.2, 0.04  # Of a picture's side.
 _FEWEST_PANELS = 4  # In fewer, the sides of shapes may have passed for a lattice.
@@ -22,32 +25,41 @@ _SMALLEST = 48  # In pixels. In a smaller picture, lines are lost.
 _SOLID = 0.95  # The share of ink in a row of a frame.
 
 
-def panels_with_mesh(pictures: Sequence[Picture]) -> list[Picture] | None:
+def shows_mesh(
+    panels: UInt8[np.ndarray, "*panel height width"], ink: int
+) -> Bool[np.ndarray, " *panel"]:
+    """Returns which panels have a line of a mesh. Greys below `ink` are ink.
+
+    The line must run along just half of the lattice's side. That of a frame would go on.
+    """
+    if min(panels.shape[-2:]) < _SMALLEST:
+        return np.zeros(panels.shape[:-2], bool)
+    halves = _ink_on_edges(panels, ink, tracks=(NEAR, FAR))
+    stops_midway = (halves.max(-1) == 1) & (halves.min(-1) < _MOSTLY_BLANK)
+    return stops_midway.any(-1)
+
+
+def panels_with_mesh(pictures: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     """Returns the pictures without any plain frames or margins, or None if they show no mesh."""
     paper = _paper(pictures)
-    insides = [inside for x in pictures if (inside := _inside_frame(x, paper)) is not None]
+    framed = (_inside_frame(picture, paper) for picture in pictures)
+    insides = [inside for inside in framed if inside is not None]
     panels = insides if len(insides) == len(pictures) else list(pictures)
-    if _shows_mesh(panels, paper).any():
+    if shows_mesh(_black_and_white(panels, paper), MID_GREY).any():
         return panels
     cropped = _around_lattice(panels, paper)
-    if cropped and _shows_mesh(cropped, paper).sum() >= _FEWEST_PANELS:
+    if cropped and shows_mesh(_black_and_white(cropped, paper), MID_GREY).sum() >= _FEWEST_PANELS:
         return cropped
     return None
 
 
 def has_line(panel: Picture) -> bool:
     """Returns whether any edge of the lattice has a line."""
-    return bool(_ink_on_edges([panel], _paper([panel])).max() == 1)
+    pure = _black_and_white([panel], _paper([panel]))
+    return bool(_ink_on_edges(pure, MID_GREY, tracks=(NEAR, MIDDLE, FAR)).max() == 1)
 
 
-def _shows_mesh(panels: Sequence[Picture], paper: float) -> Bool[np.ndarray, " panel"]:
-    """Some line must run along just half of the lattice's side. That of a frame would go on."""
-    outer = _ink_on_edges(panels, paper)[:, :, ::2]
-    stops_midway = (outer.max(-1) == 1) & (outer.min(-1) < _MOSTLY_BLANK)
-    return stops_midway.any(axis=(0, 2))
-
-
-def _around_lattice(pictures: Sequence[Picture], paper: float) -> list[Picture] | None:
+def _around_lattice(pictures: Sequence[np.ndarray], paper: float) -> list[np.ndarray] | None:
     """Cuts pictures of one size around the lattice that has the most lines, and holds all ink."""
     if len({x.shape for x in pictures}) > 1:
         return None
@@ -97,11 +109,11 @@ def _track_scores(
     return np.sqrt(tracks).sum(0) * holds_all
 
 
-def _paper(pictures: Sequence[Picture]) -> float:
+def _paper(pictures: Sequence[np.ndarray]) -> float:
     return float(np.median([resize(x, SIDE) for x in pictures]))
 
 
-def _inside_frame(picture: Picture, paper: float) -> Picture | None:
+def _inside_frame(picture: Picture, paper: float) -> UInt8[np.ndarray, "rows columns"] | None:
     mask = ink_mask(picture, paper)
     outlines = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     if not outlines:
@@ -118,13 +130,25 @@ def _inside_frame(picture: Picture, paper: float) -> Picture | None:
     return picture[box][tuple(spans)]
 
 
+def _black_and_white(pictures: Sequence[np.ndarray], paper: float) -> Panels:
+    return np.stack([~ink_mask(resize(picture, SIDE), paper) for picture in pictures])
+
+
 def _ink_on_edges(
-    panels: Sequence[Picture], paper: float
-) -> Float[np.ndarray, "view panel track edge"]:
-    """Returns the share of each edge's length that has ink: the level ones, then the upright."""
-    masks = np.stack([ink_mask(resize(x, SIDE), paper) > 0 for x in panels])
-    views = np.stack([masks, masks.swapaxes(1, 2)])
-    tracks = np.stack([views[:, :, k - _SLACK : k + _SLACK + 1].any(2) for k in _NODES], axis=2)
-    near, middle, far = _NODES
-    edges = (near, middle), (middle, far)
-    return np.stack([tracks[..., a + _SLACK : b - _SLACK].mean(-1) for a, b in edges], axis=-1)
+    panels: UInt8[np.ndarray, "*panel height width"], ink: int, tracks: Sequence[float]
+) -> Float[np.ndarray, "*panel track 2"]:
+    """Returns the share of ink along each half of some rows of the lattice, and of its columns."""
+    shares = []
+    for view in (panels, panels.swapaxes(-1, -2)):
+        height, width = view.shape[-2:]
+        slack = round(_SLACK * height / SIDE)
+        near, middle, far = (int(width * x) for x in (NEAR, MIDDLE, FAR))
+        for track in tracks:
+            row = int(height * track)
+            is_ink = view[..., row - slack : row + slack + 1, :].min(-2) < ink
+            halves = (
+                is_ink[..., near + slack : middle - slack],
+                is_ink[..., middle + slack : far - slack],
+            )
+            shares.append(np.stack([half.mean(-1) for half in halves], axis=-1))
+    return np.stack(shares, axis=-2)

@@ -10,13 +10,11 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Integer
 
-from data_builders.raven import drawing
+from data_builders.raven import drawing as generator
 from data_builders.raven.scenes import Region, Shape
 from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.wear import Picture
-from scl_jax.inference.raven.readout import OUTLINES, Looks
-from scl_jax.pages.sheets import cleaning
-from scl_jax.pages.sheets.cleaning import Panels
+from scl_jax.core.ink import Panels, Picture, on_white
+from scl_jax.inference.raven.readout import OUTLINES, Attributes
 
 # Lengths are in pixels, at RAVEN's side of 160.
 # So near to an outline, a pixel may be as light as the paper, or as dark as a line.
@@ -33,7 +31,10 @@ Outline = Complex[np.ndarray, " point"]  # The column is the real part.
 
 
 def unexplained(
-    panels: Panels, shapes: Panels, circles: Float[np.ndarray, "panel object 3"], looks: Looks
+    panels: Panels,
+    shapes: Panels,
+    circles: Float[np.ndarray, "panel object 3"],
+    attributes: Attributes,
 ) -> Float[np.ndarray, " panel"]:
     """Returns the area in which each panel differs from its objects, as a share of theirs.
 
@@ -41,7 +42,7 @@ def unexplained(
       panels: As the model got them.
       shapes: The same without the lines of any mesh.
       circles: Where the objects were found.
-      looks: How they were read.
+      attributes: How they were read.
     """
     side, ink = panels.shape[-1], _ink(shapes)
     differs, is_inside = np.zeros((2, *ink.shape), bool)
@@ -49,9 +50,9 @@ def unexplained(
         found = np.flatnonzero(own[:, 2] > 0)
         found = found[np.argsort(-own[found, 2])]  # An inner object is drawn over the outer one.
         centres = side * (own[found, 1] + 1j * own[found, 0]) - (0.5 + 0.5j)
-        radii = side * np.exp(looks.size[k, found, 0])
-        outlines = _placed(ink[k], centres, radii, looks.outline[k, found].argmax(1))
-        differs[k] = _differs(ink[k], outlines, radii, 255 * looks.shade[k, found, 0])
+        radii = side * np.exp(attributes.size[k, found, 0])
+        outlines = _placed(ink[k], centres, radii, attributes.outline[k, found].argmax(1))
+        differs[k] = _differs(ink[k], outlines, radii, 255 * attributes.shade[k, found, 0])
         is_inside[k] = _discs(side, centres, radii)
     if (differs & ~is_inside).any():
         differs &= is_inside | _stray(_ink(panels), is_inside)
@@ -60,7 +61,7 @@ def unexplained(
 
 
 def _ink(panels: Panels) -> Panels:
-    return np.stack([~cleaning.on_white(panel) for panel in panels])
+    return np.stack([~on_white(panel) for panel in panels])
 
 
 def _placed(
@@ -123,10 +124,10 @@ def _stray(
 @functools.cache
 def _turned_outlines(name: str) -> Complex[np.ndarray, "turn point"]:
     """Traces the generator's own drawing of a shape, and gives it the radius 1."""
-    ink = np.zeros((drawing.SIDE, drawing.SIDE), np.uint8)
+    ink = np.zeros((generator.SIDE, generator.SIDE), np.uint8)
     region = Region("", "", ((0.5, 0.5),), 1, outlines=(name,), line=1)
-    upright, black = drawing.ANGLES.index(0), drawing.GREYS.index(0)
-    drawing.paste(ink, region, Shape(0, 1, len(drawing.SIZES) - 1, black, upright))
+    upright, black = generator.ANGLES.index(0), generator.GREYS.index(0)
+    generator.paste(ink, region, Shape(0, 1, len(generator.SIZES) - 1, black, upright))
     (traced,), _ = cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    columns, rows = traced[np.arange(_POINTS) * len(traced) // _POINTS, 0].T - drawing.SIDE // 2
-    return np.outer(_TURNS, columns + 1j * rows) / (drawing.SIZES[-1] * drawing.SIDE / 2)
+    columns, rows = traced[np.arange(_POINTS) * len(traced) // _POINTS, 0].T - generator.SIDE // 2
+    return np.outer(_TURNS, columns + 1j * rows) / (generator.SIZES[-1] * generator.SIDE / 2)
