@@ -19,8 +19,9 @@ MOST_GROWTH = 1.05  # Of the memory, from the first period to the last.
 
 def memory() -> int:
     """Returns the bytes of this process and its workers, with shared pages counted once."""
-    processes = [own := psutil.Process(), *own.children(recursive=True)]
-    return sum(getattr(x := process.memory_full_info(), "pss", x.uss) for process in processes)
+    own = psutil.Process()
+    sizes = [process.memory_full_info() for process in (own, *own.children(recursive=True))]
+    return sum(getattr(size, "pss", size.uss) for size in sizes)  # Only Linux has `pss`.
 
 
 def main() -> None:

@@ -4,7 +4,7 @@
     python -m scl_jax.main --config=configs/pgm.py --config.data.source=neutral.tar.gz
     python -m scl_jax.main --config=configs/pgm.py:paper --config.data.source=neutral.tar.gz
 
-docs/pgm.md has what it scores, and how long it takes.
+docs/results.md has what it scores, and how long it takes.
 """
 
 from ml_collections import ConfigDict

@@ -8,7 +8,7 @@
     python -m scl_jax.main --config=configs/raven.py:paper     # the authors' network and recipe
 
 Add `--config.data.mesh=True` for I-RAVEN-Mesh, or `--config.data.regime=color` for A-I-RAVEN.
-docs/results.md, objects.md, harder-sets.md and reproduction.md have the scores and the times.
+docs/results.md has the scores and the times.
 """
 
 from ml_collections import ConfigDict
