@@ -3,7 +3,7 @@
     python -m scl_jax.main --config=configs/detector.py          # on drawings that are no puzzles
     python -m scl_jax.main --config=configs/detector.py:traced   # on puzzles, with no labels
 
-docs/results.md has what each scores, and how long it takes.
+scl_jax/pretrained/detector.md has what each scores, and how long it takes.
 """
 
 from ml_collections import ConfigDict

@@ -163,6 +163,6 @@ def _compact(numbers: Array, size: int, capacity: int) -> tuple[Array, Array, Ar
     return used, places, ends[-1] >= capacity
 
 
-def _look_up(table: Array, rows: Integer[Array, "..."], missing: int = 0) -> Array:
+def _look_up(table: Array, rows: Integer[Array | np.ndarray, "..."], missing: int = 0) -> Array:
     """Returns rows of a table, and `missing` for `PADDING`."""
     return table.at[rows].get(mode="fill", fill_value=missing, wrap_negative_indices=False)
