@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from data_builders.raven.layouts import nameable
-from scl_jax.comparison.records import ROW_ORDER, Records
+from scl_jax.comparison.records import ROW_ORDER, AnswerTable
 from scl_jax.comparison.replies import NO_ANSWER, choice_in, number_of
 from scl_jax.core.errors import UserError
 from scl_jax.data.breakdowns import BETWEEN_NAMES
@@ -52,7 +52,7 @@ class AnswerKey:
         folder_and_file = ends[-2] if len(ends) > 1 else ends[0]
         return self._by_end.get(folder_and_file)
 
-    def ids_in(self, table: Records) -> list[str]:
+    def ids_in(self, table: AnswerTable) -> list[str]:
         """Returns a table's ids. The row order never overrules ids that pair."""
         own = table.cells(table.id_column, not table.by_order) if table.id_column else []
         if own and (not table.by_order or not self.problems or all(map(self.find, own))):
@@ -65,7 +65,7 @@ class AnswerKey:
             raise UserError(f"{table.path} {fault}.\nGive ids, or the pictures of just its split.")
         return list(self.problems) or [f"row {k + 1}" for k in range(len(table.rows))]
 
-    def targets_of(self, table: Records, ids: Sequence[str]) -> list[str]:
+    def targets_of(self, table: AnswerTable, ids: Sequence[str]) -> list[str]:
         """Returns the cells of a table's targets, or else the key's."""
         if table.target_column:
             return table.cells(table.target_column, are_filled=True)
@@ -79,7 +79,9 @@ class AnswerKey:
             raise table.row_error(index, f"no other argument has {ids[index]!r:.80}.\n{cure}")
         return [str(problem.target) for problem in known if problem]
 
-    def add(self, table: Records, ids: Sequence[str], targets: Sequence[int | str]) -> list[str]:
+    def add(
+        self, table: AnswerTable, ids: Sequence[str], targets: Sequence[int | str]
+    ) -> list[str]:
         """Adds a table's problems, and returns the key's ids for them."""
         found: dict[str, Problem] = {}
         pairs = []
@@ -105,7 +107,7 @@ class AnswerKey:
             table.notes.append(f"it has no row for {listed - len(found):,} of {listed:,} problems")
         return list(found)
 
-    def add_pictures(self, table: Records) -> None:
+    def add_pictures(self, table: AnswerTable) -> None:
         """Adds the problems of a `metadata.jsonl`."""
         targets = [number_of(choice_in(cell)) for cell in table.cells("answer")]
         if NO_ANSWER in targets:

@@ -9,7 +9,7 @@ import scipy.stats
 from jaxtyping import Bool, Integer
 
 from scl_jax.comparison.answer_keys import AnswerKey
-from scl_jax.comparison.records import Records
+from scl_jax.comparison.records import AnswerTable
 from scl_jax.comparison.replies import LETTERS, NO_ANSWER, choice_in, number_of
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import CANDIDATES
@@ -25,12 +25,12 @@ _IF_UNANSWERED = "\nWrite -1 for no answer. With --lenient, all such answers cou
 class Predictions:
     """One file's scores."""
 
-    table: Records
+    table: AnswerTable
     correct: dict[str, bool | None]  # By the key's ids. None if no label of a molecule is known.
     roc_auc: float | None = None
 
 
-def score(table: Records, key: AnswerKey, lenient: bool = False) -> Predictions:
+def score(table: AnswerTable, key: AnswerKey, lenient: bool = False) -> Predictions:
     """Scores a table, and adds it to the key. If `lenient`, an unread answer counts as wrong."""
     ids = key.ids_in(table)
     targets = key.targets_of(table, ids)
@@ -69,7 +69,7 @@ def scored_ids(files: Sequence[Predictions], shared: bool) -> list[str]:
 
 
 def _score_choices(
-    table: Records,
+    table: AnswerTable,
     key: AnswerKey,
     ids: list[str],
     target_cells: list[str],
@@ -96,7 +96,7 @@ def _score_choices(
 
 
 def _read_choices(
-    table: Records, role: str, cells: list[str], candidates: int, lenient: bool
+    table: AnswerTable, role: str, cells: list[str], candidates: int, lenient: bool
 ) -> tuple[list[int], bool]:
     """Returns the numbers, and whether they were letters. A cell of the rarer kind is unread."""
     choices = [choice_in(cell, candidates) for cell in cells]
@@ -128,7 +128,7 @@ def _counts_from_one(column: list[int], other: list[int]) -> bool:
     return bool(gaps.count(1) > gaps.count(0) and by_luck < _LUCK)
 
 
-def _as_labels(table: Records, targets: list[str]) -> list[str]:
+def _as_labels(table: AnswerTable, targets: list[str]) -> list[str]:
     """Returns the targets as molecules' labels, all of one length, or nothing if they are not."""
     texts = [_labels_in(target) for target in targets]
     characters, widths = set("".join(texts)), {len(text) for text in texts}
@@ -141,7 +141,7 @@ def _as_labels(table: Records, targets: list[str]) -> list[str]:
 
 
 def _score_labels(
-    table: Records, ids: list[str], labels: list[str], cells: list[str]
+    table: AnswerTable, ids: list[str], labels: list[str], cells: list[str]
 ) -> Predictions:
     """A molecule is solved if all of its known labels are right."""
     texts = [_labels_in(cell).zfill(len(labels[0])) for cell in cells]
@@ -157,7 +157,7 @@ def _score_labels(
 
 
 def _mean_roc_auc(
-    table: Records,
+    table: AnswerTable,
     truths: Integer[np.ndarray, "molecule label"],
     answers: Bool[np.ndarray, "molecule label"],
 ) -> float | None:
@@ -178,7 +178,7 @@ def _mean_roc_auc(
     return float(np.mean(measured)) if measured else None
 
 
-def _probability_columns(table: Records) -> list[str]:
+def _probability_columns(table: AnswerTable) -> list[str]:
     return [name for name in table.columns if re.match("p[_ -]", name)]
 
 

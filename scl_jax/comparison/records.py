@@ -26,7 +26,7 @@ Row = dict[str, str]
 Names = Mapping[str, Sequence[str]]  # By role. Each of several tables may have another.
 
 
-class Records:
+class AnswerTable:
     """A table. Its rows are by their place, such as `line 2`, and its names are in lower case."""
 
     def __init__(self, path: Path, rows: dict[str, Row], notes: list[str], names: Names) -> None:
@@ -95,7 +95,7 @@ def parse_columns(flag: str) -> Names:
     return names
 
 
-def read_records(path: Path, names: Names) -> Records:
+def read_records(path: Path, names: Names) -> AnswerTable:
     """Reads JSON Lines, a JSON list, a JSON object whose keys are ids, or else CSV."""
 
     def leave_out(line: int, what: str) -> None:  # A report does not quote the line.
@@ -120,7 +120,7 @@ def read_records(path: Path, names: Names) -> Records:
             rows = {f"line {k}": {x: from_csv(row[x]) for x in row if x} for k, row in table}
     if not rows:
         raise UserError(f"{path} has no predictions.")
-    return Records(path, rows, notes, names)
+    return AnswerTable(path, rows, notes, names)
 
 
 def _parse(text: str, where: str) -> Any:

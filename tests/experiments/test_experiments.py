@@ -119,6 +119,27 @@ def test_a_runs_folder_has_a_lasting_name_that_experiments_share():
     assert a.folder == b.folder == "scl-56b087dcff"
 
 
+@pytest.mark.parametrize(
+    ("command", "folder"),
+    [
+        ("experiment table1 --models=scl --config.seed=3", "scl-eef84b8444"),
+        ("experiment table2 --budget=large", "scl-6aafa49c6e"),
+        ("experiment table11 --budget=large", "copinet-a0b91bed4b"),
+        ("experiment a-i-raven --budget=large", "scl_plus-d10f065d1f"),
+        ("experiment robustness --models=iraven", "weights-ab314c62f6-a22143a8d6"),
+        (
+            "experiment mesh --budget=small --config.seed=4 --config.train.epochs=3 "
+            "--config.train.precision=bfloat16",
+            "scl_plus-4dde2d7e75-bfloat16",
+        ),
+        ("sweep --config=configs/can.py:scan --grid=model.width=16,64", "can-52fd2fbcda"),
+    ],
+)
+def test_stored_work_folders_know_their_last_run_by_this_name(command, folder, tmp_path, run):
+    listing = run(*command.split(), "--dry-run", f"--workdir={tmp_path}")
+    assert listing["runs"][-1]["folder"] == folder
+
+
 def test_a_dry_run_trains_nothing_and_an_index_trains_one(stand_in, tmp_path, run, refused):
     assert run("experiment", "table5", "--dry-run", f"--workdir={tmp_path}")["count"] == 2 * 9 * 5
     assert not list(tmp_path.iterdir())

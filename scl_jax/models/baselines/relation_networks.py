@@ -25,7 +25,7 @@ _CANDIDATE_PAIRS = [
 ]
 
 # The triples of cells.
-_LINES = [tuple(cells) for cells in np.vstack([STANDARD.row_cells(), STANDARD.column_cells()])]
+_LINES = [tuple(x) for x in STANDARD.row_cells().tolist() + STANDARD.column_cells().tolist()]
 _OTHERS = [x for x in itertools.combinations(range(STANDARD.cells), 3) if x not in _LINES]
 
 # The embedding of each panel, and that of all the panels together.
