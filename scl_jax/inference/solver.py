@@ -238,7 +238,8 @@ def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
     path, weights = locate(name_or_path), find_weights(name_or_path)
     is_shipped = path.parent == SHIPPED
     solver = Solver(weights, brief) if is_shipped else _checked_solver(weights, path, brief)
-    solver.name, solver.run = os.fspath(name_or_path), path if path.is_dir() else None
+    solver.name = os.fspath(name_or_path)
+    solver.run = path if path.is_dir() else None
     return solver
 
 

@@ -67,7 +67,9 @@ class RavenReasoner(ModelReasoner):
 
         probabilities, _, why = prediction
         answer = favourite = int(probabilities.argmax())
-        reading, of_panels = (None, [doubts.HUES]) if has_hues else _read(panels, objects, answer)
+        reading, of_panels = None, [doubts.HUES]
+        if not has_hues:
+            reading, of_panels = _read(panels, objects, answer)
         found = found or of_panels
         unread = Reasoning(
             probabilities, doubts=found, explanation=why, puzzle=puzzle, panels=panels
@@ -131,4 +133,6 @@ def _read(panels: Panels, objects: Objects, answer: int) -> tuple[Reading | None
     if is_unexplained[:CONTEXT].mean() > _FEW_UNEXPLAINED:
         return None, of_panels
     reading = read_rules(objects, answer)
-    return reading if reading.parts else None, of_panels
+    if not reading.parts:
+        return None, of_panels
+    return reading, of_panels

@@ -74,7 +74,7 @@ class Cells:
         could_be_shape = np.concatenate([x.could_be_shape for x in self._marks])
         narrow, wide = np.sort(sizes(boxes) / SIDE).T
         boxes = boxes[(narrow > _SMALLEST) & (could_be_shape | (wide > _LARGEST_LABEL))]
-        return 2 * abs(boxes / SIDE - 0.5).max(initial=0)
+        return float(2 * abs(boxes / SIDE - 0.5).max(initial=0))
 
     @property
     def panels(self) -> Panels:
@@ -109,9 +109,8 @@ class Cells:
     def _cut(self) -> tuple[Panels, bool]:
         insides = self.frames + np.array([_RIM, _RIM, -_RIM, -_RIM])
         insides = (insides - np.tile(self.boxes[:, :2], 2)) * np.tile(SIDE / sizes(self.boxes), 2)
-        windows = [
-            np.s_[y:end, x:right] for x, y, right, end in np.rint(insides).astype(int).clip(0)
-        ]
+        insides = np.rint(insides).astype(int).clip(0)
+        windows = [np.s_[top:bottom, left:right] for left, top, right, bottom in insides]
         seen = [
             page.cut(box, SIDE)[window]
             for page, box, window in zip(self.pages, self.boxes, windows, strict=True)
@@ -132,9 +131,10 @@ def _peeled(pages: Sequence[Page], frames: Boxes) -> Boxes:
     paper = np.bincount(views[:, ::2, ::2].ravel() // _GREY_STEP).argmax() * _GREY_STEP
     is_ink, depth = abs(views.astype(int) - paper) > _LINE_CONTRAST, round(_DEEPEST * _VIEW)
     peels = []
-    for turned in (is_ink.mT, is_ink, is_ink.mT[:, ::-1], is_ink[:, ::-1]):
+    from_left, from_top = is_ink.mT, is_ink
+    for turned in (from_left, from_top, from_left[:, ::-1], from_top[:, ::-1]):
         is_line = turned[:, :depth, depth:-depth].all(2)
-        peels.append((is_line * np.arange(1, depth + 1)).max(1))
+        peels.append(np.where(is_line, np.arange(1, depth + 1), 0).max(1))
     return frames + np.transpose(peels) * (1, 1, -1, -1) * np.tile(sizes(frames), 2) / _VIEW
 
 

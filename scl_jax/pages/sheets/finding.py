@@ -73,10 +73,9 @@ def read_sheet(picture: Image.Image, name: str) -> Puzzle:
 
 
 def _search(picture: Picture) -> tuple[Found, Choice]:
-    cause = _NO_MATRIX
+    cause, count = _NO_MATRIX, 0
     if min(picture.shape) < max(_LEAST_SIDE, max(picture.shape) / _MOST_OBLONG):
         raise UserError(_CAUSES[cause])
-    count = 0
     for longest in _PAGE_SIDES:
         page = Page(picture, longest)
         for found in puzzles_on(page):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from einops import rearrange
-from jaxtyping import Float
+from jaxtyping import Float, Integer
 
 from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD
 from scl_jax.pages.sheets import marks
@@ -176,8 +176,8 @@ class _Axis(NamedTuple):
 
     def _scores(
         self,
-        columns: Values,
-        counts: Values,
+        columns: Float[np.ndarray, " column"],
+        counts: Integer[np.ndarray, " column"],
         zoom: Values,
         steps: Values,
         origin: Values,
@@ -225,7 +225,7 @@ def candidates_among(page: Page, shapes: Shapes, context: Shapes, matrix: Boxes)
     rows = down.fit(others[:, 1])
     rows = rows._replace(scores=rows.scores + of_zooms[:, None])
     best, cells = -np.inf, matrix[:0]
-    for steps in np.argsort(-rows.scores.max(0))[:_TRIED_ROWS]:
+    for steps in np.argsort(-rows.scores.max(0))[:_TRIED_ROWS].tolist():
         for score, zoom, middles in _grids(others, across, rows, steps):
             boxes = around(middles, side * zoom)
             is_held = contain(boxes, others[:, :2])
@@ -251,7 +251,7 @@ def _grids(
         return
     columns = across.fit(shapes[~is_last, 0])
     for steps, scores in enumerate((columns.scores + so_far[:, None]).T):
-        zoom = scores.argmax()
+        zoom = int(scores.argmax())
         xs, ys = columns.middles(zoom, steps), rows.middles(zoom, down)
         full = [(x, y) for y in ys[: max(down, 1)] for x in xs]
         lengths_of_last_row = range(1, len(xs) + 1) if down else [0]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, UInt8
 
 from scl_jax.core.geometry import CONTEXT
 from scl_jax.core.ink import Picture
@@ -39,7 +39,7 @@ _INK, _LEAST_INK = 40, 16  # An edge's contrast, and the pixels on such edges in
 # has 0.64 of its panel's side.
 _SAME_FRAME = 0.74
 
-Lines = Float[np.ndarray, "line 4"]  # Where each starts and ends, and where its two faces lie.
+Lines = Float[np.ndarray, "_line 4"]  # Where each starts and ends, and where its two faces lie.
 
 
 class Stroke(NamedTuple):
@@ -90,7 +90,7 @@ def _line_mask(grey: Picture, stroke: Stroke) -> Picture:
     return filtered(mask, cv2.MORPH_CLOSE, 1, _BREAK)
 
 
-def _close_grids(level: Picture, upright: Picture) -> None:
+def _close_grids(level: Picture, upright: UInt8[np.ndarray, "width height"]) -> None:
     """Draws the rim around each grid, since some have lines only between their cells."""
     rims = []
     for outline in cv2.findContours(level | cv2.transpose(upright), *_ALL_OUTLINES)[0]:
@@ -348,7 +348,7 @@ def _side_contrasts(page: Page, box: Float[np.ndarray, "4"]) -> Float[np.ndarray
             band = edges[rows, along]
             is_seen = len(band) > 0 and band.shape[1] > _SHORTEST * side
             contrasts.append(np.median(band.max(0)) if is_seen else 0)
-    return np.array(contrasts)
+    return np.array(contrasts, float)
 
 
 def _span(start: float, stop: float) -> slice:

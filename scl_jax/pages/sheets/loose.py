@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from scl_jax.core.geometry import CONTEXT
 from scl_jax.core.ink import Panels, Picture
@@ -52,7 +52,8 @@ def _inside(picture: Picture) -> UInt8[np.ndarray, "side side"]:
     page = Page(picture, _PAGE_SIDE, tilt=0)
     whole = _wholes([page])
     found = frames.find_frames(page, frames.STROKES[0]).boxes
-    box = np.r_[found[sizes(found).min(1) > _PLAIN_FRAME * sizes(whole).min()], whole][:1]
+    plain = found[sizes(found).min(1) > _PLAIN_FRAME * sizes(whole).min()]
+    box = plain[:1] if len(plain) else whole
     return Cells([page], box, box).panels[0]
 
 
@@ -86,7 +87,7 @@ def _large_frames(page: Page, stroke: frames.Stroke) -> Boxes:
     return found.boxes[found.is_filled & is_large]
 
 
-def _best(found: Boxes, whole: Boxes, takes_small: bool) -> Boxes:
+def _best(found: Boxes, whole: Float[np.ndarray, "4"], takes_small: bool) -> Boxes:
     """Sorts frames: first those that no shape could be, and among them the squarest."""
     is_plain = sizes(found).min(1) > _PLAIN_FRAME * whole[2:].min()
     order = np.lexsort((frames.oblongness(found).round(1), ~is_plain))

@@ -16,8 +16,8 @@ from scl_jax.core.ink import MID_GREY, Panels, Picture, ink_mask
 from scl_jax.pages.sheets.page import Boxes, Points, centres, sizes
 
 Flags = Bool[np.ndarray, " mark"]
-Circles = Float[np.ndarray, "circle 3"]  # A column, a row and a radius.
-Shapes = Float[np.ndarray, "shape 4"]  # A circle, and 1 if it lies inside another shape.
+Circles = Float[np.ndarray, "_circle 3"]  # A column, a row and a radius.
+Shapes = Float[np.ndarray, "_shape 4"]  # A circle, and 1 if it lies inside another shape.
 
 _SPECK, _MOST_MARKS = 4, 1200  # The least side of a mark in pixels, and the most that are kept.
 _ROUND, _ROUND_IN_PIXELS = 0.9, 0.7  # The least ratio of a shape's axes, and the slack in it.

@@ -13,7 +13,7 @@ from jaxtyping import Float, Integer
 from scl_jax.pages.sheets import marks
 from scl_jax.pages.sheets.marks import Shapes
 
-Values = Float[np.ndarray, " value"]
+Values = Float[np.ndarray, " _value"]
 
 ZOOMS = 1.02 ** np.arange(-44, 16)  # Of the candidates, against the matrix.
 STRAY = 0.02  # The chance that a candidate's shape is like none of the context's.

@@ -14,8 +14,9 @@ from jaxtyping import Bool, Float
 from scl_jax.core.geometry import STANDARD
 from scl_jax.core.ink import Picture, shrunk
 
-Boxes = Float[np.ndarray, "box 4"]
-Points = Float[np.ndarray, "point 2"]
+# An axis whose name starts with an underscore may have another length in each argument.
+Boxes = Float[np.ndarray, "_box 4"]
+Points = Float[np.ndarray, "_point 2"]
 
 # The column and row of each cell. The search knows only the standard matrix.
 CELLS = np.array([(column, row) for row, column in np.ndindex(STANDARD.rows, STANDARD.columns)])
@@ -99,7 +100,7 @@ class Page:
         turn = np.array([(cos, -sin), (sin, cos)])
         back = np.c_[turn, np.array([width, height]) / 2 - turn @ size / 2]
         if self.tilt:
-            self.grey = _warped(self.grey, back, tuple(size), cv2.INTER_LINEAR)
+            self.grey = _warped(self.grey, back, tuple(size.tolist()), cv2.INTER_LINEAR)
         self._to_picture = back * np.divide(picture.shape[::-1], (width, height))[:, None]
 
     @functools.cached_property
