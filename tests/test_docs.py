@@ -7,6 +7,7 @@ cannot run in a test is listed in `ONLY_CHECKED`, and any other unknown command 
 
 import argparse
 import configparser
+import contextlib
 import functools
 import importlib
 import re
@@ -20,6 +21,7 @@ from unittest import mock
 
 import pytest
 from manual_pages import FENCE, NOT_CODE, blocks, file_name
+from PIL import Image
 from reference_data import ROOT
 
 import run as run_script
@@ -35,6 +37,7 @@ from scl_jax.cli.flags import parse
 from scl_jax.config import settings_of
 from scl_jax.data.registry import DATASETS
 from scl_jax.experiments.catalogue import EXPERIMENTS
+from scl_jax.inference.reasoners import REASONERS
 from scl_jax.main import main
 from scl_jax.models import MODELS
 from scl_jax.training import trainer
@@ -198,7 +201,9 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for owner, name in ((socket.socket, "connect"), (socket, "getaddrinfo")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("It used the network."))
-    with mock.patch.dict(MODELS), mock.patch.dict(DATASETS), mock.patch.dict(KNOWN):
+    with contextlib.ExitStack() as stack:
+        for registry in (MODELS, DATASETS, KNOWN, REASONERS):
+            stack.enter_context(mock.patch.dict(registry))
         yield
 
 
@@ -213,6 +218,11 @@ def supply_the_readers_files(code, clean):
     def finished_run(name):
         scl_jax.train(scl_jax.load_config("configs/raven.py:quick"), name)
 
+    def coloured_panels(name):
+        Path(name).mkdir()
+        for index, colour in enumerate(["red", "red", "blue", "red", "green", "blue", "yellow"]):
+            Image.new("RGB", (48, 48), colour).save(f"{name}/{index}.png")
+
     def from_the_checkout(name):
         Path(name).parent.mkdir()
         shutil.copy(ROOT / name, name)
@@ -222,6 +232,7 @@ def supply_the_readers_files(code, clean):
         "puzzle.npz": functools.partial(shutil.copy, clean / "center_single/RAVEN_8_test.npz"),
         "RAVEN-10000.zip": lambda name: shutil.make_archive(Path(name).stem, "zip", clean),
         "neutral.tar.gz": pgm_archive,
+        "seven-panels": coloured_panels,
         "runs/a": finished_run,
         "runs/b": functools.partial(shutil.copytree, "runs/a"),
         "theirs.csv": functools.partial(shutil.copy, "runs/a/predictions.csv"),
