@@ -28,12 +28,6 @@ def study_blocks():
     return blocks_in(study)
 
 
-def saved_file(page, name):
-    """Returns the code of the block that begins with a comment of that name."""
-    (code,) = [code for _, code in blocks(page) if file_name(code) == name]
-    return code
-
-
 def file_name(code):
     """Returns the name in a first line such as `# mine.py`, if there is one."""
     match = re.match(r"# (\w+\.py)\n", code)
