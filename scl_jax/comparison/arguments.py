@@ -1,7 +1,7 @@
 """From the arguments of `compare` to the predictions that each stands for."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +10,13 @@ from scl_jax.comparison.predictions import Predictions, score
 from scl_jax.comparison.records import parse_columns, read_records
 from scl_jax.core.errors import UserError
 from scl_jax.data.pictures import METADATA
+from scl_jax.data.registry import data_defaults
 from scl_jax.files.sharing import shareable_paths
 from scl_jax.files.writing import local_path
 from scl_jax.models.registry import MODELS
-from scl_jax.settings import DataSettings, TrainSettings, flatten
+from scl_jax.settings import TrainSettings, flatten
 from scl_jax.storage import run_files
+from scl_jax.storage.migrations import completed_settings
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -94,12 +96,14 @@ def _settings_of(runs: Sequence[Path]) -> dict[str, Any]:
     if not runs or not (runs[0] / run_files.RECORD).exists():
         return {}
     record = run_files.read_record(runs[0])
-    config: Mapping[str, Any] = record["config"]
-    # A setting that did not exist when the run was made had its default.
-    model = MODELS.get(config["model"]["name"])
-    usual = {"model": {"name": None} | (model.settings if model else {})}
-    usual |= {"data": vars(DataSettings()), "train": vars(TrainSettings())}
-    settings = dict(flatten(usual)) | {name: x for name, x in flatten(config) if x is not None}
+    model = MODELS.get(record["config"]["model"]["name"])
+    groups = {
+        "model": {"name": None} | (model.settings if model else {}),
+        "data": data_defaults(),
+        "train": vars(TrainSettings()),
+    }
+    defaults = dict(flatten(groups))
+    settings = defaults | completed_settings(dict(flatten(record["config"])), defaults)
     settings |= {"train.steps": record["steps"], "train.epochs": None, "train.most_epochs": None}
     kept = {name: x for name, x in settings.items() if not name.startswith(_INCIDENTAL)}
     kept["seeds"] = [run_files.read_record(run)["config"].get("seed") for run in runs]

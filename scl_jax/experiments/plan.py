@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from scl_jax.api import train
 from scl_jax.config import default_config, model_name, override, resolve
 from scl_jax.core.errors import UserError, unknown
-from scl_jax.data.registry import GENERATOR_SETTINGS, find_dataset
+from scl_jax.data.registry import find_dataset, generator_settings
 from scl_jax.experiments.catalogue import BUDGETS, EXPERIMENTS, Budget, Experiment, Overrides
 from scl_jax.experiments.published import Published
 from scl_jax.experiments.runner import (
@@ -224,7 +224,7 @@ def _usual_settings(
     if "train.epochs" in overrides:
         settings.pop("train.steps", None)
     if overrides.get("data.source") or base.data.source:  # The files have their own answers.
-        for name in GENERATOR_SETTINGS:
+        for name in generator_settings():
             settings.pop(f"data.{name}", None)
     return settings
 

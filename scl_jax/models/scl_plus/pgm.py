@@ -23,7 +23,7 @@ _CLEARANCE = 0.14  # No shape reaches this far from the centre of its slot.
 
 
 class SCLPlusPGM(nn.Module):
-    """Scores each candidate alone, from pixels alone. docs/pgm.md has the reasons.
+    """Scores each candidate alone, from pixels alone. docs/models.md has the reasons.
 
     1. Objects: nine fixed windows for the shapes, and the ink along the six lines' paths.
     2. Attributes: one network is shared by the shapes, and one by the lines. Each gives a

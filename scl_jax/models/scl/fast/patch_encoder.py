@@ -10,7 +10,7 @@ For 128 problems of RAVEN at side 160, the tables have 2% as many rows as the ma
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.struct
 import jax
@@ -48,7 +48,8 @@ class Patches(flax.struct.PyTreeNode):
     """
 
     layers: tuple[Layer, ...]
-    positions: Integer[Array, "group problem panel location"]
+    # JAX also rebuilds this tree around abstract values, which are no `Array`.
+    positions: Integer[Any, "group problem panel location"]
     side: int = flax.struct.field(pytree_node=False)
 
     def count(self, layer: int) -> int:
