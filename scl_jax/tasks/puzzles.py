@@ -151,7 +151,7 @@ class PuzzleTask:
         return {name: jnp.asarray(values, jnp.float32) for name, values in measured.items()}
 
 
-def cross_entropy(outputs: Outputs, batch: Mapping[str, Array]) -> Float[Array, ""]:
+def cross_entropy(outputs: Outputs, batch: Mapping[str, Any]) -> Float[Array, ""]:
     """The mean softmax cross-entropy of the right candidate."""
     return optax.softmax_cross_entropy_with_integer_labels(outputs.scores, batch["target"]).mean()
 
