@@ -18,7 +18,7 @@ from scl_jax.core.panels import resize
 from scl_jax.data.feeds import batch_rows
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
-from scl_jax.training.assembly import make_stepper
+from scl_jax.training.stepper import make_stepper
 
 # The side, and the rate.
 MODELS = {

@@ -23,9 +23,8 @@ from data_builders.raven.appearance import restyled
 from data_builders.raven.drawing import GREYS, SIDE, SIZES
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, RANDOM, draw
-from scl_jax.core import wear
 from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import blurred, compressed, noisy, resize, toned
 from scl_jax.files.writing import write_file
 from scl_jax.inference.raven import readout
 from scl_jax.models.scl_objects.detector import SAME_OBJECT
@@ -52,13 +51,13 @@ def worn(panels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, floa
     placing = np.array([(stretch, 0, shift), (0, stretch, shift)])
     results = []
     for panel in resize(panels, side):
-        panel = wear.toned(panel, 255 * (1 - contrast), 255)
+        panel = toned(panel, 255 * (1 - contrast), 255)
         if is_blurred:
-            panel = wear.blurred(panel, blur)
+            panel = blurred(panel, blur)
         if is_noisy:
-            panel = wear.noisy(panel, noise, rng)
+            panel = noisy(panel, noise, rng)
         if is_compressed:
-            panel = wear.compressed(panel, quality)
+            panel = compressed(panel, quality)
         options: dict[str, Any] = {"flags": cv2.INTER_CUBIC, "borderValue": 255}
         results.append(cv2.warpAffine(panel, placing, (SIDE, SIDE), **options))
     return np.stack(results), zoom, contrast

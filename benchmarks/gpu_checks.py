@@ -27,18 +27,17 @@ import scl_jax
 from data_builders.drawings.generator import drawing
 from scl_jax.config import settings_of
 from scl_jax.core.geometry import STANDARD
-from scl_jax.data.patch_numbering import PatchNumbering
-from scl_jax.data.patches import PatchTables
-from scl_jax.data.sheets import draw_sheet
-from scl_jax.files.sharing import without_folders
+from scl_jax.data.patches import PatchNumbering, PatchTables
+from scl_jax.data.pictures import draw_sheet
+from scl_jax.files.paths import without_folders
 from scl_jax.models import MODELS, SCL
 from scl_jax.models.scl.fast.patch_encoder import Patches
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
-from scl_jax.storage.sources import find_weights
-from scl_jax.training.assembly import make_stepper
-from scl_jax.training.encoder_race import distance
+from scl_jax.storage.weights import find_weights
+from scl_jax.training.encoders import distance
 from scl_jax.training.loop import Interrupted
+from scl_jax.training.stepper import make_stepper
 
 Figures = Iterator[tuple[str, Any]]
 

@@ -22,16 +22,14 @@ from tabulate import tabulate
 
 from scl_jax.config import load_config, settings_of
 from scl_jax.core.geometry import STANDARD
-from scl_jax.data.augment import symmetries_in
-from scl_jax.data.building import build_dataset
+from scl_jax.data.dataset import build_dataset
 from scl_jax.data.feeds import Feed
-from scl_jax.data.patches import as_pixels, take
+from scl_jax.data.patches import as_pixels, symmetries_in, take
 from scl_jax.data.split import Batch
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
-from scl_jax.training.assembly import make_stepper
-from scl_jax.training.steps import MAX_STEPS_PER_CALL
+from scl_jax.training.stepper import MAX_STEPS_PER_CALL, make_stepper
 
 MODELS = ("scl", "scl_plus", "scl_objects")
 # The most that each may be.

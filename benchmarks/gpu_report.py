@@ -23,7 +23,7 @@ from typing import Any
 import gpu_checks
 import loky
 
-from scl_jax.files.sharing import without_folders
+from scl_jax.files.paths import without_folders
 
 _CORES_PER_PROCESS = 2
 _MOST_AT_ONCE = 6

@@ -38,7 +38,7 @@ from data_builders.raven.problem import Problem
 from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.core.examples import split_of
 from scl_jax.core.geometry import CONTEXT, STANDARD
-from scl_jax.data import sheets as own_sheets
+from scl_jax.data import pictures as own_sheets
 from scl_jax.files import archives
 from scl_jax.inference.raven import doubts
 

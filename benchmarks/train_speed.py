@@ -69,7 +69,7 @@ def contend(parent: Connection, name: str, flags: argparse.Namespace, hardware: 
     """Warms up, and then takes a timed turn whenever the parent asks for one."""
     from contenders import our_loop, torch_loop
 
-    logging.getLogger("scl_jax.training.encoder_race").setLevel(logging.INFO)
+    logging.getLogger("scl_jax.training.encoders").setLevel(logging.INFO)
     logging.getLogger("scl_jax").addHandler(logging.StreamHandler())
     config, platform = settings(flags), hardware["platform"]
     if name.startswith("torch"):

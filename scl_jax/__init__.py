@@ -9,6 +9,7 @@ Example:
 import os
 from typing import TYPE_CHECKING
 
+import data_builders as data_builders  # TFDS then knows our datasets by name.
 from scl_jax.core.errors import UserError
 from scl_jax.core.lazy import lazy
 

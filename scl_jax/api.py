@@ -11,13 +11,12 @@ from ml_collections import ConfigDict
 from scl_jax.config import as_begun, default_config, load_config, override, settings_of
 from scl_jax.core.errors import UserError, unknown
 from scl_jax.data import pictures
-from scl_jax.data.building import build_dataset, generate_files, is_prepared
-from scl_jax.data.dataset import Dataset
+from scl_jax.data.dataset import Dataset, build_dataset, generate_files, is_prepared
 from scl_jax.data.endless import endless_split
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.split import Problems
-from scl_jax.files.suffixes import check_folder_name
-from scl_jax.files.writing import check_unused, local_path
+from scl_jax.files.paths import local_path
+from scl_jax.files.writing import check_folder_name, check_unused
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import connect
 from scl_jax.runtime.messages import show_messages
@@ -51,9 +50,9 @@ def train(
         from scl_jax.analysis.tracking import CompositionTracker
 
         callbacks = [*callbacks, CompositionTracker(settings)]
-    from scl_jax.training.session import run_session  # `prepare` need not wait for Orbax.
+    from scl_jax.training.loop import train_and_test  # `prepare` need not wait for Orbax.
 
-    return run_session(settings, workdir, callbacks)
+    return train_and_test(settings, workdir, callbacks)
 
 
 def make_trainer(config: ConfigDict) -> "Trainer":

@@ -19,8 +19,7 @@ from scl_jax.core.errors import UserError, unknown
 from scl_jax.data.raven import check_curriculum
 from scl_jax.data.registry import DATASETS, data_defaults, find_dataset
 from scl_jax.models import MODELS
-from scl_jax.models.optimizers import OPTIMIZERS
-from scl_jax.models.registry import build, find_model
+from scl_jax.models.registry import OPTIMIZERS, build, find_model
 from scl_jax.settings import (
     LARGEST_SEED,
     OUR_OPTIMIZERS,
@@ -35,7 +34,7 @@ from scl_jax.settings import (
 )
 from scl_jax.storage.migrations import kept_defaults
 from scl_jax.storage.run_files import read_record, seed_folders
-from scl_jax.storage.sources import find_model_settings
+from scl_jax.storage.weights import find_model_settings
 
 DEFAULT_MODEL = "scl_plus"
 

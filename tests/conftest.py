@@ -20,7 +20,7 @@ shape_checks.install("scl_jax", "data_builders")
 
 import jax
 
-from data_builders.raven.builder import write_raven
+from data_builders.raven.builder import Raven
 from data_builders.raven.generator import RavenGenerator
 from scl_jax.main import main
 from scl_jax.runtime import machine
@@ -63,7 +63,9 @@ def brief():
 def clean(tmp_path_factory):
     """Twenty generated problems as files, ten of Center and ten of O-IG. Do not change it."""
     folder = tmp_path_factory.mktemp("clean")
-    write_raven(RavenGenerator(seed=5), folder, ["Center", "O-IG"], 10)
+    Raven(RavenGenerator(seed=5), layouts=["Center", "O-IG"], problems_per_layout=10).write_files(
+        folder
+    )
     return folder
 
 

@@ -27,7 +27,7 @@ from reference_data import ROOT
 import run as run_script
 import scl_jax
 from data_builders.can import scan
-from data_builders.pgm.builder import write_pgm
+from data_builders.pgm.builder import Pgm
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.layouts import KNOWN
 from scl_jax import api
@@ -211,7 +211,7 @@ def supply_the_readers_files(code, clean):
     """Makes a stand-in for each file of the reader's own that the code names."""
 
     def pgm_archive(name):
-        write_pgm(PgmGenerator(), "neutral", count=10, workers=1)
+        Pgm(PgmGenerator(), problems=10, workers=1).write_files("neutral")
         with tarfile.open(name, "w:gz") as archive:
             archive.add("neutral")
 

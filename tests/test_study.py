@@ -11,7 +11,7 @@ import pytest
 from flax.traverse_util import flatten_dict
 from manual_pages import file_name, study_blocks
 
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")

@@ -10,7 +10,7 @@ from typing import IO
 
 from data_builders.can.texts import Row, TextBuilder
 from scl_jax.core.errors import UserError, unknown
-from scl_jax.files.lines import read_lines
+from scl_jax.files.tables import read_lines
 
 _NAME = re.compile(r"tasks_(train|test)_(.+)\.txt")
 _LINE = re.compile(r"IN:(.*)\bOUT:(.*)")

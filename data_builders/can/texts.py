@@ -16,17 +16,15 @@ from typing import IO, Any, ClassVar, NamedTuple
 import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
-from data_builders.common.inventory import READER_REVISION, Inventory
-from data_builders.common.regimes import Regimes
 from data_builders.common.shards import ParallelBuilder, Record, ShardWriter, Written
+from data_builders.common.sources import READER_REVISION, Inventory, Regimes
 from scl_jax.core.errors import UserError, first_line
 from scl_jax.core.examples import SPLIT_WORDS, Example
 from scl_jax.core.vocabulary import Vocabulary
 from scl_jax.files import archives
-from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.paths import local_path, plain_path
 from scl_jax.files.shard_reading import Shards
 from scl_jax.files.tables import read_table
-from scl_jax.files.writing import local_path
 
 _FITTING_EXAMPLES = 50_000  # For subwords. Other vocabularies see every training example.
 

@@ -15,10 +15,10 @@ import numpy as np
 from jaxtyping import Float, Integer, UInt8
 from zlib_ng import zlib_ng
 
-from data_builders.common.inventory import MOST_NAMED
+from data_builders.common.sources import MOST_NAMED
 from scl_jax.core.examples import Example
 from scl_jax.core.panels import resize
-from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.paths import plain_path
 from scl_jax.files.shard_reading import Shards
 from scl_jax.files.writing import write_file
 

@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
-from data_builders.common.inventory import NOTICE
 from data_builders.common.shards import ParallelBuilder, Shard, Written, puzzle_features
+from data_builders.common.sources import NOTICE
 from scl_jax.core import limits, user_code
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, SPLITS, Example, split_of
@@ -22,7 +22,8 @@ from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.panels import resize, unpacked
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.files.npz import packed, target_of
-from scl_jax.files.writing import local_path, new_folder, write_file, write_json
+from scl_jax.files.paths import local_path
+from scl_jax.files.writing import new_folder, write_file, write_json
 
 _JOB_SIZE = 50  # Problems that a worker writes as files at a time.
 _SAMPLE = 10  # The problems whose pixels stand for a user's code.
@@ -120,6 +121,10 @@ class GeneratedPuzzles(PuzzleBuilder, skip_registration=True):  # type: ignore[c
         self.series = [Series(count, example, functools.partial(_own_files, example))]
         sample = self.series[0].digest(problem)
         identity = {"sample": sample, "count": count, "geometry": str(geometry)}
+        # A setting may change problems that the sample does not have.
+        for name, value in data.build_options().items():
+            if name != "problems_per_layout":
+                identity[f"data.{name}"] = value
         super().__init__(f"generated_{self.image_size}", identity, data.dir, data.workers)
 
     def _info(self) -> tfds.core.DatasetInfo:

@@ -29,8 +29,8 @@ from scl_jax.core.geometry import CANDIDATES
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.files.documents import Damaged, read_json
 from scl_jax.files.locks import waiting_for
-from scl_jax.files.plain_paths import plain_path
-from scl_jax.files.writing import local_path, write_json
+from scl_jax.files.paths import local_path, plain_path
+from scl_jax.files.writing import write_json
 
 FORMAT_VERSION = 1
 FILE_FORMAT = "array_record"

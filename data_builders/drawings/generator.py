@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import Complex, Float, UInt8
 
-from scl_jax.core import wear
 from scl_jax.core.examples import Example
+from scl_jax.core.panels import Picture, blurred, compressed, noisy, toned
 
 # Part of the dataset's name. Raise it whenever a seed gives other drawings.
 REVISION = 1
@@ -137,15 +137,15 @@ def _stray_line(
     cv2.line(canvas, start.tolist(), end.tolist(), (0,), thickness)
 
 
-def _worn(picture: wear.Picture, rng: np.random.Generator) -> wear.Picture:
+def _worn(picture: Picture, rng: np.random.Generator) -> Picture:
     if rng.random() < 0.25:
-        picture = wear.toned(picture, rng.uniform(0, 110), rng.uniform(190, 255))
+        picture = toned(picture, rng.uniform(0, 110), rng.uniform(190, 255))
     if rng.random() < 0.5:
-        picture = wear.blurred(picture, rng.uniform(0.3, rng.choice((0.6, 1.3))))
+        picture = blurred(picture, rng.uniform(0.3, rng.choice((0.6, 1.3))))
     if rng.random() < 0.2:
-        picture = wear.noisy(picture, rng.uniform(0, 12), rng)
+        picture = noisy(picture, rng.uniform(0, 12), rng)
     if rng.random() < 0.2:
-        picture = wear.compressed(picture, int(rng.integers(30, 96)))
+        picture = compressed(picture, int(rng.integers(30, 96)))
     return picture
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Written, data_root
+from data_builders.common.sources import READER_REVISION
 from data_builders.pgm import npz
 from data_builders.pgm.drawing import draw
 from data_builders.pgm.generator import (
@@ -27,7 +27,7 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.examples import Example
 from scl_jax.core.workers import worker_count
 from scl_jax.files import archives
-from scl_jax.files.writing import local_path
+from scl_jax.files.paths import local_path
 
 _MOST_READERS = 8  # More would wait for the one process that reads the source.
 # A worker is worth starting for so much of a source.
@@ -149,13 +149,6 @@ class Pgm(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
             limit=self.limit,
         )
         return shards
-
-
-def write_pgm(
-    generator: PgmGenerator, out: str | os.PathLike[str], count: int | None = None, workers: int = 0
-) -> int:
-    """Fills a new or empty folder with files in DeepMind's format. Returns their number."""
-    return Pgm(generator, problems=count or None, workers=workers).write_files(out)
 
 
 def _series(generator: PgmGenerator, count: int) -> Series:

@@ -19,8 +19,8 @@ import tensorflow_datasets as tfds
 from tqdm.auto import tqdm
 
 from data_builders.common.duplicates import FILE_SIDE
-from data_builders.common.inventory import Inventory
 from data_builders.common.shards import Record, ShardWriter, Written
+from data_builders.common.sources import Inventory
 from data_builders.pgm import npz
 from data_builders.pgm.generator import split_of
 from scl_jax.core.errors import UserError, unknown

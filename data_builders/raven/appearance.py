@@ -10,9 +10,8 @@ from jaxtyping import UInt8
 from data_builders.raven.drawing import SIDE, SIZES
 from data_builders.raven.layouts import Layout, draw
 from data_builders.raven.problem import Problem
-from scl_jax.core import wear
 from scl_jax.core.errors import UserError, unknown
-from scl_jax.core.panels import on_paper, resize
+from scl_jax.core.panels import Picture, blurred, compressed, noisy, on_paper, resize, toned
 
 ALL = ("shapes", "line", "scale", "place", "color", "blur", "noise", "jpeg")
 CHANGES = (*ALL, "shrink", "coarse")  # `shrink` is `scale` at its strongest.
@@ -62,16 +61,16 @@ def draw_changed(problem: Problem, changes: Collection[str], rng: np.random.Gene
         ink_rgb = rng.integers(0, _LIGHTEST_INK, size=3)
         paper_rgb = rng.integers(_DARKEST_PAPER, 256, size=3)
         ink, paper = on_paper(np.array([ink_rgb, paper_rgb], np.uint8)).tolist()
-        panels = np.stack([wear.toned(panel, ink, paper) for panel in panels])
+        panels = np.stack([toned(panel, ink, paper) for panel in panels])
     if "blur" in changes:
         spread = rng.uniform(*_BLUR)
-        panels = np.stack([wear.blurred(panel, spread) for panel in panels])
+        panels = np.stack([blurred(panel, spread) for panel in panels])
     if "noise" in changes:
         spread = rng.uniform(*_NOISE)
-        panels = np.stack([wear.noisy(panel, spread, rng) for panel in panels])
+        panels = np.stack([noisy(panel, spread, rng) for panel in panels])
     if "jpeg" in changes:
         quality = int(rng.integers(*_QUALITY, endpoint=True))
-        panels = np.stack([wear.compressed(panel, quality) for panel in panels])
+        panels = np.stack([compressed(panel, quality) for panel in panels])
     return _coarse(panels, rng) if "coarse" in changes else panels
 
 
@@ -96,13 +95,13 @@ def _coarse(panels: Panels, rng: np.random.Generator) -> Panels:
     """Returns panels as they come out of a small picture."""
     side = round(np.exp(rng.uniform(*np.log(_COARSE_SIDES))))
     spread, quality = rng.uniform(*_COARSE_BLUR), int(rng.integers(*_QUALITY, endpoint=True))
-    small = [wear.blurred(panel, spread) for panel in resize(panels, side)]
+    small = [blurred(panel, spread) for panel in resize(panels, side)]
     if rng.random() < 0.5:
-        small = [wear.compressed(panel, quality) for panel in small]
+        small = [compressed(panel, quality) for panel in small]
     return np.stack([cv2.resize(x, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC) for x in small])
 
 
-def _shifted(panel: wear.Picture, rng: np.random.Generator) -> wear.Picture:
+def _shifted(panel: Picture, rng: np.random.Generator) -> Picture:
     top, left = rng.integers(2 * _MOST_SHIFT, size=2, endpoint=True)
     padded = np.pad(panel, _MOST_SHIFT, constant_values=255)
     return padded[top : top + SIDE, left : left + SIDE]

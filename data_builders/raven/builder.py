@@ -11,21 +11,27 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from data_builders.common.inventory import READER_REVISION
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import Shard, Written
+from data_builders.common.sources import READER_REVISION
 from data_builders.raven import npz, xml
-from data_builders.raven.generator import REVISION, RavenGenerator, check_request, name_of
+from data_builders.raven.generator import (
+    REGIMES,
+    REVISION,
+    RavenGenerator,
+    check_request,
+    name_of,
+    withheld_in,
+)
 from data_builders.raven.layouts import KNOWN, LAYOUTS, RANDOM, Layout, find_layouts, nameable
 from data_builders.raven.problem import laid_over, unlabelled
 from data_builders.raven.spool import SUFFIXES, Entry, Spool, read_entries
-from data_builders.raven.withholding import REGIMES, withheld_in
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import SPLITS, Example
 from scl_jax.core.workers import worker_count
 from scl_jax.files import archives
-from scl_jax.files.writing import local_path
+from scl_jax.files.paths import local_path
 
 DESCRIPTION = """\
 Raven's Progressive Matrices: eight context panels and eight candidates, of which `target` \
@@ -189,18 +195,6 @@ class Raven(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         if missing := [nameable()[index].name for index in wanted if index not in groups]:
             raise UserError(f"{self.source} holds no problems of the layout {', '.join(missing)}.")
         return [entry for index in wanted for entry in groups[index][: self.limit]]
-
-
-def write_raven(
-    generator: RavenGenerator,
-    out: str | os.PathLike[str],
-    layouts: Sequence[str] = (),
-    problems_per_layout: int | None = None,
-    workers: int = 0,
-) -> int:
-    """Fills a new or empty folder with `.npz` and `.xml` files. Returns their problems' number."""
-    chosen: Any = {"layouts": layouts, "problems_per_layout": problems_per_layout}
-    return Raven(generator, workers=workers, **chosen).write_files(out)
 
 
 def _blank_labels(generator: RavenGenerator, layouts: Sequence[Layout]) -> Example:

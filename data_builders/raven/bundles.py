@@ -18,7 +18,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from data_builders.common.inventory import Inventory
+from data_builders.common.sources import Inventory
 from data_builders.raven.npz import ARRAYS
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line

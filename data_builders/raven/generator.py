@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from data_builders.common.sources import plain_name
 from data_builders.raven.answers import ANSWERS, TooFewEdits, partial_answers
 from data_builders.raven.appearance import ALL, Panels, checked, draw_changed
 from data_builders.raven.layouts import LAYOUTS, Component, Layout, find_layout, find_layouts
@@ -16,7 +17,6 @@ from data_builders.raven.problem import Problem
 from data_builders.raven.random_layouts import random_layout
 from data_builders.raven.rules import Plan, Rule, options
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES, Region, Scene
-from data_builders.raven.withholding import REGIMES, regime_name
 from scl_jax.core.errors import UserError, unknown
 from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, split_of
 from scl_jax.core.geometry import CONTEXT
@@ -33,6 +33,65 @@ _APPEARANCE_SHARES = {"plain": 0.25, "coarse": 0.3, "changed": 0.45}
 _CHANGE_SHARE = 0.75  # The probability of each of `ALL`, in a changed problem.
 _ALWAYS_IN_NAME = ("seed", "answers", "held_out", "relations")
 _UNRULED = {"cell": "for each cell", "problem": "once for each problem"}
+
+
+class Regime(NamedTuple):
+    """A regime of A-I-RAVEN (Małkiński and Mańdziuk 2025).
+
+    Its attributes have one rule in training and validation, and any other in the test.
+    """
+
+    attributes: tuple[str, ...]
+    rule: str = "Constant"
+
+    def governed(self, component: Region) -> list[str]:
+        """Returns those that can vary in a component, as `choose_rules` names them."""
+        names = ["number" if name == "position" else name for name in self.attributes]
+        return [name for name in names if len(component.levels(name)) > 1]
+
+    def suits(self, component: Region) -> bool:
+        """Returns whether each governed attribute can have the regime's rule, and another too."""
+        for attribute in self.governed(component):
+            names = {rule.name for rule in options(component, attribute)}
+            if self.rule not in names or len(names) == 1:
+                return False
+        return True
+
+    def admits(self, rules: Mapping[str, Rule], component: Region, is_test: bool) -> bool:
+        """Returns whether a component may have these rules in that split."""
+        return all((rules[name].name != self.rule) == is_test for name in self.governed(component))
+
+
+REGIMES = {
+    "color": Regime(("color",)),
+    "position": Regime(("position",)),
+    "size": Regime(("size",)),
+    "type": Regime(("type",)),
+    "color-size": Regime(("color", "size")),
+    "color-type": Regime(("color", "type")),
+    "size-type": Regime(("size", "type")),
+    "color-progression": Regime(("color",), "Progression"),
+    "color-arithmetic": Regime(("color",), "Arithmetic"),
+    "color-distributethree": Regime(("color",), "Distribute_Three"),
+}
+
+
+def withheld_in(folder: str) -> list[str]:
+    """Returns the attributes whose rules are withheld, if a folder is named after a regime."""
+    regime = REGIMES.get(plain_name(folder))
+    if regime is None:
+        return []
+    if "position" in regime.attributes:  # Number and position share one rule.
+        return ["number", *regime.attributes]
+    return list(regime.attributes)
+
+
+def regime_name(folder: str) -> str:
+    """Returns the key in `REGIMES` of a regime that is named as its folder is."""
+    name = plain_name(folder)
+    if name not in REGIMES:
+        raise unknown("data.regime of A-I-RAVEN", folder, REGIMES)
+    return name
 
 
 def name_of(layout: Layout, number: int) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from data_builders.raven import mesh
 from data_builders.raven.answers import differences
 from data_builders.raven.layouts import KNOWN, MOST_COMPONENTS, MOST_PARTS, RANDOM
+from data_builders.raven.lines import MESH_ATTRIBUTES, MESH_PLACE
 from data_builders.raven.problem import META_MATRIX_SHAPE, ROWS_PER_COMPONENT, Problem, rules_of
 from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.core.errors import UserError
@@ -106,7 +106,7 @@ def _rule_labels(matrix: np.ndarray, is_random: bool) -> Example:
     if is_random:  # The last rows are those of a third part, and not of a mesh.
         return {"meta_matrix": padded, "rules": rules}
     labels = {"meta_matrix": padded, "rules": rules[:MOST_COMPONENTS]}
-    mesh_rules = rules[mesh.PLACE, : len(mesh.ATTRIBUTES)]
+    mesh_rules = rules[MESH_PLACE, : len(MESH_ATTRIBUTES)]
     if (mesh_rules != ABSENT).any():
         labels["mesh_rules"] = mesh_rules
     return labels

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from jaxtyping import Int8, UInt8
 
-from data_builders.raven import mesh
 from data_builders.raven.layouts import (
     KNOWN,
     MOST_COMPONENTS,
@@ -15,7 +14,15 @@ from data_builders.raven.layouts import (
     RANDOM,
     Layout,
 )
-from data_builders.raven.lines import with_mesh
+from data_builders.raven.lines import (
+    MESH_PLACE,
+    blank_mesh_labels,
+    has_mesh,
+    mesh_groups_in,
+    mesh_labels,
+    mesh_rules_in,
+    with_mesh,
+)
 from data_builders.raven.random_layouts import layout_of_boxes
 from data_builders.raven.scenes import ATTRIBUTES, RULES, Group, Scene, Shape
 from scl_jax.core.examples import ABSENT, Example, Verdict
@@ -55,7 +62,7 @@ class Problem:
 
     def place_of(self, component: int) -> int:
         """Returns where a component stands in the arrays of a file."""
-        return mesh.PLACE if self.layout.components[component].is_overlay else component
+        return MESH_PLACE if self.layout.components[component].is_overlay else component
 
     def to_arrays(self) -> Example:
         """Returns the labels of a prepared example."""
@@ -79,7 +86,7 @@ class Problem:
         labels["uniform"][:below] = self.uniform[:below]
         if self.layout.has_overlay:
             slots = [[line.slot for line in scene[below]] for scene in self.scenes]
-            labels |= mesh.labels(self.rules[below], slots)
+            labels |= mesh_labels(self.rules[below], slots)
         return labels | {"layout": self.layout.index, "target": self.target}
 
     @classmethod
@@ -101,10 +108,10 @@ class Problem:
             for row in example["rules"][:components]
         )
         uniform = tuple(bool(flag) for flag in example["uniform"][:components])
-        if mesh.is_in(example):
+        if has_mesh(example):
             layout = with_mesh(layout)
-            scenes = tuple((*x, y) for x, y in zip(scenes, mesh.groups_in(example), strict=True))
-            rules, uniform = (*rules, mesh.rules_in(example)), (*uniform, True)
+            scenes = tuple((*x, y) for x, y in zip(scenes, mesh_groups_in(example), strict=True))
+            rules, uniform = (*rules, mesh_rules_in(example)), (*uniform, True)
         columns = bool(np.any(example.get("columns", 0)))
         return cls(layout, scenes, rules, uniform, int(example["target"]), columns)
 
@@ -155,7 +162,7 @@ def unlabelled(further: Collection[str] = ()) -> Example:
     if "columns" in further:
         labels["columns"] = np.zeros(1, np.int8)
     if "mesh_rules" in further:
-        labels |= mesh.unlabelled()
+        labels |= blank_mesh_labels()
     return labels
 
 

@@ -20,8 +20,7 @@ import safetensors.numpy
 from tqdm.auto import tqdm
 
 from data_builders.common.duplicates import FILE_SIDE
-from data_builders.common.inventory import Inventory
-from data_builders.common.regimes import Regimes
+from data_builders.common.sources import Inventory, Regimes
 from data_builders.raven import npz as raven_npz
 from data_builders.raven import xml as raven_xml
 from data_builders.raven.bundles import PARQUET, Row, members_of

@@ -15,14 +15,12 @@ from scl_jax.analysis import render, shortcuts
 from scl_jax.analysis.leaks import LIKENESSES, Repeats
 from scl_jax.core.examples import Example
 from scl_jax.core.panels import resize
-from scl_jax.data.breakdowns import Group
 from scl_jax.data.dataset import Dataset
-from scl_jax.data.registry import find_dataset
-from scl_jax.data.sheets import LETTERS, draw_sheet
+from scl_jax.data.pictures import LETTERS, draw_sheet
+from scl_jax.data.registry import Group, find_dataset
 from scl_jax.data.split import Batch, geometry_of, one_by_one
-from scl_jax.files.sharing import below_home, without_folders
-from scl_jax.files.suffixes import check_folder_name
-from scl_jax.files.writing import check_absent, check_unused, local_path, write_file
+from scl_jax.files.paths import below_home, local_path, without_folders
+from scl_jax.files.writing import check_absent, check_folder_name, check_unused, write_file
 
 _MOST_GUESSED = 10_000  # Problems, evenly spaced through the dataset.
 _SAMPLES = 6  # At least. Every layout gets one.

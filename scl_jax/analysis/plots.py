@@ -15,7 +15,7 @@ from scl_jax.analysis.intervals import with_intervals
 from scl_jax.analysis.puzzle_plot import plot_panel, plot_puzzles
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT
-from scl_jax.files.escaping import printable
+from scl_jax.files.typesetting import printable
 
 __all__ = [
     "plot_accuracy",

@@ -17,9 +17,14 @@ from scl_jax.core.errors import UserError
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.training_sets import LEFT_OUT
 from scl_jax.files.figures import save_figure
-from scl_jax.files.sharing import shareable_setting
-from scl_jax.files.suffixes import check_folder_name
-from scl_jax.files.writing import check_unused, local_path, new_folder, write_file, write_json
+from scl_jax.files.paths import local_path, shareable_setting
+from scl_jax.files.writing import (
+    check_folder_name,
+    check_unused,
+    new_folder,
+    write_file,
+    write_json,
+)
 from scl_jax.inference.evaluation import check_fit, run_on_split, unseen_split
 from scl_jax.inference.solver import Solver
 from scl_jax.storage import metrics

@@ -10,7 +10,7 @@ from scl_jax.analysis.activations import Activations, read_out
 from scl_jax.analysis.composition import Unavailable, composition, subjects
 from scl_jax.config import settings_of
 from scl_jax.core.errors import UserError
-from scl_jax.data.building import build_dataset
+from scl_jax.data.dataset import build_dataset
 from scl_jax.data.feeds import Feed
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.split import Batch, Split, geometry_of

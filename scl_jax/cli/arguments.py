@@ -6,8 +6,7 @@ from typing import Any
 
 import scl_jax
 from scl_jax.core.errors import UserError
-from scl_jax.files.suffixes import check_file_name
-from scl_jax.files.writing import check_absent
+from scl_jax.files.writing import check_absent, check_file_name
 
 Result = tuple[Any, str]  # What a command returns: a JSON document, and the same as text.
 

@@ -14,8 +14,8 @@ from scl_jax.cli import printing
 from scl_jax.cli.arguments import Result, load_model, new_file, new_plot
 from scl_jax.cli.solving import solve
 from scl_jax.core.errors import UserError
-from scl_jax.files.suffixes import check_folder_name
-from scl_jax.files.writing import local_path
+from scl_jax.files.paths import local_path
+from scl_jax.files.writing import check_folder_name
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -113,7 +113,7 @@ def compare(flags: argparse.Namespace) -> Result:
 
 def experiment(flags: argparse.Namespace) -> Result:
     """Train the runs of a table, and print it beside any published figures."""
-    from scl_jax.experiments.plan import plan, with_equal_time
+    from scl_jax.experiments.tables import plan, with_equal_time
 
     base = scl_jax.load_config(flags.config) if flags.config else None
     runs = plan(flags.name, flags.budget, flags.overrides, flags.models, flags.only, base)
@@ -199,7 +199,7 @@ def _config_of_training(
 ) -> "ConfigDict":
     """Returns the data settings that the model learned with. Another source takes only a few."""
     from scl_jax.config import default_config
-    from scl_jax.data.building import is_prepared
+    from scl_jax.data.dataset import is_prepared
 
     trained_with = solver.weights.card.get("config", {}).get("data") or {}
     if not source and not trained_with:

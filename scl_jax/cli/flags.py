@@ -43,7 +43,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "eval": _DATA | {"--predictions": {"help": "a CSV file to write, a row for each problem"}},
     "solve": {
-        "--model": _MODEL | {"required": False, "default": "general"},
+        "--model": {"help": "weights or a registered reasoner (default: chosen by the puzzle)"},
         "--plot": {"help": "an image file that shows what was found, and the answers"},
         "--explain": {"action": "store_true", "help": "name the rules, and the runner-up's fault"},
         "--context": {

@@ -25,8 +25,6 @@ def solve(flags: argparse.Namespace) -> Result:
         raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
     run_config(flags)
     model, brief = flags.model, len(flags.files) <= _FEW_PUZZLES
-    if model == "general":  # The flag's default.
-        model = None
     with_features = False  # Where a model finds objects, their rules say more than its features.
     if model is not None and model not in REASONERS:
         model = scl_jax.load(model, brief)

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from data_builders.raven.layouts import nameable
-from scl_jax.comparison.records import ROW_ORDER, AnswerTable
+from scl_jax.comparison.answer_tables import ROW_ORDER, AnswerTable
 from scl_jax.comparison.replies import NO_ANSWER, choice_in, number_of
 from scl_jax.core.errors import UserError
-from scl_jax.data.breakdowns import BETWEEN_NAMES
+from scl_jax.data.registry import BETWEEN_NAMES
 
 _MOST_FOLDERS = 50  # Of one id.
 

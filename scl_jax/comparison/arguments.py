@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scl_jax.comparison.answer_keys import AnswerKey
+from scl_jax.comparison.answer_tables import parse_columns, read_answers
 from scl_jax.comparison.predictions import Predictions, score
-from scl_jax.comparison.records import parse_columns, read_records
 from scl_jax.core.errors import UserError
 from scl_jax.data.pictures import METADATA
 from scl_jax.data.registry import data_defaults
-from scl_jax.files.sharing import shareable_paths
-from scl_jax.files.writing import local_path
+from scl_jax.files.paths import local_path, shareable_paths
 from scl_jax.models.registry import MODELS
 from scl_jax.settings import TrainSettings, flatten
 from scl_jax.storage import run_files
@@ -65,10 +64,10 @@ def read_arguments(
     scored, wanted = named(paths, names), parse_columns(columns)
     for path in paths:
         for file in _key_files(local_path(path)):
-            key.add_pictures(read_records(file, {}))
+            key.add_pictures(read_answers(file, {}))
     runs = {name: runs_in(path) for name, path in scored}
     files = {name: [_of_run(run, key) for run in own] for name, own in runs.items()}
-    tables = {name: read_records(path, wanted) for name, path in scored if not runs[name]}
+    tables = {name: read_answers(path, wanted) for name, path in scored if not runs[name]}
     if wanted and not any(table.named for table in tables.values()):
         listed = "; ".join(f"{name} has {table.columns}" for name, table in tables.items())
         raise UserError(f"No table has the columns of --columns={columns}.\n{listed:.600}")
@@ -121,7 +120,7 @@ def _key_files(path: Path) -> list[Path]:
 def _of_run(folder: Path, key: AnswerKey) -> Predictions:
     """Reads a run's predictions, which must be whole, and those of its newest weights."""
     path = folder / run_files.PREDICTIONS
-    found = score(read_records(path, {"answer": ["answer"]}), key)
+    found = score(read_answers(path, {"answer": ["answer"]}), key)
     results = run_files.sound_results(folder)
     if not results:
         return found

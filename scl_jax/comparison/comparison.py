@@ -15,7 +15,7 @@ from jaxtyping import Bool
 from scl_jax.analysis.intervals import paired_interval, wilson_interval
 from scl_jax.comparison.arguments import Paths, differing_settings, named, read_arguments, runs_in
 from scl_jax.comparison.predictions import Predictions, scored_ids
-from scl_jax.files.sharing import shareable_setting
+from scl_jax.files.paths import shareable_setting
 from scl_jax.files.typesetting import Table, percent, setting_text
 from scl_jax.files.writing import new_folder
 from scl_jax.storage.metrics import read_rows

@@ -9,7 +9,7 @@ import scipy.stats
 from jaxtyping import Bool, Integer
 
 from scl_jax.comparison.answer_keys import AnswerKey
-from scl_jax.comparison.records import AnswerTable
+from scl_jax.comparison.answer_tables import AnswerTable
 from scl_jax.comparison.replies import LETTERS, NO_ANSWER, choice_in, number_of
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import CANDIDATES

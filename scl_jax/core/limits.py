@@ -1,4 +1,4 @@
-"""The largest inputs that are read. The manual sets each limit beside real use."""
+"""The largest inputs that are read. The manual sets most limits beside real use."""
 
 from scl_jax.core.errors import UserError
 

@@ -1,4 +1,4 @@
-"""From an array of any depth, range and order of axes to panels of grey bytes, at any side."""
+"""Pixels: panels of grey bytes from an array of any kind, resizing, and the wear of a scan."""
 
 import cv2
 import numpy as np
@@ -15,6 +15,8 @@ _DARKEST_WHITE = 16  # Floats that are all darker than this do not run from 0 to
 _LUMA = (0.299, 0.587, 0.114)
 _CLEARLY_SMOOTHER = 0.8
 _SMOOTH_SIDE = 48  # In smaller panels, thin lines are rough whichever way they are read.
+
+Picture = UInt8[np.ndarray, "height width"]
 
 
 def grey_values(image: Shaped[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
@@ -131,3 +133,25 @@ def resize(
     for panel, out in zip(flat, resized, strict=True):
         cv2.resize(panel, (side, side), dst=out, interpolation=method)
     return resized.reshape(*panels.shape[:-2], side, side)
+
+
+def toned(picture: Picture, ink: float, paper: float) -> Picture:
+    """Moves black to the grey `ink`, and white to the grey `paper`."""
+    return cv2.convertScaleAbs(picture, alpha=(paper - ink) / 255, beta=ink)
+
+
+def blurred(picture: Picture, spread: float) -> Picture:
+    """Blurs with a Gaussian whose standard deviation is `spread` pixels."""
+    return cv2.GaussianBlur(picture, (0, 0), spread)
+
+
+def noisy(picture: Picture, spread: float, rng: np.random.Generator) -> Picture:
+    """Adds Gaussian noise whose standard deviation is `spread` grey levels."""
+    noise = spread * rng.standard_normal(picture.shape, np.float32)
+    return np.rint(picture + noise).clip(0, 255).astype(np.uint8)
+
+
+def compressed(picture: Picture, quality: int) -> Picture:
+    """Returns the picture as it comes back from a JPEG file."""
+    data = cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]
+    return np.asarray(cv2.imdecode(data, cv2.IMREAD_GRAYSCALE))

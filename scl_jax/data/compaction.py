@@ -14,8 +14,7 @@ import jax
 import numpy as np
 from jax.tree_util import keystr
 
-from scl_jax.data.patch_numbering import PatchNumbering
-from scl_jax.data.patches import PatchTables
+from scl_jax.data.patches import PatchNumbering, PatchTables
 from scl_jax.data.split import Batch
 from scl_jax.data.tiles import TileNumbering, Tiles
 from scl_jax.runtime import machine

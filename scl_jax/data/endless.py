@@ -18,8 +18,8 @@ from scl_jax.core import limits
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT, Example
 from scl_jax.core.panels import resize
-from scl_jax.data.curriculum import Curriculum, stages_of
 from scl_jax.data.dataset import WHITE, Dataset
+from scl_jax.data.feeds import Curriculum, stages_of
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 from scl_jax.settings import DataSettings, TrainSettings
@@ -27,7 +27,7 @@ from scl_jax.settings import DataSettings, TrainSettings
 _RANGE = 1000  # The problem numbers that belong to one row.
 _RANGES = 2**56  # Among so many, a run of 100 million problems will hardly draw one twice.
 _EFFORT = 10  # Generating a problem takes about so many times as long as decoding one.
-_ORDER_STREAM = 3  # The others are in `feeds.py` and `training/steps.py`.
+_ORDER_STREAM = 3  # The others are in `feeds.py` and `training/step.py`.
 
 Layouts = Integer[np.ndarray, " series"]
 

@@ -2,13 +2,15 @@
 
 Step s takes positions s·B to (s + 1)·B of an endless sequence of shuffled epochs. Data that
 fits stays on the devices, and the rest streams from disk, but both give the same batches.
+A curriculum puts some layouts first, or shows them more often.
 """
 
+import dataclasses
 import functools
 import logging
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +19,7 @@ import numpy as np
 from jaxtyping import Array, Integer
 from tqdm.auto import tqdm
 
+from data_builders.raven.layouts import find_layout
 from scl_jax.core.errors import UserError
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.data.compaction import Compaction, bytes_in
@@ -26,6 +29,7 @@ from scl_jax.data.split import Batch, Rows, Split
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.runtime.memory import host_memory
+from scl_jax.settings import TrainSettings
 
 _LOAD_ROWS = 32
 _BYTES_PER_WORKER = 1 << 30  # It takes about as long to decode these as to start a process.
@@ -39,6 +43,7 @@ _LARGE = 1 << 30  # Bytes. A smaller split is quick to read, and not worth tiles
 _HOST_SHARE = 0.35  # Tiles and patches are made on the host, which briefly holds them twice.
 _COUNTED = 32  # The batches whose patches are counted, to choose a capacity.
 LATE = 1 << 16  # A step that is past any first stage of a curriculum.
+
 
 logger = logging.getLogger(__name__)
 
@@ -275,3 +280,54 @@ def _take(data: Batch, rows: Array, sharding: Any) -> Batch:
 def _put(data: Batch, rows: Array, batch: Batch, sharding: Any) -> Batch:
     filled = jax.tree.map(lambda whole, part: whole.at[rows].set(part), data, batch)
     return jax.lax.with_sharding_constraint(filled, sharding)
+
+
+@dataclasses.dataclass(frozen=True)
+class Curriculum:
+    """Shuffled passes over the rows `first`, and from step `first_steps` on over `later`.
+
+    A row may be listed several times. It is called like `batch_rows`, in whose place it stands.
+    """
+
+    first: Integer[np.ndarray, " first"]
+    first_steps: int
+    later: Integer[np.ndarray, " later"]
+
+    def __call__(
+        self, seed: int, step: int, steps: int, batch_size: int, count: int
+    ) -> Integer[np.ndarray, "steps batch"]:
+        early = min(max(self.first_steps - step, 0), steps)  # The steps in the first stage.
+        parts = []
+        if early:
+            parts.append(self.first[batch_rows(seed, step, early, batch_size, len(self.first))])
+        if early < steps:
+            start, length = step + early - self.first_steps, steps - early
+            parts.append(self.later[batch_rows(seed, start, length, batch_size, len(self.later))])
+        return np.concatenate(parts)
+
+
+def curriculum(train: TrainSettings, feed: Feed) -> Curriculum | None:
+    """Returns the order that the `train` settings ask for, or None for plain epochs."""
+    if not train.first_layouts and not train.repeat_layouts:
+        return None
+    return stages_of(train, feed.column("layout"))
+
+
+def stages_of(train: TrainSettings, layouts: Integer[np.ndarray, " row"]) -> Curriculum:
+    """Returns the order that the `train` settings ask for, given the layout of each row."""
+    first = _rows_of(train.first_layouts, layouts, "train.first_layouts")
+    repeated = _rows_of(train.repeat_layouts, layouts, "train.repeat_layouts")
+    later = np.concatenate([np.arange(len(layouts)), repeated])
+    return Curriculum(first, train.first_steps if len(first) else 0, later)
+
+
+def _rows_of(
+    names: Sequence[str], layouts: Integer[np.ndarray, " row"], setting: str
+) -> Integer[np.ndarray, " chosen"]:
+    found = [np.zeros(0, int)]
+    for name in names:
+        rows = np.flatnonzero(layouts == find_layout(str(name)).index)
+        if not len(rows):
+            logger.warning("%s names %s, but the data has no such problem.", setting, name)
+        found.append(rows)
+    return np.concatenate(found)

@@ -17,8 +17,7 @@ from data_builders.pgm.problem import (
     to_indices,
 )
 from scl_jax.core.examples import ABSENT, Example
-from scl_jax.data.breakdowns import Group
-from scl_jax.data.registry import PIXEL_AUGMENTATIONS, register_dataset
+from scl_jax.data.registry import PIXEL_AUGMENTATIONS, Group, register_dataset
 from scl_jax.settings import PuzzleSettings, setting
 
 _PHRASES = {

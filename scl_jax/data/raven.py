@@ -8,13 +8,12 @@ import numpy as np
 from jaxtyping import Integer
 
 from data_builders import raven
-from data_builders.raven import mesh
 from data_builders.raven.layouts import KNOWN, find_layout, nameable
+from data_builders.raven.lines import MESH_ATTRIBUTES, mesh_rules_in
 from data_builders.raven.scenes import ATTRIBUTES, LOOKS, RULES
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT, Example
-from scl_jax.data.breakdowns import Group
-from scl_jax.data.registry import PIXEL_AUGMENTATIONS, register_dataset
+from scl_jax.data.registry import PIXEL_AUGMENTATIONS, Group, register_dataset
 from scl_jax.settings import DataSettings, PuzzleSettings, setting
 
 _NOUNS = {"number": "count", "position": "arrangement", "type": "shape", "color": "shade"}
@@ -114,7 +113,7 @@ def breakdown(labels: Mapping[str, np.ndarray]) -> Iterator[Group]:
 
 def _by_mesh_rule(rules: Integer[np.ndarray, "problem attribute"]) -> Iterator[Group]:
     """A mesh has one rule, so these groups do not overlap. Constant is on both attributes."""
-    by_attribute = dict(zip(mesh.ATTRIBUTES, rules.T, strict=True))
+    by_attribute = dict(zip(MESH_ATTRIBUTES, rules.T, strict=True))
     yield "by_mesh_rule", "mesh Constant", by_attribute["position"] == RULES.index("Constant")
     for attribute, indices in by_attribute.items():
         for index, rule in enumerate(RULES):
@@ -156,7 +155,7 @@ def rule_text(example: Example) -> str:
         (only,) = parts.values()
         parts = {"": only}
     if "mesh_rules" in example:
-        parts[" of the mesh"] = mesh.rules_in(example)
+        parts[" of the mesh"] = mesh_rules_in(example)
     line = "column" if np.any(example.get("columns", 0)) else "row"
     return " ".join(_sentence(line, name, rules) for name, rules in parts.items() if rules)
 

@@ -6,24 +6,29 @@ A builder's class is imported late, because TFDS is slow to import and `solve` d
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
 
 from scl_jax.core.errors import UserError, unknown
 from scl_jax.core.examples import Example
 from scl_jax.core.geometry import Geometry
-from scl_jax.data.breakdowns import Breakdown
 from scl_jax.settings import DataSettings, PuzzleSettings, setting_types
 
 PIXEL_AUGMENTATIONS = ("mirror", "half_turn", "diagonal", "shift")
-GENERATOR_SETTINGS = (
-    *("seed", "answers", "held_out", "relations"),
-    *("columns", "appearance", "varied", "mesh", "unruled"),
-)
 
 Builder = Callable[[Any], Any]  # From a dataset's settings to a `ParallelBuilder`.
 
 _SETTING_TYPES = (bool, int, float, str, tuple)  # Those that a flag and a run's record can hold.
+
+# A group that accuracy is reported on: the table's name, which begins with `by_`, the row's name,
+# and the problems in that row.
+Group = tuple[str, str, Bool[np.ndarray, " problem"]]
+Breakdown = Callable[[Mapping[str, np.ndarray]], Iterable[Group]]
+
+BETWEEN_NAMES = " + "  # In a file's cell that lists the groups of a problem.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,3 +167,14 @@ def _check_settings_class(dataset: str, settings: Any) -> None:
                     f"data.{field.name} is a setting of {other}, with another type or default.\n"
                     f"Give that of {dataset} another name."
                 )
+
+
+def as_cells(groups: Iterable[Group], count: int) -> dict[str, list[str]]:
+    """Returns a column for each table. A problem's cell names the groups that it is in."""
+    tables: dict[str, list[list[str]]] = {}
+    for table, name, chosen in groups:
+        if table not in tables:
+            tables[table] = [[] for _ in range(count)]
+        for row in np.flatnonzero(chosen):
+            tables[table][row].append(name)
+    return {table: list(map(BETWEEN_NAMES.join, rows)) for table, rows in tables.items()}

@@ -20,8 +20,8 @@ from zlib_ng import zlib_ng
 
 from data_builders.common.duplicates import question_of
 from data_builders.common.puzzles import PuzzleBuilder, Series
+from data_builders.raven.generator import REGIMES, regime_name, withheld_in
 from data_builders.raven.scenes import RULES
-from data_builders.raven.withholding import REGIMES, regime_name, withheld_in
 from scl_jax.core.examples import ABSENT, Example
 from scl_jax.core.geometry import Geometry
 from scl_jax.core.panels import resize

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from data_builders.raven.drawing import SIDE
+from data_builders.raven.generator import REGIMES
 from data_builders.raven.layouts import LAYOUTS, RANDOM
-from data_builders.raven.withholding import REGIMES
 from scl_jax.experiments import published
 from scl_jax.experiments.published import Published
 from scl_jax.models.scl.recipe import SCL_METHOD

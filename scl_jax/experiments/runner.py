@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from data_builders.common.regimes import ALL
+from data_builders.common.sources import ALL
 from scl_jax.api import prepare, train
 from scl_jax.config import default_config, override, resolve
 from scl_jax.core.errors import Busy, UserError
@@ -26,8 +26,8 @@ from scl_jax.files.writing import write_file, write_json
 from scl_jax.inference.evaluation import evaluate
 from scl_jax.inference.solver import load
 from scl_jax.models.registry import find_model
-from scl_jax.storage import run_files, run_folder, summaries
-from scl_jax.storage.migrations import first_defaults
+from scl_jax.storage import run_files, run_folder
+from scl_jax.storage.migrations import first_defaults, name_beside
 from scl_jax.training.runs import Diverged
 
 Record = dict[str, Any]
@@ -157,7 +157,7 @@ class Plan(abc.ABC):
     def begin(self, workdir: Path) -> None:
         """Is called before any training. It refuses to go on if a summary cannot be written."""
         for suffix in self.suffixes:
-            summaries.check_replaceable(workdir / f"{self.name}{suffix}")
+            run_files.check_replaceable(workdir / f"{self.name}{suffix}")
 
 
 def for_each_seed(config: ConfigDict) -> list[ConfigDict]:
@@ -224,7 +224,7 @@ def write_summary(plan: Plan, workdir: Path) -> Summary:
     summary = plan.summarise([read(job, workdir) for job in plan.jobs])
     texts = summary.table.files() | {".json": json.dumps(summary.document, indent=2) + "\n"}
     for suffix in plan.suffixes:
-        summaries.write_summary(workdir / f"{plan.name}{suffix}", texts[suffix])
+        run_files.write_summary(workdir / f"{plan.name}{suffix}", texts[suffix])
     return summary
 
 
@@ -297,12 +297,3 @@ def _changed_settings(config: ConfigDict) -> Record:
     defaults = run_folder.binding_settings(default_config().to_dict() | {"model": model})
     own = run_folder.binding_settings(config.to_dict())
     return {name: value for name, value in own.items() if value != defaults.get(name)}
-
-
-def name_beside(record: Mapping[str, Any], name: str, precision: str) -> str:
-    """Returns the folder for a run of an experiment, if `name` holds the run of this record.
-
-    The first release gave runs of every precision the same name.
-    """
-    is_same = record["config"]["train"].get("precision") == precision
-    return name if is_same else f"{name}-{precision}"

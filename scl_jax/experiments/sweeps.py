@@ -25,7 +25,7 @@ from scl_jax.experiments.runner import (
     mean_and_spread,
     write_summary,
 )
-from scl_jax.files.sharing import shareable_paths, shareable_setting, without_folders
+from scl_jax.files.paths import shareable_paths, shareable_setting, without_folders
 from scl_jax.files.typesetting import Table, percent, setting_text
 from scl_jax.settings import flatten
 from scl_jax.storage import run_files

@@ -1,4 +1,4 @@
-"""Paths, and the one way to write a file or to fill a folder."""
+"""Checks the name of an output, and writes a file or fills a folder whole or not at all."""
 
 import contextlib
 import json
@@ -12,14 +12,39 @@ from typing import Any
 from scl_jax.core.errors import UserError
 from scl_jax.files.locks import locked
 
+# Any other ending, as in `model.v2` or `rate-0.5`, is just a part of the name.
+_FORMATS = {
+    "weights": "safetensors onnx pt pth ckpt pkl pickle joblib bin h5 hdf5 keras pb tflite gguf "
+    "msgpack mlmodel mlpackage engine torchscript npy npz mat",
+    "tables": "csv tsv json jsonl ndjson xls xlsx ods parquet arrow feather tfrecord db sqlite",
+    "documents": "html htm pdf md txt tex doc docx odt rtf pptx ipynb xml yaml yml toml py",
+    "pictures": "png jpg jpeg gif bmp tif tiff webp avif svg eps ps mp4",
+    "archives": "zip tar gz tgz bz2 xz zst 7z rar",
+}
+_SUFFIXES = {f".{name}" for names in _FORMATS.values() for name in names.split()}
+
 DRAFT = ".scl-jax-draft"  # The ending of a file or a folder that is still being written.
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
-    """Returns a path made absolute, with `~` and links resolved. Refuses URLs."""
-    if "://" in str(path):
-        raise UserError(f"{path} is a URL. Download or mount it, and give a local path.")
-    return Path(os.path.realpath(os.path.expanduser(path)))
+def check_file_name(name: str | os.PathLike[str], suffix: str) -> None:
+    """Refuses the name of an output file, if it promises another format than that of `suffix`."""
+    promised = _promised(name)
+    if promised and promised != suffix:
+        raise UserError(
+            f"{name} would hold {suffix[1:]}, and not {promised[1:]}. End its name in {suffix}."
+        )
+
+
+def check_folder_name(name: str | os.PathLike[str], cure: str) -> None:
+    """Refuses the name of a folder that is still to be made, if it promises a file."""
+    promised = _promised(name)
+    if promised and not os.path.isdir(os.path.expanduser(name)):
+        raise UserError(f"{name} would be a folder, and not a {promised} file. {cure}")
+
+
+def _promised(name: str | os.PathLike[str]) -> str | None:
+    suffix = Path(name).suffix.lower()
+    return suffix if suffix in _SUFFIXES else None
 
 
 def check_absent(name: str | os.PathLike[str]) -> Path:

@@ -21,7 +21,7 @@ from scl_jax.inference.reasoners import REASONERS, Expectation, ModelReasoner, R
 from scl_jax.inference.solver import Solver, default_solver, load
 from scl_jax.pages.panel_names import CONTEXTS
 from scl_jax.pages.puzzle_files import Form, Source, open_puzzle, try_to_open
-from scl_jax.storage.sources import DEFAULT
+from scl_jax.storage.weights import DEFAULT
 
 logger = logging.getLogger(__name__)
 

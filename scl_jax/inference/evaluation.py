@@ -19,7 +19,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Variables
-from scl_jax.training import patch_choice
+from scl_jax.training import encoders
 from scl_jax.training.prediction import Predictor, write_predictions
 
 _SHARE = 0.2  # Of the memory, for a split's patches.
@@ -109,7 +109,7 @@ def run_on_split(
     """Returns `function(variables, batch)` for every example of a split, on one device."""
     devices, batch_size = Devices(1), min(batch_size, split.count)
     preprocess = machine.jit(solver.task.preprocess)
-    if patch_choice.for_one_pass(solver.weights.model["name"], split, batch_size, devices):
+    if encoders.patches_for_one_pass(solver.weights.model["name"], split, batch_size, devices):
         feed = Feed(split, preprocess, devices, "auto", _SHARE, views=())
     else:
         feed = Feed(split, preprocess, devices)

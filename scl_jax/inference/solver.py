@@ -23,8 +23,15 @@ from scl_jax.models.protocols import PRETRAINED, FindsObjects
 from scl_jax.models.registry import build, changed_code, find_model
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
-from scl_jax.storage.sources import DEFAULT, SHIPPED, find_weights, locate
-from scl_jax.storage.weights import Weights, check_finite, read_weights
+from scl_jax.storage.weights import (
+    DEFAULT,
+    SHIPPED,
+    Weights,
+    check_finite,
+    find_weights,
+    locate,
+    read_weights,
+)
 from scl_jax.tasks.detection import DetectionTask
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.registry import task_for

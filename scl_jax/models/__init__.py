@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from scl_jax.models import baselines, can  # noqa: F401  Each registers its own models.
-from scl_jax.models.optimizers import register_optimizer
 from scl_jax.models.outputs import Outputs
-from scl_jax.models.registry import FAST, MODELS, Recipe, register
+from scl_jax.models.registry import FAST, MODELS, Recipe, register, register_optimizer
 from scl_jax.models.scattering import Scattering
 from scl_jax.models.scl.network import SCL
 from scl_jax.models.scl_objects.detector import Detector

@@ -1,17 +1,19 @@
-"""The table from a model's name to its module, its recipe and its loss."""
+"""The tables of models and of users' optimisers, and the building of a model from its settings."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import flax.linen as nn
+import optax
 from jaxtyping import Array, Float, Shaped
 
 from scl_jax.core import limits, user_code
 from scl_jax.core.errors import UserError, unknown
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.protocols import HasEncoders, HasPretrainedStage, TakesGeometry
+from scl_jax.settings import OUR_OPTIMIZERS
 
 # Each takes the model's `Outputs`, or its dict if it returns one, and the batch.
 Loss = Callable[[Any, Mapping[str, Array]], Float[Array, ""] | Mapping[str, Float[Array, ""]]]
@@ -187,3 +189,47 @@ def _check_sizes(settings: Mapping[str, Any]) -> None:
 def _frozen(value: Any) -> Any:
     """JSON turns tuples into lists, and a module must be hashable."""
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
+def check_positive(module: nn.Module, *names: str) -> None:
+    """Refuses a size below 1."""
+    for name in names:
+        if getattr(module, name) < 1:
+            raise UserError(f"model.{name} must be above 0, not {getattr(module, name)}.")
+
+
+def check_choices(module: nn.Module, **choices: Sequence[str]) -> None:
+    """Refuses a value that is not among a setting's choices."""
+    for name, known in choices.items():
+        if getattr(module, name) not in known:
+            raise unknown(f"model.{name}", getattr(module, name), known)
+
+
+OptimizerMaker = Callable[[optax.Schedule], optax.GradientTransformation]
+
+OPTIMIZERS: dict[str, OptimizerMaker] = {}
+
+
+def register_optimizer(name: str, make: OptimizerMaker) -> None:
+    """Makes an Optax optimiser available as `train.optimizer`, and to a `Recipe`.
+
+    Args:
+      name: The name in configs and run folders.
+      make: Takes the schedule of the learning rate, as `optax.lion` does. Gradients are clipped
+        to `train.clip_norm` before they reach its optimiser. Any weight decay is its own affair.
+    """
+    if name in OUR_OPTIMIZERS:
+        raise UserError(f"The optimiser {name} is built in. Give yours another name.")
+    if not callable(make):
+        raise UserError(
+            f"The optimiser {name} must be a function of the learning rate, "
+            "as in lambda rate: optax.lion(rate, b1=0.8)."
+        )
+    OPTIMIZERS[name] = make
+
+
+def optimizer_code(name: str | None) -> dict[str, Any]:
+    """Returns what a run records of a user's optimiser. For one of ours, that is nothing."""
+    if name not in OPTIMIZERS:
+        return {}
+    return {"python": user_code.PYTHON, "digest": user_code.digest_of(OPTIMIZERS[name])}

@@ -18,7 +18,7 @@ from scl_jax.core.puzzle import Puzzle
 from scl_jax.data.registry import DATASETS
 from scl_jax.files import archives, pictures
 from scl_jax.files.npz import names_in, read_arrays
-from scl_jax.files.writing import local_path
+from scl_jax.files.paths import local_path
 from scl_jax.pages.folders import OtherGeometry, read_folder
 from scl_jax.pages.sheets.finding import read_sheet
 from scl_jax.pages.sheets.page import FEWEST_CANDIDATES
@@ -66,11 +66,6 @@ def open_puzzle(
     # An error in a form that the puzzle may have says more than one about its number of panels.
     telling = [error for error in errors if not isinstance(error, OtherGeometry)]
     raise (telling or errors)[-1]
-
-
-def read_puzzle(name: Source) -> UInt8[np.ndarray, "panel side side"]:
-    """Returns the greys alone."""
-    return open_puzzle(name).greys
 
 
 def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> Puzzle | str:

@@ -24,7 +24,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from scl_jax.core.errors import UserError, first_line
 from scl_jax.files.documents import NUMBER, read_json
-from scl_jax.files.plain_paths import plain_path
+from scl_jax.files.paths import plain_path
 from scl_jax.storage.run_files import RECORD
 
 _KEEP = 2  # The second is for when the first turns out damaged.

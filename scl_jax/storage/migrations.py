@@ -82,6 +82,15 @@ def is_only_redrawn(record: Mapping[str, Any], data: Mapping[str, Any]) -> bool:
     return are_ours and all(then[key] == data[key] for key in ("source", "splits"))
 
 
+def name_beside(record: Mapping[str, Any], name: str, precision: str) -> str:
+    """Returns the folder for a run of an experiment, if `name` holds the run of this record.
+
+    The first release gave runs of every precision the same name.
+    """
+    is_same = record["config"]["train"].get("precision") == precision
+    return name if is_same else f"{name}-{precision}"
+
+
 def is_misdated(wall_time: float) -> bool:
     """Returns whether an event has the seconds since its run began, as the first release wrote."""
     return wall_time <= _YEAR_2000

@@ -1,5 +1,6 @@
-"""The names of a run folder's files, and readers for its record (`config.json`) and its results."""
+"""The files of a run folder: their names, its record and its results, and summaries of runs."""
 
+import hashlib
 import logging
 from pathlib import Path
 from types import NoneType
@@ -7,6 +8,7 @@ from typing import Any
 
 from scl_jax.core.errors import UserError, check_format_version
 from scl_jax.files.documents import NUMBER, Damaged, check_form, parse_json, read_json
+from scl_jax.files.writing import write_file
 from scl_jax.storage import migrations
 
 FORMAT_VERSION = 1
@@ -42,6 +44,7 @@ _RECORD = {
 }
 _REPORT = {"count?": int, "accuracy?": NUMBER, "by_layout?": {"*": {"accuracy": NUMBER}}}
 _RESULTS = {"val": _REPORT, "test": _REPORT, "data": _DATA, "steps?": int, "criterion": str}
+_CHECKSUMS = ".summaries"  # This folder lies beside the summaries of several runs.
 
 logger = logging.getLogger(__name__)
 
@@ -117,3 +120,36 @@ def _checked(record: dict[str, Any], where: Path) -> dict[str, Any]:
     record = migrations.upgraded_record(record)
     check_form(record, _RECORD, where)
     return record
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuses a file that exists, and is not as `write_summary` left it."""
+    checksums = _checksums_of(path)
+    ours = checksums.read_text().split() if checksums.exists() else []
+    if path.exists() and _checksum(path.read_bytes()) not in ours:
+        raise UserError(
+            f"{path} is not as scl-jax wrote it, and is never overwritten.\n"
+            "Move it away, or use another --workdir."
+        )
+
+
+def write_summary(path: Path, text: str) -> None:
+    """Writes or replaces a file that sums up the runs in a folder, and keeps its checksum.
+
+    By that, a file which a user has written or edited is never replaced. The old summary's
+    checksum is kept too, in case the write breaks off.
+    """
+    check_replaceable(path)
+    data = text.encode(errors="backslashreplace")
+    versions = [data, path.read_bytes()] if path.exists() else [data]
+    _checksums_of(path).parent.mkdir(exist_ok=True)
+    write_file(_checksums_of(path), "\n".join(map(_checksum, versions)), replace=True)
+    write_file(path, data, replace=True)
+
+
+def _checksums_of(path: Path) -> Path:
+    return path.parent / _CHECKSUMS / f"{path.name}.sha256"
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

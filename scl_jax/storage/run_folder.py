@@ -13,8 +13,8 @@ from scl_jax.core.user_code import PYTHON
 from scl_jax.data.registry import find_dataset
 from scl_jax.files import locks, writing
 from scl_jax.files.documents import Damaged
-from scl_jax.models.optimizers import optimizer_code
-from scl_jax.models.registry import changed_code, find_model
+from scl_jax.files.paths import local_path
+from scl_jax.models.registry import changed_code, find_model, optimizer_code
 from scl_jax.settings import Settings, TrainSettings, flatten
 from scl_jax.storage import checkpoints, metrics, migrations
 from scl_jax.storage.run_files import (
@@ -61,7 +61,7 @@ def recorded_settings(config: Settings, seed: int) -> dict[str, Any]:
     """Returns the settings of one seed's run, as its folder has them."""
     settings: dict[str, Any] = dataclasses.asdict(config) | {"seed": seed, "seeds": ()}
     if config.data.source:
-        settings["data"]["source"] = str(writing.local_path(config.data.source))
+        settings["data"]["source"] = str(local_path(config.data.source))
     return settings
 
 

@@ -1,9 +1,10 @@
-"""A trained model, and its portable form: one safetensors file."""
+"""A trained model: finding it by name or path, and its portable form, one safetensors file."""
 
 import dataclasses
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, check_format_version, first_line
 from scl_jax.files.documents import check_form, parse_json
-from scl_jax.files.plain_paths import plain_path
-from scl_jax.files.sharing import shareable_setting, without_folders
-from scl_jax.files.suffixes import check_file_name
-from scl_jax.files.writing import write_file
-from scl_jax.storage import migrations, run_files
+from scl_jax.files.paths import local_path, plain_path, shareable_setting, without_folders
+from scl_jax.files.writing import check_file_name, write_file
+from scl_jax.storage import migrations, run_files, torch_checkpoint
 
 FORMAT_VERSION = 1
 _KEY = "scl_jax"
@@ -30,6 +29,8 @@ _CARD = {
     "code?": run_files.CODE,
 }
 _ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets": run_files.ASSETS}
+SHIPPED = Path(__file__).parents[1] / "pretrained"
+DEFAULT = "general"  # The weights that `solve` uses unless it is given others.
 
 logger = logging.getLogger(__name__)
 
@@ -138,3 +139,53 @@ def _checksum(about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str
         digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
         digest.update(arrays[name].tobytes())
     return digest.hexdigest()
+
+
+def locate(name_or_path: str | os.PathLike[str]) -> Path:
+    """Returns where weights are. A shipped name wins over a folder of that name."""
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+    if isinstance(name_or_path, str) and name_or_path in shipped:
+        return shipped[name_or_path]
+    path = local_path(name_or_path)
+    if not path.exists():
+        raise UserError(f"There is no model at {path}. Shipped weights: {', '.join(shipped)}.")
+    return path
+
+
+def find_model_settings(name_or_path: str | os.PathLike[str]) -> tuple[Mapping[str, Any], int]:
+    """Returns the settings of the weights' model, and their side, without starting JAX."""
+    path = locate(name_or_path)
+    if path.is_dir():
+        config = run_files.read_record(path)["config"]
+        return config["model"], config["data"]["image_size"]
+    weights = find_weights(name_or_path)
+    return weights.model, weights.image_size
+
+
+def find_weights(name_or_path: str | os.PathLike[str]) -> Weights:
+    """Reads the weights that `--model` names: shipped ones, a run folder's, or a file."""
+    path = locate(name_or_path)
+    if path.is_dir():
+        return _best_weights(path)
+    if Path(name_or_path).suffix.lower() in (".pth", ".pt"):
+        return Weights(*torch_checkpoint.read_checkpoint(path))
+    return read_weights(path)
+
+
+def _best_weights(folder: Path) -> Weights:
+    """Returns a run's best-validated weights, with its record and results as their card."""
+    from scl_jax.storage import checkpoints  # Other weights need not wait for Orbax.
+
+    record = run_files.read_record(folder)
+    checkpoint = checkpoints.restore(folder / run_files.CHECKPOINTS)
+    if checkpoint is None:
+        raise UserError(f"{folder} has no checkpoint yet.")
+    config, step = record["config"], checkpoint.progress.best_step
+    card = {"config": config, "data": record["data"], "step": step, "code": record["code"]}
+    training_sets, results = run_files.read_training_sets(folder), run_files.read_results(folder)
+    if training_sets is not None:
+        card["trained_on"] = training_sets
+    if results and results.get("steps") == checkpoint.progress.step:
+        card["results"] = results
+    side, assets = config["data"]["image_size"], record.get("assets", {})
+    return Weights(config["model"], side, checkpoint.best(), card, assets)

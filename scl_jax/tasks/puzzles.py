@@ -17,9 +17,8 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.data import augment
-from scl_jax.data.breakdowns import Group
 from scl_jax.data.patches import NUMBERS
-from scl_jax.data.registry import PIXEL_AUGMENTATIONS, find_dataset
+from scl_jax.data.registry import PIXEL_AUGMENTATIONS, Group, find_dataset
 from scl_jax.data.split import Batch, Split
 from scl_jax.models.outputs import Outputs, as_outputs
 from scl_jax.models.protocols import AdaptsOptimizer, HasFrontEnd

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Key
 
-from scl_jax.data.breakdowns import Group
+from scl_jax.data.registry import Group
 from scl_jax.data.split import Batch, Split
 
 Variables = Mapping[str, Any]

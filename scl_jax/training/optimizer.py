@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from scl_jax.models.optimizers import OPTIMIZERS
+from scl_jax.models.registry import OPTIMIZERS
 from scl_jax.settings import TrainSettings
 from scl_jax.training.soap import scale_by_soap
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from scl_jax.data.breakdowns import as_cells
 from scl_jax.data.feeds import Feed, padded_rows
 from scl_jax.data.patches import NUMBERS, as_pixels, sized_tables, take
+from scl_jax.data.registry import as_cells
 from scl_jax.data.split import Batch, Split, one_by_one
 from scl_jax.files.typesetting import write_csv
 from scl_jax.runtime import machine

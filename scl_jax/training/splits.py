@@ -8,10 +8,9 @@ from typing import Any
 
 from scl_jax.core.errors import unknown
 from scl_jax.core.examples import SPLITS
-from scl_jax.data.building import build_dataset
-from scl_jax.data.curriculum import curriculum
+from scl_jax.data.dataset import build_dataset
 from scl_jax.data.endless import EndlessOrder, endless_split
-from scl_jax.data.feeds import Feed
+from scl_jax.data.feeds import Feed, curriculum
 from scl_jax.data.split import Split, geometry_of
 from scl_jax.data.training_sets import ALL_TRAINED_ON, LEFT_OUT, TrainingSet, training_sets, unseen
 from scl_jax.data.traits import traits_in

@@ -16,7 +16,7 @@ from scl_jax.data.feeds import LATE, Feed
 from scl_jax.data.patches import as_pixels, sized_tables, take
 from scl_jax.data.split import Batch
 from scl_jax.tasks.task import Variables
-from scl_jax.training.steps import Stepper
+from scl_jax.training.stepper import Stepper
 
 STATISTICS = "batch_stats"
 _PROBLEMS = 1024

@@ -20,23 +20,23 @@ from scl_jax.core.errors import UserError
 from scl_jax.data.augment import check_augmentations
 from scl_jax.data.registry import DATASETS
 from scl_jax.data.split import Batch
-from scl_jax.files.sharing import shareable_setting
-from scl_jax.files.writing import local_path, write_json
+from scl_jax.files.paths import local_path, shareable_setting
+from scl_jax.files.writing import write_json
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import MOST_STEPS, Settings, TrainSettings
 from scl_jax.storage import run_files, run_folder
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 from scl_jax.tasks.registry import learns_from
 from scl_jax.tasks.task import Callback, Metrics, Variables
-from scl_jax.training import finetuning, patch_choice
-from scl_jax.training.assembly import make_stepper, precision_of
+from scl_jax.training import encoders, finetuning
 from scl_jax.training.loop_code import loop_digest
 from scl_jax.training.prediction import Predictor, write_predictions
 from scl_jax.training.runs import Run
 from scl_jax.training.splits import Feeds, Splits
 from scl_jax.training.statistics import STATISTICS, Statistics
 from scl_jax.training.step import State
+from scl_jax.training.stepper import make_stepper, precision_of
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Trainer:
         problems = self._splits.by_name["train"]
         self.epoch = problems.count / train.batch_size
         self.steps = _length(train, self.epoch)
-        views = None if is_own_loop else patch_choice.for_training(config, problems, devices)
+        views = None if is_own_loop else encoders.patches_for_training(config, problems, devices)
         self.stepper = make_stepper(
             config, devices, self.steps, self.epoch, self._splits.assets, views is not None
         )

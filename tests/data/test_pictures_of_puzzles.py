@@ -15,7 +15,7 @@ from data_builders.raven.problem import unlabelled
 from data_builders.raven.scenes import RULES
 from scl_jax.core.geometry import Geometry
 from scl_jax.data import pgm, raven
-from scl_jax.data.sheets import draw_sheet
+from scl_jax.data.pictures import draw_sheet
 
 PICTURES = "generate", "--config=configs/raven.py", "--format=pictures"
 

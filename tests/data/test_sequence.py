@@ -62,7 +62,7 @@ def test_grain_reads_every_example_once_and_can_resume(clean):
 IN_A_FORK = """
 import os, sys
 import scl_jax
-from scl_jax.data import shard_reading
+from scl_jax.files import shard_reading
 
 problems = scl_jax.dataset(sys.argv[1], "all", dir="data")
 wanted = problems[0]["panels"]

@@ -16,7 +16,7 @@ from tiny_runs import CONFIG, train
 
 from scl_jax.experiments import runner
 from scl_jax.experiments.catalogue import EXPERIMENTS
-from scl_jax.experiments.plan import plan
+from scl_jax.experiments.tables import plan
 from scl_jax.models import Recipe, register
 from scl_jax.settings import flatten
 from scl_jax.storage import run_folder

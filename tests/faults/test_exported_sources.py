@@ -9,9 +9,8 @@ import pytest
 from tiny_runs import CONFIG, train
 
 import scl_jax
-from scl_jax.experiments.plan import plan
-from scl_jax.storage.sources import find_weights
-from scl_jax.storage.weights import write_weights
+from scl_jax.experiments.tables import plan
+from scl_jax.storage.weights import find_weights, write_weights
 
 pytestmark = pytest.mark.usefixtures("brief")
 

@@ -20,10 +20,9 @@ from tiny_runs import CONFIG, TINY, train
 import scl_jax
 from scl_jax.experiments.catalogue import EXPERIMENTS
 from scl_jax.files.figures import save_figure
-from scl_jax.files.sharing import without_folders
+from scl_jax.files.paths import without_folders
 from scl_jax.models import MODELS
-from scl_jax.storage.sources import SHIPPED, find_weights
-from scl_jax.storage.weights import read_weights, write_weights
+from scl_jax.storage.weights import SHIPPED, find_weights, read_weights, write_weights
 
 USER = "zebedee"
 # Each word is searched for by itself, so that half of a path is found too.

@@ -25,15 +25,15 @@ from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax.comparison import comparison
 from scl_jax.comparison.answer_keys import AnswerKey
+from scl_jax.comparison.answer_tables import read_answers
 from scl_jax.comparison.predictions import score
-from scl_jax.comparison.records import read_records
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import STANDARD
-from scl_jax.files import escaping, npz
+from scl_jax.files import npz
 from scl_jax.files.tables import number_in, read_table
-from scl_jax.files.typesetting import write_csv
+from scl_jax.files.typesetting import for_csv, from_csv, write_csv
 from scl_jax.pages.panel_names import panel_series
-from scl_jax.pages.puzzle_files import read_puzzle
+from scl_jax.pages.puzzle_files import open_puzzle
 from scl_jax.storage import run_folder
 from scl_jax.storage.weights import read_weights
 
@@ -199,7 +199,7 @@ def test_a_folder_with_a_damaged_picture_keeps_the_others_or_names_it(damaged, s
             Image.fromarray(panel).save(path)
         paths[15].write_bytes(damaged(paths[15].read_bytes()))
         try:
-            np.testing.assert_array_equal(read_puzzle(folder)[:15], PANELS[:15])
+            np.testing.assert_array_equal(open_puzzle(folder).greys[:15], PANELS[:15])
         except UserError as error:
             assert paths[15].name in str(error)
 
@@ -232,8 +232,8 @@ def test_a_number_is_read_as_python_prints_it_and_no_text_crashes(number, text):
 @seeded
 @given(st.text("=+-@' \ta1", max_size=5))
 def test_escaping_for_csv_can_be_undone(text):
-    assert escaping.from_csv(escaping.for_csv(text)) == text
-    assert not escaping.for_csv(text).lstrip().startswith(tuple("=+-@"))
+    assert from_csv(for_csv(text)) == text
+    assert not for_csv(text).lstrip().startswith(tuple("=+-@"))
 
 
 @seeded
@@ -243,7 +243,7 @@ def test_predictions_give_their_score_and_survive_damage(pairs, damaged):
     records = [{"id": f"={k}", "target": a, "answer": b} for k, (a, b) in enumerate(pairs)]
     with tempfile.TemporaryDirectory() as folder:
         write_csv(path := Path(folder, "a.csv"), records)
-        found = score(read_records(path, {}), AnswerKey())
+        found = score(read_answers(path, {}), AnswerKey())
         assert list(found.correct.values()) == [a == b for a, b in pairs]
         for data in (path.read_bytes(), b"id,target,answer,p_a,p_b\na,1?,10,0.9,0\nb,01,01,0,1\n"):
             path.write_bytes(damaged(data))

@@ -10,7 +10,7 @@ import scl_jax
 from scl_jax.cli.commands import COMMANDS
 from scl_jax.cli.flags import parse
 from scl_jax.config import settings_of
-from scl_jax.experiments.plan import plan
+from scl_jax.experiments.tables import plan
 
 STAND_INS = {
     "scontrol": '[ "$*" = "show hostnames" ] && printf "node-a\\nnode-b\\n"',

@@ -16,7 +16,7 @@ from data_builders.raven.layouts import LAYOUTS, draw, find_layout
 from data_builders.raven.scenes import Shape
 from scl_jax import UserError
 from scl_jax.core.geometry import STANDARD
-from scl_jax.data.sheets import draw_sheet
+from scl_jax.data.pictures import draw_sheet
 from scl_jax.main import main
 from scl_jax.pages.puzzle_files import open_puzzle
 

@@ -9,15 +9,15 @@ from tiny_runs import CONFIG, TINY, train
 
 import scl_jax
 from data_builders.common.duplicates import question_of
-from data_builders.pgm.builder import write_pgm
+from data_builders.pgm.builder import Pgm
 from data_builders.pgm.generator import PgmGenerator
-from data_builders.raven.builder import write_raven
+from data_builders.raven.builder import Raven
 from data_builders.raven.generator import RavenGenerator
 from scl_jax.analysis.activations import activations
 from scl_jax.core.errors import UserError
-from scl_jax.experiments.plan import plan
+from scl_jax.experiments.tables import plan
 from scl_jax.main import main
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 
 pytestmark = pytest.mark.usefixtures("brief")
 NEW_RULES = {"color/Progression", "color/Arithmetic", "color/Distribute_Three"}
@@ -44,14 +44,18 @@ def on_files(folder, source, **settings):
     ids=lambda x: x.describe() if isinstance(x, RavenGenerator) else "",
 )
 def test_shipped_weights_are_not_scored_on_their_own_problems(generator, expected, tmp_path, run):
-    write_raven(generator, tmp_path / "files", ["Center", "O-IG"], 10)
+    Raven(generator, layouts=["Center", "O-IG"], problems_per_layout=10).write_files(
+        tmp_path / "files"
+    )
     report = run("eval", "--model=iraven", f"--source={tmp_path}/files", "--split=all")
     assert counts(report) == expected
     assert ("Left out 12 problems" in run.messages) == bool(expected[1])
 
 
 def test_a_training_problem_is_known_without_its_labels_and_in_another_split(tmp_path, run):
-    write_raven(RavenGenerator(), tmp_path / "files", ["Center"], 10)
+    Raven(RavenGenerator(), layouts=["Center"], problems_per_layout=10).write_files(
+        tmp_path / "files"
+    )
     (tmp_path / "mine").mkdir()
     for path in (tmp_path / "files").rglob("*.npz"):
         shutil.copy(path, tmp_path / "mine" / f"RAVEN_{path.name.split('_')[1]}_test.npz")
@@ -62,7 +66,9 @@ def test_a_training_problem_is_known_without_its_labels_and_in_another_split(tmp
 
 
 def test_the_training_split_is_scored_only_by_name(tmp_path, run, refused):
-    write_raven(RavenGenerator(), tmp_path / "files", ["Center"], 6)
+    Raven(RavenGenerator(), layouts=["Center"], problems_per_layout=6).write_files(
+        tmp_path / "files"
+    )
     flags = "eval", "--model=iraven", f"--source={tmp_path}/files"
     assert counts(run(*flags, "--split=train")) == (6, 0)
     assert "trained on every problem" in refused(*flags, "--split=all")
@@ -70,7 +76,7 @@ def test_the_training_split_is_scored_only_by_name(tmp_path, run, refused):
 
 def test_pgm_style_problems_are_known_by_their_own_numbering(tmp_path, run):
     train(tmp_path / "run", data__name="pgm", data__layouts=(), train__augment=())  # 25 problems.
-    write_pgm(PgmGenerator(), tmp_path / "files", 40)
+    Pgm(PgmGenerator(), problems=40).write_files(tmp_path / "files")
     flags = f"--model={tmp_path}/run", f"--source={tmp_path}/files", "--split=all"
     assert counts(run("eval", *flags)) == (19, 21)
 
@@ -123,7 +129,7 @@ def test_the_digest_by_which_stored_weights_know_a_problem_stays_the_same():
 
 def test_problems_of_every_kind_are_known_when_they_are_drawn_plainly(tmp_path, run):
     train(tmp_path / "run", data__varied=True, data__layouts=("2x2", "Random"))
-    write_raven(RavenGenerator(), tmp_path / "files", ["2x2"], 20)
+    Raven(RavenGenerator(), layouts=["2x2"], problems_per_layout=20).write_files(tmp_path / "files")
     report = run("eval", f"--model={tmp_path}/run", f"--source={tmp_path}/files", "--split=all")
     assert counts(report) == (8, 12)
 
@@ -159,7 +165,9 @@ def test_a_rule_is_withheld_only_if_no_stage_of_training_had_it(tmp_path, run):
 
 
 def test_a_folder_that_only_has_a_regimes_name_withholds_nothing(tmp_path):
-    write_raven(RavenGenerator(seed=3), tmp_path / "color", ["Center"], 100)
+    Raven(RavenGenerator(seed=3), layouts=["Center"], problems_per_layout=100).write_files(
+        tmp_path / "color"
+    )
     results = on_files(tmp_path / "run", tmp_path / "color", data__problems_per_layout=100)
     assert "by_withheld_rule" not in results["test"]
 

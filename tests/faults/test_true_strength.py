@@ -13,9 +13,9 @@ from tiny_runs import TINY, arrays, rows, train
 import scl_jax
 from scl_jax.config import settings_of
 from scl_jax.core.errors import UserError
-from scl_jax.experiments.plan import plan
+from scl_jax.experiments.tables import plan
 from scl_jax.models import MODELS, Recipe, register
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 
 pytestmark = pytest.mark.usefixtures("brief")
 SMALL = {"data.layouts": ("Center",), "data.problems_per_layout": 10, "train.batch_size": 6}

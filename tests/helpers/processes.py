@@ -13,7 +13,7 @@ from scl_jax.main import main
 
 # A server that has done the imports, but not started JAX, forks each new process in a moment.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "scl_jax.main", "scl_jax.training.session"])
+PROCESSES.set_forkserver_preload(["pytest", "scl_jax.main", "scl_jax.training.loop"])
 
 
 def limited(*arguments, is_fatal=False, has_reader=True, **limits):

@@ -11,7 +11,7 @@ from scl_jax.config import load_config, resolve
 from scl_jax.models import SCL
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
-from scl_jax.training.assembly import make_stepper
+from scl_jax.training.stepper import make_stepper
 
 FORMS = ["plain", "banded", "native"]
 

@@ -96,7 +96,7 @@ def test_the_command_uses_the_reasoner_that_a_config_registers(config, tmp_path,
     assert row["expected"][0]["attribute"] == "color"
     assert "Each row keeps its colour." in run.messages
     assert (tmp_path / "a.png").exists()
-    assert "holds 7 images" in refused("solve", f"--config={config}", "--model=iraven", folder)
+    assert "holds 7 images" in refused("solve", f"--config={config}", "--model=general", folder)
 
 
 def test_its_doubts_reach_the_json(registered):

@@ -12,8 +12,8 @@ from scl_jax.models.baselines import binary_cross_entropy, predrnet
 from scl_jax.models.registry import build
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
-from scl_jax.training.assembly import make_stepper
 from scl_jax.training.optimizer import make_optimizer
+from scl_jax.training.stepper import make_stepper
 
 SIZES = {
     "lstm": 92_912,

@@ -14,7 +14,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks import measures
 from scl_jax.tasks.objective import beta
-from scl_jax.training.assembly import make_stepper
+from scl_jax.training.stepper import make_stepper
 
 INPUTS = np.array([[4, 5, 6, 0], [7, 4, 0, 0]], np.int32)
 TARGETS = np.array([[5, 6, 7, 4, 2], [4, 4, 2, 0, 0]], np.int32)

@@ -11,7 +11,7 @@ from scl_jax import UserError
 from scl_jax.config import load_config, resolve
 from scl_jax.models.scl.encoder import PlainEncoder
 from scl_jax.runtime import machine
-from scl_jax.training import assembly, encoder_race
+from scl_jax.training import encoders
 
 needs_pallas = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2")
 
@@ -70,17 +70,17 @@ def test_it_gives_the_plain_forms_maps_statistics_and_gradients(side, interprete
 
     gradients, (maps, stats) = results(FusedEncoder(jnp.float16))
     plain_gradients, (plain_maps, plain_stats) = results(PlainEncoder())
-    assert encoder_race.distance(maps, plain_maps) < 3e-3
+    assert encoders.distance(maps, plain_maps) < 3e-3
     for found, expected in zip(*map(jax.tree.leaves, (stats, plain_stats)), strict=True):
-        assert encoder_race.distance(found, expected) < 2e-3
+        assert encoders.distance(found, expected) < 2e-3
     for name in gradients:  # Rounding turns a few ReLUs on or off.
-        assert encoder_race.distance(gradients[name], plain_gradients[name]) < 0.06
+        assert encoders.distance(gradients[name], plain_gradients[name]) < 0.06
 
 
 def chosen(device, count=1, **settings):
     config = resolve(load_config("configs/raven.py:paper", settings))
     precision = machine.choose_precision(config.train.precision, device)
-    return assembly._choose_encoder(config, SimpleNamespace(all=[device], count=count), precision)
+    return encoders.form_for_pixels(config, SimpleNamespace(all=[device], count=count), precision)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def trials(monkeypatch, tmp_path):
     own = SimpleNamespace(count=0, kernel=lambda: (1.01, 0.5))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
-    monkeypatch.setattr(encoder_race, "_trial", trial)
+    monkeypatch.setattr(encoders, "_trial", trial)
     return own
 
 

@@ -9,13 +9,12 @@ from gpu_checks import patches_of
 from scl_cases import assert_trees_close, random_case, training_pass
 from train_speed import problems
 
-from scl_jax.data.patch_numbering import PatchNumbering
-from scl_jax.data.patches import PatchTables
+from scl_jax.data.patches import PatchNumbering, PatchTables
 from scl_jax.models import SCL
 from scl_jax.models.scl.encoder import CHANNELS, PlainEncoder
 from scl_jax.models.scl.fast.patch_encoder import PatchEncoder
 from scl_jax.runtime import machine
-from scl_jax.training.encoder_race import distance
+from scl_jax.training.encoders import distance
 
 pytestmark = pytest.mark.usefixtures("brief")
 

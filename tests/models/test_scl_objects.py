@@ -14,8 +14,7 @@ from data_builders.raven.drawing import SIZES
 from data_builders.raven.layouts import RANDOM
 from scl_jax.inference.explanation import explain
 from scl_jax.runtime import machine
-from scl_jax.storage.sources import SHIPPED, find_weights
-from scl_jax.storage.weights import write_weights
+from scl_jax.storage.weights import SHIPPED, find_weights, write_weights
 
 SMALL = {"data.layouts": "Center", "data.problems_per_layout": 20, "train.batch_size": 4}
 

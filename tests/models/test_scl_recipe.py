@@ -12,13 +12,12 @@ from tiny_runs import TINY, arrays, train
 
 import scl_jax
 from scl_jax.config import resolve
-from scl_jax.data.curriculum import Curriculum
-from scl_jax.data.feeds import batch_rows
+from scl_jax.data.feeds import Curriculum, batch_rows
 from scl_jax.inference.solver import SHIPPED
 from scl_jax.models import SCL
 from scl_jax.models.registry import build
 from scl_jax.runtime import machine
-from scl_jax.training.steps import Stepper
+from scl_jax.training.stepper import Stepper
 
 PANELS = np.zeros((1, 16, 96, 96), np.uint8)
 pytestmark = pytest.mark.usefixtures("brief")

@@ -22,7 +22,7 @@ from scl_jax.models import MODELS, SCLObjects
 from scl_jax.models.registry import build
 from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.runtime import machine
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 
 PINNED = json.loads((ROOT / "tests/stored/v1/outputs.json").read_text())
 TOKENS = np.array([[4, 5, 6, 0]], np.int32)

@@ -12,7 +12,7 @@ import pytest
 import reference_data
 
 from data_builders.can import Scan, scan
-from data_builders.can.code import without_docstring
+from data_builders.can.corpora import without_docstring
 from data_builders.can.molecules import canonical, scaffold_split
 from scl_jax.core.errors import UserError
 from scl_jax.core.vocabulary import Vocabulary

@@ -10,7 +10,7 @@ from data_builders.drawings.generator import drawing
 from data_builders.drawings.tracing import traced_circles
 from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.runtime import machine
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 from scl_jax.tasks.detection import DetectionTask
 
 TASK = DetectionTask(Detector())

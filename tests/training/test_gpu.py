@@ -17,12 +17,11 @@ from train_speed import problems
 import scl_jax
 from scl_jax.config import load_config
 from scl_jax.models import SCL, SCLObjects
-from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.runtime import machine
 from scl_jax.storage import checkpoints
-from scl_jax.storage.sources import find_weights
-from scl_jax.training import encoder_race
-from scl_jax.training.encoder_race import distance
+from scl_jax.storage.weights import find_weights
+from scl_jax.training import encoders
+from scl_jax.training.encoders import distance
 
 pytestmark = pytest.mark.gpu
 
@@ -80,7 +79,7 @@ def test_the_kernels_match_numpy(panels, side, dtype):
 def test_auto_takes_the_kernel_on_hopper(tmp_path, monkeypatch):
     needs_hopper()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    encoder_race.winner(jax.devices()[0], "bfloat16", 32, 80)
+    encoders.winner(jax.devices()[0], "bfloat16", 32, 80)
     (verdict,) = tmp_path.glob("scl-jax/encoders/*.json")
     print(verdict.read_text())
     assert " apart" in verdict.read_text()  # It ran and matched. Which was faster may vary.
@@ -123,8 +122,8 @@ def test_the_objects_found_are_those_of_the_cpu():
     detector = find_weights("detector").variables
     front_end = SCLObjects(pretrained=detector).front_end
     with jax.default_device(jax.devices("cpu")[0]):
-        expected = Scenes.unpacked(jax.jit(front_end)(panels))
-    found = Scenes.unpacked(machine.jit(front_end)(panels))
+        expected = jax.jit(front_end)(panels).in_32_bits()
+    found = machine.jit(front_end)(panels).in_32_bits()
     # The surest object comes first, so rounding may change their order.
     np.testing.assert_allclose(np.sort(found.circle, 2), np.sort(expected.circle, 2), atol=2e-3)
 

@@ -20,8 +20,8 @@ from scl_jax.data.patches import PatchTables
 from scl_jax.data.split import Split
 from scl_jax.inference.evaluation import run_on_split
 from scl_jax.storage import checkpoints
-from scl_jax.training import patch_choice
-from scl_jax.training.encoder_race import distance
+from scl_jax.training import encoders
+from scl_jax.training.encoders import distance
 from scl_jax.training.queueing import Queue
 from scl_jax.training.trainer import Trainer
 
@@ -171,7 +171,7 @@ def test_patches_are_chosen_only_where_they_pay(platform, is_noise, changes, vie
     settings = settings_of(
         config(**{"machine__encoder": "auto", "train__batch_size": 14} | changes)
     )
-    assert patch_choice.for_training(settings, split, devices) == views
+    assert encoders.patches_for_training(settings, split, devices) == views
 
 
 @pytest.mark.parametrize("is_too_small", [False, True])
@@ -184,7 +184,7 @@ def test_without_a_compiler_evaluation_takes_patches(is_too_small, monkeypatch):
     panels, target = problems(10, solver.weights.image_size)
     split = Split("test", 10, lambda rows: {"panels": panels[rows], "target": target[rows]})
     expected = run_on_split(solver, split, solver.task.predict, 4)
-    monkeypatch.setattr(patch_choice, "library", lambda: None)
+    monkeypatch.setattr(encoders, "library", lambda: None)
     monkeypatch.setattr(PatchTables, "sized_for", too_small)
     found = run_on_split(solver, split, solver.task.predict, 4)
     assert len(capacities) == 1

@@ -13,10 +13,9 @@ from scl_jax.config import resolve
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.tasks.puzzles import PuzzleTask
-from scl_jax.training.assembly import make_stepper
 from scl_jax.training.queueing import Packing
 from scl_jax.training.step import differentiate, next_scale
-from scl_jax.training.steps import Stepper
+from scl_jax.training.stepper import Stepper, make_stepper
 
 BATCH = {
     "panels": np.random.default_rng(0).integers(0, 256, (8, 16, 8, 8), np.uint8),

@@ -14,7 +14,7 @@ from tiny_runs import CONFIG, TINY, arrays, rows, train
 import scl_jax
 from scl_jax.core.errors import UserError
 from scl_jax.models import MODELS, Recipe, register, register_optimizer
-from scl_jax.models.optimizers import OPTIMIZERS
+from scl_jax.models.registry import OPTIMIZERS
 
 pytestmark = pytest.mark.usefixtures("brief")
 

@@ -10,8 +10,7 @@ from tiny_runs import CONFIG, TINY, arrays, train
 import scl_jax
 from scl_jax.config import settings_of
 from scl_jax.core.errors import UserError
-from scl_jax.storage.sources import find_weights
-from scl_jax.storage.weights import Weights, write_weights
+from scl_jax.storage.weights import Weights, find_weights, write_weights
 from scl_jax.training.finetuning import Transfer
 
 pytestmark = pytest.mark.usefixtures("brief")

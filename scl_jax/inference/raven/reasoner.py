@@ -18,7 +18,7 @@ from scl_jax.inference.raven.reading import Objects, Reading, candidate_zoom, re
 from scl_jax.inference.reasoners import ModelReasoner, Reasoning
 from scl_jax.inference.solver import Solver, default_solver
 from scl_jax.pages.sheets import loose
-from scl_jax.storage.sources import DEFAULT, find_weights
+from scl_jax.storage.weights import DEFAULT, find_weights
 
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
 _FEW_UNEXPLAINED = 0.25  # Of the context. The rules allow for so many misread panels.

@@ -12,7 +12,7 @@ from scl_jax.core.geometry import CANDIDATES, STANDARD, Geometry
 from scl_jax.models.baselines.parts import TAGS, WHITE, Baseline, Scores, as_channels, joined
 from scl_jax.models.layers import fan_in_uniform
 from scl_jax.models.outputs import Panels
-from scl_jax.models.settings import check_positive
+from scl_jax.models.registry import check_positive
 
 _LSTM_UNITS = 96
 _CANDIDATE_SIDE = 20  # To which `candidates_only` shrinks a panel.

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Integer
 
 from scl_jax.core.errors import UserError
 from scl_jax.models.can.levels import Level, Memory, States, normalised
-from scl_jax.models.settings import check_choices, check_positive
+from scl_jax.models.registry import check_choices, check_positive
 
 Mask = Bool[Array, "batch position"]
 

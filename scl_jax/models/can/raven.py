@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Integer, UInt8
 from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD
 from scl_jax.models.can.network import Network, Terms
 from scl_jax.models.outputs import Outputs, Panels
+from scl_jax.models.registry import check_positive
 from scl_jax.models.scl_plus import windows
-from scl_jax.models.settings import check_positive
 
 Descriptors = UInt8[Array, "batch panel window descriptor"]
 Features = Float[Array, "batch panel feature"]

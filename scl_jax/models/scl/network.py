@@ -13,12 +13,12 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.layers import MLP, Residual
 from scl_jax.models.outputs import Head, Outputs, Panels
+from scl_jax.models.registry import check_choices, check_positive
 from scl_jax.models.scattering import Scattering
 from scl_jax.models.scl.fast import ENCODERS
 from scl_jax.models.scl.fast import heads as fast_heads
 from scl_jax.models.scl.fast.patch_encoder import PatchEncoder, Patches
 from scl_jax.models.scl.recipe import tiled_start, with_joint_step
-from scl_jax.models.settings import check_choices, check_positive
 
 Maps = Float[Array, "batch panel channel location"]
 Features = Float[Array, "batch panel feature"]

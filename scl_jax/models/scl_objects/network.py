@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Real
 from scl_jax.core.errors import UserError
 from scl_jax.models.outputs import TRANSPOSED, Head, Outputs, Panels
 from scl_jax.models.protocols import PRETRAINED
+from scl_jax.models.registry import check_positive
 from scl_jax.models.scl_objects import lines, polar, sparse
 from scl_jax.models.scl_objects.detector import Detector, find
 from scl_jax.models.scl_objects.heads import MEASURES, Heads, gather, measure, names, part_names
@@ -19,7 +20,6 @@ from scl_jax.models.scl_objects.relations import Analogy, Motion
 from scl_jax.models.scl_objects.scenes import OBJECTS, Scenes, arrange
 from scl_jax.models.scl_plus.network import kinds_of
 from scl_jax.models.scl_plus.relations import RowInvariants, SharedMLP, share_among_relations
-from scl_jax.models.settings import check_positive
 
 # They bring each input of the attribute network to a spread of about 1.
 _SHADE_GAIN, _HARMONIC_GAIN, _SIZE_GAIN = 4, 5, 4

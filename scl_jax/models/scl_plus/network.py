@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, UInt8
 
 from scl_jax.core.geometry import CONTEXT
 from scl_jax.models.outputs import Head, Outputs, Panels
+from scl_jax.models.registry import check_choices, check_positive
 from scl_jax.models.scl_plus import windows
 from scl_jax.models.scl_plus.relations import (
     Motion,
@@ -20,7 +21,6 @@ from scl_jax.models.scl_plus.relations import (
     share_among_relations,
 )
 from scl_jax.models.scl_plus.windows import GRIDS
-from scl_jax.models.settings import check_choices, check_positive
 
 # Which grid each window belongs to. The first grid is the whole panel, and the others have slots.
 _MEMBER = np.repeat(np.eye(len(GRIDS), dtype=np.float32), [grid.size for grid in GRIDS], axis=1)

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, Integer, UInt8
 
 from scl_jax.core.geometry import STANDARD
 from scl_jax.models.outputs import Head, Outputs, Panels
+from scl_jax.models.registry import check_positive
 from scl_jax.models.scl_plus import windows
 from scl_jax.models.scl_plus.network import kinds_of, mean_over, normalised, read_objects
 from scl_jax.models.scl_plus.relations import RowInvariants, share_among_relations
-from scl_jax.models.settings import check_positive
 
 _SLOTS = windows.Grid(1 / 4, 3, 1 / 4)
 _LINES = 6  # PGM has two diagonals, a vertical, a horizontal, a diamond and a circle.

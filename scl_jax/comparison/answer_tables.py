@@ -9,9 +9,8 @@ from typing import Any
 from scl_jax.comparison.replies import NO_ANSWER, choice_in, number_of
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
-from scl_jax.files.escaping import from_csv
-from scl_jax.files.lines import lines_of, read_lines
-from scl_jax.files.tables import read_table
+from scl_jax.files.tables import lines_of, read_lines, read_table
+from scl_jax.files.typesetting import from_csv
 
 ROW_ORDER = "row-order"
 
@@ -95,7 +94,7 @@ def parse_columns(flag: str) -> Names:
     return names
 
 
-def read_records(path: Path, names: Names) -> AnswerTable:
+def read_answers(path: Path, names: Names) -> AnswerTable:
     """Reads JSON Lines, a JSON list, a JSON object whose keys are ids, or else CSV."""
 
     def leave_out(line: int, what: str) -> None:  # A report does not quote the line.

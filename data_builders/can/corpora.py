@@ -1,11 +1,11 @@
-"""CodeSearchNet (Husain et al. 2019): from a function's description to its code."""
+"""CodeSearchNet (Husain et al. 2019) and CNN/DailyMail (Hermann et al. 2015; See et al. 2017)."""
 
 import json
 import re
 from collections.abc import Iterator
 
 from data_builders.can.texts import Row, TextBuilder
-from scl_jax.files.lines import read_lines
+from scl_jax.files.tables import SUFFIXES, read_lines
 
 # A string that stands alone as the first statement after a colon, and any comments.
 _DOCSTRING = re.compile(
@@ -44,3 +44,18 @@ class Code(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
                     continue
                 summary = " ".join(re.split(r"\n\s*\n", docstring.strip())[0].split())
                 yield Row(split, f"{stem}:{number}", summary, without_docstring(code, docstring))
+
+
+class Summaries(TextBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """CNN/DailyMail: news articles and their highlights, from a table for each split."""
+
+    SUFFIXES = SUFFIXES
+    LENGTHS = (400, 100)
+
+    def _rows(self) -> Iterator[Row]:
+        for name, stem, file in self._files_of_one_dataset():
+            split = self._split_of(name)
+            for line, row in self._table(file, name, ("article", "highlights")):
+                yield Row(
+                    split, row.get("id") or f"{stem}:{line}", row["article"], row["highlights"]
+                )

@@ -1,17 +1,49 @@
-"""Takes the folders of the user's machine, and the user's name, out of what is to be shared."""
+"""Paths: as users give them, as libraries can take them, and as they may be shared.
+
+What is shared names neither the folders of the user's machine nor the user.
+"""
 
 import collections
+import functools
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
+
+from scl_jax.core.errors import UserError
+
+# Orbax and TFDS take `[`, `*` and `?` for a pattern, and a backslash for a slash. TensorStore
+# keeps `.__lock` for itself. Libraries in C++ and Rust take only names that are valid UTF-8.
+_MISREAD = re.compile(r"[*[?\\\ud800-\udfff]|\.__lock")
 
 _ANYONE = "USER"  # Stands for a folder that is called after the user.
 _PATH_SETTINGS = ("source", "dir", "init_from", "detector")
 # A path begins a word, and its folders may have spaces in their names.
 _BEFORE_A_PATH = r"""\s"'(=\["""
 _FOLDERS = rf"(?<![^{_BEFORE_A_PATH}])(?:~|\.\.)?/(?=\S)(?:[^/\n]*[^/{_BEFORE_A_PATH}]/)*"
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """Returns a path made absolute, with `~` and links resolved. Refuses URLs."""
+    if "://" in str(path):
+        raise UserError(f"{path} is a URL. Download or mount it, and give a local path.")
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def plain_path(path: Path) -> Path:
+    """Returns a name that no library misreads: the path, or a link that ends with this process."""
+    if not _MISREAD.search(str(path.absolute())):
+        return path
+    return Path(_folder_with_link(path.absolute()).name, "link")
+
+
+@functools.cache
+def _folder_with_link(target: Path) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="scl-jax-")
+    Path(folder.name, "link").symlink_to(target)
+    return folder
 
 
 def without_folders(text: str) -> str:

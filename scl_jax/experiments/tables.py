@@ -26,10 +26,10 @@ from scl_jax.experiments.runner import (
     for_each_seed,
     mean_and_spread,
 )
-from scl_jax.files.sharing import shareable_paths, shareable_setting, without_folders
+from scl_jax.files.paths import shareable_paths, shareable_setting, without_folders
 from scl_jax.files.typesetting import Table, percent
 from scl_jax.models.registry import MODELS
-from scl_jax.storage.sources import find_weights
+from scl_jax.storage.weights import find_weights
 
 Row = tuple[str, str]  # A model and a variant.
 Cells = dict[str, tuple[float, float | None]]  # Each column's accuracy, and its spread over seeds.
