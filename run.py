@@ -2,6 +2,7 @@
 
 python run.py quick [flags]   trains a model on Center, in runs/raven-quick
 python run.py test [flags]    runs the tests, first those for a GPU if there is one
+python run.py test -m slow    runs the slow tests, which that leaves out
 python run.py setup           only sets up
 """
 
@@ -21,7 +22,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / "bin" / "python")
 COMMANDS = {
     "quick": ["-m", "scl_jax.main", "--config=configs/raven.py:quick"],
-    "test": ["-m", "pytest", "--numprocesses=2", "--dist=worksteal"],
+    "test": ["-m", "pytest", "--numprocesses=2", "--dist=worksteal", "-m", "not slow"],
     "setup": ["-c", ""],
 }
 # The oldest driver and compute capability that each of JAX's builds runs on, best build first.

@@ -5,7 +5,9 @@
 
 It compiles the program that `train` runs for each step, from the gathering of the batch to
 the optimiser. These are a compiler's estimates: nothing is autotuned, and the bytes ignore
-caches and the insides of library calls. The exit status is 1 if a target is missed.
+caches and the insides of library calls. Nor do they show how long additions queue for one row.
+The rows for pixels start from pixels on the card, and leave out putting tiles together. The exit
+status is 1 if a target is missed.
 """
 
 import argparse

@@ -215,7 +215,10 @@ class ParallelBuilder(tfds.core.dataset_builder.FileReaderBuilder, skip_registra
         file_format: Any = None,
         permissions: Any = None,
     ) -> None:
-        """Builds the dataset unless it exists. Nothing is downloaded, so `download_dir` is idle."""
+        """Builds the dataset unless it exists. Nothing is downloaded, so `download_dir` is idle.
+
+        `tfds.data_source` does not call this on prepared data, so it then refuses no option.
+        """
         _check_download_config(self.name, download_config)
         _check_file_format(self.name, file_format)
         if permissions is not None:

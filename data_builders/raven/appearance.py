@@ -98,6 +98,7 @@ def _coarse(panels: Panels, rng: np.random.Generator) -> Panels:
     small = [blurred(panel, spread) for panel in resize(panels, side)]
     if rng.random() < 0.5:
         small = [compressed(panel, quality) for panel in small]
+    # OpenCV enlarges with Intel's library where it can, which rounds some pixels otherwise.
     return np.stack([cv2.resize(x, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC) for x in small])
 
 

@@ -161,7 +161,7 @@ def _plot_margin(axes: Axes, why: Explanation) -> None:
         if why.heads[head].has_relations:
             names[rank] += f"\nmostly relation {abs(why.contributions[head]).argmax()}"
     values = [*totals[top], np.delete(totals, top).sum()]
-    colors = [*_MARKED, *[_FRAME] * len(values)][: len(values)]
+    colors = [_MARKED[k] if k < len(_MARKED) else _FRAME for k in range(len(values))]
     axes.bar_label(axes.barh(range(len(values)), values, color=colors), fmt="%.2f", fontsize=7)
     axes.set_yticks(range(len(values)), [*names, "all others"], fontsize=7)
     axes.set_xlabel(

@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-Picture = UInt8[np.ndarray, "height width"]
+from scl_jax.core.panels import Picture
+
 Panels = UInt8[np.ndarray, "panel side side"]
 
 MID_GREY = 127

@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float, Integer, UInt8
 
 from data_builders.raven.drawing import SIDE
 from data_builders.raven.lines import FAR, MIDDLE, NEAR
-from scl_jax.core.ink import MID_GREY, Panels, Picture, ink_mask
-from scl_jax.core.panels import resize
+from scl_jax.core.ink import MID_GREY, Panels, ink_mask
+from scl_jax.core.panels import Picture, resize
 
 _SIDE_IN_PITCHES = SIDE / (int(SIDE * MIDDLE) - int(SIDE * NEAR))
 _SLACK = 3  # In pixels at RAVEN's side. So far a line may be out of place, or short of a node.

@@ -13,7 +13,10 @@ PRETRAINED = "pretrained"  # The collection of variables that training leaves as
 
 @runtime_checkable
 class HasFrontEnd(Protocol):
-    """Training never changes its first stage, and so computes it just once for each problem."""
+    """Training never changes its first stage, and so computes it just once for each problem.
+
+    Its `__call__` must run `front_end` and `reason` in turn.
+    """
 
     def front_end(self, panels: Panels) -> Any:
         """Returns descriptors: an array or a pytree, whose first axes are batch and panel."""

@@ -10,7 +10,8 @@ from PIL import Image
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
-from scl_jax.core.ink import Picture, shrunk
+from scl_jax.core.ink import shrunk
+from scl_jax.core.panels import Picture
 from scl_jax.core.puzzle import PanelFile, Puzzle, at_one_side
 from scl_jax.data import mesh
 from scl_jax.files import pictures

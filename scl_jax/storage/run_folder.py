@@ -140,7 +140,9 @@ def begin(folder: Path, new: Mapping[str, Any], precision: str) -> None:
     """Records a new run, or checks that the folder's run can go on as the `new` record has it.
 
     A synced drive may hold each file as of another moment. The newest sound checkpoint
-    decides where the run stands, and the other files are brought into line with it.
+    decides where the run stands, and the other files are brought into line with it. Results
+    and predictions that are partial or ahead of it are made again, later rows of the curves are
+    dropped, and a partial `config.json` is written again from the checkpoint's copy.
 
     Args:
       folder: The run folder.

@@ -1,24 +1,12 @@
 """Checks the shapes and types of every call to a function whose signature names a shape."""
 
 import inspect
-import os
-import re
 
 import beartype
 import jaxtyping
 
-_SHAPE = re.compile(r"jaxtyping\.")
+check = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))  # An int is a float.
 _jaxtyped = jaxtyping.jaxtyped
-
-if os.environ.get("LENIENT_SHAPES"):
-
-    class ShapeWarning(UserWarning): ...
-
-    check = beartype.beartype(
-        conf=beartype.BeartypeConf(violation_type=ShapeWarning, is_pep484_tower=True)
-    )
-else:
-    check = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))
 
 
 def _only_with_shapes(typechecker):
@@ -26,7 +14,7 @@ def _only_with_shapes(typechecker):
 
     def decorate(function):
         annotations = inspect.get_annotations(function).values()
-        if any(_SHAPE.search(repr(annotation)) for annotation in annotations):
+        if any("jaxtyping." in repr(annotation) for annotation in annotations):
             return _jaxtyped(function, typechecker=typechecker)
         return function
 

@@ -17,7 +17,8 @@ _arrange = jax.jit(arrange)
 
 def scenes(panels, shades=lambda panel, circle: 0.0, jitter=0.0):
     """Takes each panel's circles. Those past the last given panel repeat it."""
-    circles, descriptors = np.zeros((16, 12, 3)), np.zeros((16, 12, polar.DESCRIPTOR_SIZE))
+    size = len(polar.RINGS) * len(polar.HARMONICS)
+    circles, descriptors = np.zeros((16, 12, 3)), np.zeros((16, 12, size))
     rng = np.random.default_rng(0)
     for panel in range(16):
         shift = np.r_[rng.uniform(-jitter, jitter, 2), 0]

@@ -13,7 +13,8 @@ from jaxtyping import Bool, Complex, Float, Integer
 from data_builders.raven import drawing as generator
 from data_builders.raven.scenes import Region, Shape
 from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.ink import Panels, Picture, on_white
+from scl_jax.core.ink import Panels, on_white
+from scl_jax.core.panels import Picture
 from scl_jax.inference.raven.readout import OUTLINES, Attributes
 
 # Lengths are in pixels, at RAVEN's side of 160.

@@ -90,7 +90,6 @@ def sample(
 
 RINGS = np.linspace(0.1, 1, 10)
 HARMONICS = np.array((0, 2, 3, 4, 5, 6, 7, 8))  # The first is a ring's mean ink.
-DESCRIPTOR_SIZE = len(RINGS) * len(HARMONICS)
 
 _PHASES = np.outer(np.arange(ANGLES), HARMONICS) * 2 * np.pi / ANGLES
 _WAVES = np.hstack([np.cos(_PHASES), np.sin(_PHASES)]).astype(np.float32) / ANGLES

@@ -11,7 +11,8 @@ from PIL import Image
 from data_builders.raven.drawing import SIDE
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import CANDIDATES, CONTEXT, STANDARD, Geometry
-from scl_jax.core.ink import Picture, ink_mask, shrunk
+from scl_jax.core.ink import ink_mask, shrunk
+from scl_jax.core.panels import Picture
 from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, Sheet
 from scl_jax.files.pictures import grey_of
 from scl_jax.pages.sheets import frames

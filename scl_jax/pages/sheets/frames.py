@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.ink import Picture
+from scl_jax.core.panels import Picture
 from scl_jax.pages.sheets.matching import clusters
 from scl_jax.pages.sheets.page import (
     CELLS,

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.ink import Panels, Picture
+from scl_jax.core.ink import Panels
+from scl_jax.core.panels import Picture
 from scl_jax.pages.sheets import frames, marks, matching
 from scl_jax.pages.sheets.cells import Cells
 from scl_jax.pages.sheets.page import Boxes, Page, sizes

@@ -12,7 +12,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from scl_jax.core.ink import MID_GREY, Panels, Picture, ink_mask
+from scl_jax.core.ink import MID_GREY, Panels, ink_mask
+from scl_jax.core.panels import Picture
 from scl_jax.pages.sheets.page import Boxes, Points, centres, sizes
 
 Flags = Bool[np.ndarray, " mark"]

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from scl_jax.core.geometry import STANDARD
-from scl_jax.core.ink import Picture, shrunk
+from scl_jax.core.ink import shrunk
+from scl_jax.core.panels import Picture
 
 # An axis whose name starts with an underscore may have another length in each argument.
 Boxes = Float[np.ndarray, "_box 4"]
