@@ -242,6 +242,7 @@ def supply_the_readers_files(code, clean):
             stand_ins[name](name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_a_pages_commands_and_snippets_run(page, tiny, sandbox, clean):
     supply_the_readers_files("\n".join(code for _, code in blocks(page)), clean)

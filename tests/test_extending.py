@@ -41,6 +41,7 @@ def config(tmp_path):
     return config
 
 
+@pytest.mark.slow
 def test_a_2x2_dataset_is_prepared_learned_evaluated_and_solved(
     config, clean, tmp_path, run, refused
 ):
@@ -111,6 +112,7 @@ def test_a_geometry_lists_its_matrices_and_its_transpose():
     assert Geometry(2, 2, 3).transposed().tolist() == [0, 2, 1, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_new_layout_is_generated_checked_and_trained_on(config, tmp_path, run, brief):
     flags = (config("diagonal"), "--config.data.problems_per_layout=20", "--config.data.workers=2")
     layout = runpy.run_path(str(tmp_path / "diagonal.py"))["DIAGONAL"]

@@ -44,7 +44,7 @@ def test_the_rate_rises_holds_and_falls():
 @pytest.mark.parametrize("shape", [(4, 4), (2, 4, 4)])
 def test_soap_turns_a_steady_gradient_into_its_orthogonal_factor(shape):
     """In the eigenbasis the gradient is diagonal, and Adam keeps only the signs."""
-    gradient = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    gradient = jax.device_put(np.random.default_rng(0).normal(size=shape).astype(np.float32))
     soap = scale_by_soap(b2=0.9, eps=1e-3)
     _, updates = jax.lax.scan(
         lambda state, _: soap.update(gradient, state)[::-1], soap.init(gradient), length=200

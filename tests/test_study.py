@@ -14,6 +14,7 @@ from manual_pages import file_name, study_blocks
 from scl_jax.storage.weights import find_weights
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_the_study_ends_in_one_table_of_all_five(tmp_path):
     environment = {name: x for name, x in os.environ.items() if name != "PYTHONPATH"}

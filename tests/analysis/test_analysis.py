@@ -38,6 +38,7 @@ def test_the_probe_finds_a_planted_feature_and_not_shuffled_labels():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iraven", "iraven-scl"])
 def test_the_shipped_weights_hold_each_attribute_in_a_single_feature(name):
     settings = {"data.layouts": "L-R", "data.problems_per_layout": 200, "data.seed": 777}
@@ -47,6 +48,7 @@ def test_the_shipped_weights_hold_each_attribute_in_a_single_feature(name):
     assert min(row["held_out_accuracy"] for row in rows) > 0.9
 
 
+@pytest.mark.slow
 def test_the_cluster_score_finds_planted_rules_and_not_shuffled_ones():
     rng = np.random.default_rng(0)
     rules = rng.integers(0, 4, 200)
@@ -61,6 +63,7 @@ def test_intervals_are_wilsons():
     assert found["by_rule"]["a"]["interval"] == pytest.approx([0.59585, 0.98212], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_report_is_whole_and_file_names_stay_text(source, tmp_path, run, refused):
     name = "<img src=x onerror=alert(1)> $x^$ RAVEN_3_train"
     arrays = dict(np.load(source / "center_single/RAVEN_3_train.npz"))
@@ -85,6 +88,7 @@ def test_the_report_is_whole_and_file_names_stay_text(source, tmp_path, run, ref
     assert "not an empty folder" in refused("analyze", *flags)
 
 
+@pytest.mark.slow
 def test_a_users_model_is_tracked_and_analysed_and_missing_parts_say_why(source, tmp_path, run):
     run(CONFIG, f"--workdir={tmp_path}/run", "--config.train.track_composition")
     losses = [row["composition/loss"] for row in rows(tmp_path / "run")[1::2]]
@@ -109,6 +113,7 @@ def test_masking_blanks_the_context_alone_and_says_so():
     assert masked.describe()["source"].endswith("context masked")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"name": "scl", "relations": 2, "attribute_heads": 20}, {"name": "scl_plus_pgm"}]
 )
@@ -124,6 +129,7 @@ def test_the_contributions_add_up_to_the_margin(settings):
     assert why.contributions.sum() == pytest.approx(why.margin, rel=1e-2)
 
 
+@pytest.mark.slow
 def test_solve_explains_by_the_attribute_that_differs(tmp_path, run):
     problem = RavenGenerator(seed=9).problem(LAYOUTS[3], 0)
     left, (shape,) = right = problem.scenes[8 + problem.target]

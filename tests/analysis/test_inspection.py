@@ -38,6 +38,7 @@ def dim(arrays):
     arrays["image"] = arrays["image"].clip(0, 250)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "likeness"),
     [
@@ -74,6 +75,7 @@ def test_a_copy_within_a_split_is_no_leak_and_names_stay_text(source, tmp_path, 
     assert {link[:22] for link in re.findall(r'src="([^"]*)', page)} == {"data:image/png;base64,"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answers", "found"), [("raven", ["typical_attributes", "typical_pixels"]), ("i-raven", [])]
 )
@@ -84,6 +86,7 @@ def test_generated_raven_has_its_shortcut_and_i_raven_has_none(answers, found, t
     assert ("It has a shortcut." in (tmp_path / "page.html").read_text()) == bool(found)
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize(
     ("kind", "verdict"),
@@ -112,6 +115,7 @@ def test_a_tie_is_a_fair_choice():
     assert set(shortcuts.expected_scores(blank, STANDARD).values()) == {1 / 8}
 
 
+@pytest.mark.slow
 def test_pgm_can_be_inspected_and_mistakes_are_refused(tmp_path, run, refused):
     out, few = f"--out={tmp_path}/page.html", "--config.data.problems_per_layout=20"
     assert "by_relation" in run("inspect", "--config=configs/pgm.py", few, out)["frequencies"]

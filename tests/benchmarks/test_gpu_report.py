@@ -37,6 +37,7 @@ def report(tmp_path, monkeypatch):
     return report
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_stops_no_later_check(report, tmp_path, capsys):
     status, results = report(["crashes", "hangs", "model:a"], minutes=0.2)
     assert status == 1

@@ -48,6 +48,7 @@ def wrong(row):
     return "B" if row["answer"] == "A" else "A"
 
 
+@pytest.mark.slow
 def test_breakdowns_are_those_of_eval_and_settings_are_only_those_that_differ(study, run):
     a, b = run("compare", study / "a", study / "b", "--names=First,Second")
     report = json.loads((study / "a/results.json").read_text())["test"]
@@ -58,6 +59,7 @@ def test_breakdowns_are_those_of_eval_and_settings_are_only_those_that_differ(st
     assert (b["name"], b["settings"]) == ("Second", {"model.width": 4, "seeds": [0, 1]})
 
 
+@pytest.mark.slow
 def test_the_files_are_fit_for_a_paper(study, key, tmp_path, run, refused):
     perfect = write(tmp_path / "p.csv", [{"id": x["id"], "answer": x["answer"]} for x in key])
     run(
@@ -77,6 +79,7 @@ def test_the_files_are_fit_for_a_paper(study, key, tmp_path, run, refused):
     assert "name twice" in refused("compare", study / "a", study / "b", "--names=x,x")
 
 
+@pytest.mark.slow
 def test_the_files_hold_no_folder_of_the_machine(study, key, tmp_path, run):
     home = tmp_path / "home/alice"
     runs = [shutil.copytree(study / "a", home / name / "run") for name in ("first", "second")]
@@ -192,6 +195,7 @@ def test_compare_gives_mcnemars_test_and_refuses_other_problems(tmp_path, run, r
     assert "no column 'answer'" in refused("compare", a, predictions(b, "", "", header="id,target"))
 
 
+@pytest.mark.slow
 def test_compare_takes_runs_and_seeds_and_draws_their_curves(tmp_path, run, refused):
     summary = train(tmp_path / "$a$", seeds=(0, 1))
     run("eval", CONFIG, f"--model={tmp_path}/$a$/seed-1", f"--predictions={tmp_path}/p.csv")

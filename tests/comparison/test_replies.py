@@ -29,6 +29,7 @@ def test_no_reply_is_misread_and_nineteen_in_twenty_are_read(path):
     assert stated.count(None) <= 0.05 * len(stated)
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.sampled_from(STATEMENTS),
@@ -56,6 +57,7 @@ def test_a_doubtful_reply_gives_no_letter(reply):
     assert letter_in_reply(reply) is None
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(st.sampled_from([*STATEMENTS, *"AIacİ(*\n.?", "</think>"]) | st.text(max_size=4)))
 def test_any_text_gives_a_candidate_or_none(pieces):

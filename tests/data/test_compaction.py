@@ -50,6 +50,7 @@ def test_items_share_a_number_exactly_if_they_are_equal(seed, hashes_collide):
     assert len(numbering.table()) == len(np.unique(items, axis=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [1, 7, 16, 17, 33, 46])
 @pytest.mark.parametrize("views", [None, ()], ids=["tiles", "patches"])
 def test_every_pixel_comes_back(side, views):
@@ -59,6 +60,7 @@ def test_every_pixel_comes_back(side, views):
     np.testing.assert_array_equal(compacted(panels, views)["panels"][rows], panels[rows])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("mirror", "half_turn", "diagonal"), ("swap_rows", "diagonal")])
 def test_the_patches_of_a_changed_problem_are_those_of_its_changed_pixels(names):
     panels, target = problems(2, 21)
@@ -70,6 +72,7 @@ def test_the_patches_of_a_changed_problem_are_those_of_its_changed_pixels(names)
     np.testing.assert_array_equal(tables.replace(numbers=changed[NUMBERS])[:], changed["panels"])
 
 
+@pytest.mark.slow
 def test_no_row_is_a_tap_so_often_that_a_gpu_would_queue_for_it():
     tables = compacted(problems(128, 64)[0], ())["panels"]
     for taps in (tables.numbers, *tables.tables[1:]):
@@ -93,6 +96,7 @@ def cache(monkeypatch, tmp_path):
     return tmp_path / "scl-jax/splits"
 
 
+@pytest.mark.slow
 def test_a_split_is_numbered_once_unless_it_changes_or_its_file_is_damaged(cache):
     panels, reads = problems(6, 32)[0], []
 

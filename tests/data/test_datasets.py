@@ -83,6 +83,7 @@ def test_each_value_of_a_users_setting_is_prepared_anew_even_if_it_changes_few_p
     assert run(*flags)["path"] != run(*flags, "--config.data.offset=2")["path"]
 
 
+@pytest.mark.slow
 def test_a_run_records_a_users_settings_and_is_scored_and_resumed_by_them(run, refused, brief):
     flags = "--config=dots.py", "--config.data.choices=3"
     results = run(*flags, "--workdir=run")

@@ -44,6 +44,7 @@ def readers(feed, steps=4):
     return {int(process) for batch in batches for process in batch["process"]}
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_batches(dataset, monkeypatch):
     monkeypatch.setattr(decoders, "_SLOT_BYTES", 8000)  # A batch is several parts, the last short.
     split = dataset.masked().split("all", 12).thinned(41)
@@ -55,6 +56,7 @@ def test_workers_give_the_same_batches(dataset, monkeypatch):
     np.testing.assert_array_equal(resident["panels"], split.read(np.arange(41))["panels"])
 
 
+@pytest.mark.slow
 def test_workers_have_no_jax_outlast_signals_and_end_with_their_feed():
     streaming = feed(reporting(), workers=2)
     workers = [psutil.Process(process) for process in readers(streaming) - {os.getpid()}]
@@ -68,6 +70,7 @@ def test_workers_have_no_jax_outlast_signals_and_end_with_their_feed():
     assert not psutil.wait_procs(workers, timeout=60)[1]
 
 
+@pytest.mark.slow
 def test_workers_start_only_for_much_reading_of_a_portable_split(monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 2)
     monkeypatch.setattr(feeds, "_BYTES_PER_WORKER", 200)
@@ -76,6 +79,7 @@ def test_workers_start_only_for_much_reading_of_a_portable_split(monkeypatch):
     assert os.getpid() not in readers(feed(reporting()), steps=40)
 
 
+@pytest.mark.slow
 def test_a_shard_that_a_worker_cannot_read_is_named(dataset, tmp_path):
     copy = shutil.copytree(dataset.path, tmp_path / "copy")
     streaming = feed(Dataset(copy).split("all"), workers=2)

@@ -35,12 +35,14 @@ def test_no_problem_comes_twice_and_each_is_sound_and_like_a_stored_one():
         assert check(Problem.from_arrays({key: x[row] for key, x in found.items()})).is_sound
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_problems_and_the_workers_do_not():
     alone = batches(data__workers=1)
     np.testing.assert_equal(batches(data__workers=2), alone)
     assert not np.array_equal(batches(seed=1)["objects"], alone["objects"])
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_has_the_usual_test_set(tmp_path):
     whole = train(tmp_path / "whole", data__endless=True)
 

@@ -24,6 +24,7 @@ def lines(folder):
     return [json.loads(line) for line in (folder / "metadata.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_each_split_lists_its_pictures_and_solve_answers_them(tmp_path, run):
     few = "--config.data.problems_per_layout=10"
     assert run(*PICTURES, few, f"--out={tmp_path}/all")["count"] == 70
@@ -49,6 +50,7 @@ def test_each_split_lists_its_pictures_and_solve_answers_them(tmp_path, run):
     assert row["accuracy"] >= 13 / 14
 
 
+@pytest.mark.slow
 def test_files_and_other_kinds_of_problem_can_be_drawn(clean, tmp_path, run, refused):
     assert run(*PICTURES, f"--config.data.source={clean}", f"--out={tmp_path}/own")["count"] == 20
     few = "--config.data.problems_per_layout=10", "--split=train"

@@ -107,6 +107,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_pytorchs_workers_read_it_under_fork_and_spawn_and_jax_never_starts(clean, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "script.py").write_text(IN_TORCH)

@@ -64,6 +64,7 @@ def plant_accuracies(folder):
     return planted | {"drop": planted["val"] - planted["test"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_experiment_runs_end_to_end(name, stand_in, run):
     """Its last variant is trained, with a model that stands in for the paper's."""
@@ -90,6 +91,7 @@ def test_every_experiment_runs_end_to_end(name, stand_in, run):
     assert has_published == (name in ("table1", "table3", "table6", "table7", "table11", "table15"))
 
 
+@pytest.mark.slow
 def test_trained_weights_stand_in_for_a_model_only_where_no_row_varies_the_training(
     stand_in, tmp_path, run, refused
 ):
@@ -103,6 +105,7 @@ def test_trained_weights_stand_in_for_a_model_only_where_no_row_varies_the_train
     assert "Unknown model 'iraven'" in refused("experiment", "layouts", "--models=iraven", *flags)
 
 
+@pytest.mark.slow
 def test_a_share_thins_the_training_and_validation_problems_but_not_the_test(tmp_path):
     settings = {"train__steps": None, "train__epochs": 3, "train__batch_size": 1}
     whole, half = (train(tmp_path / str(x), train__share=x, **settings) for x in (1.0, 0.5))
@@ -140,6 +143,7 @@ def test_stored_work_folders_know_their_last_run_by_this_name(command, folder, t
     assert listing["runs"][-1]["folder"] == folder
 
 
+@pytest.mark.slow
 def test_a_dry_run_trains_nothing_and_an_index_trains_one(stand_in, tmp_path, run, refused):
     assert run("experiment", "table5", "--dry-run", f"--workdir={tmp_path}")["count"] == 2 * 9 * 5
     assert not list(tmp_path.iterdir())
@@ -222,6 +226,7 @@ def test_equal_time_reports_the_time_that_a_misjudged_run_got(stand_in, tmp_path
     assert "Steps taken: stand_in Center, 6 in 3.0 s." in (tmp_path / "table6.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_manuals_own_model_works_in_every_command(tmp_path, run):
     manual = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
     snippets = re.findall(r"```python\n(.*?)```", manual, re.S)
@@ -241,6 +246,7 @@ def test_the_manuals_own_model_works_in_every_command(tmp_path, run):
     assert run("analyze", *flags, f"--out={tmp_path}/report")["accuracy"]["count"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_model_and_variant_of_an_experiment_has_a_folder_of_its_own(name):
     size = len(EXPERIMENTS[name].models) * len(EXPERIMENTS[name].variants)
@@ -248,6 +254,7 @@ def test_each_model_and_variant_of_an_experiment_has_a_folder_of_its_own(name):
         assert len({job.folder for job in plan(name, budget, {"seed": 0}).jobs}) == size
 
 
+@pytest.mark.slow
 def test_runs_on_the_mesh_start_from_one_run_on_plain_problems(stand_in, tmp_path, run):
     flags = (*stand_in[:2], f"--workdir={tmp_path}", "--only=scratch,after-1/2,after-1/1")
     listed = [tmp_path / job["folder"] for job in run("experiment", "mesh", *flags)["runs"]]

@@ -21,6 +21,7 @@ def set_scores(folder, val, test):
     (folder / "results.json").write_text(json.dumps(results))
 
 
+@pytest.mark.slow
 def test_the_mean_on_validation_decides_and_only_that_row_shows_its_test(tmp_path, run):
     flags = "sweep", CONFIG, RATES, "--config.seeds=0,1", f"--workdir={tmp_path}"
     folders = [tmp_path / job["folder"] for job in run(*flags)["runs"]]
@@ -39,6 +40,7 @@ def test_the_mean_on_validation_decides_and_only_that_row_shows_its_test(tmp_pat
     assert row["seeds"] == 2
 
 
+@pytest.mark.slow
 def test_tasks_share_a_sweep_and_the_last_one_chooses(tmp_path, run, refused):
     flags = "sweep", CONFIG, RATES, f"--workdir={tmp_path}/sweep"
     listing = run(*flags, "--dry-run")["runs"]
@@ -57,6 +59,7 @@ def test_tasks_share_a_sweep_and_the_last_one_chooses(tmp_path, run, refused):
     assert "never overwritten" in refused(*flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("values", "is_same"), [("endless=True,False", True), ("seed=0,1", False)])
 def test_it_says_when_rows_were_validated_on_other_problems(values, is_same, tmp_path, run):
     run("sweep", CONFIG, f"--grid=data.{values}", f"--workdir={tmp_path}")

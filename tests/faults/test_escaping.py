@@ -24,12 +24,14 @@ def compared(tmp_path, monkeypatch, run):
     return compared
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["=1+1", "+1+1", "@SUM(1)", "\t=1", " =1", "＝1"])
 def test_a_name_is_no_formula_in_csv(name, compared):
     row = list(csv.DictReader(compared(name, "csv").splitlines()))[1]
     assert (row["name"], row["difference"]) == (f"'{name}", "1.0")
 
 
+@pytest.mark.slow
 def test_an_id_is_no_formula_and_is_read_back_as_it_was(finished, clean, tmp_path, run):
     original = np.load(clean / "center_single/RAVEN_8_test.npz")
     (folder := tmp_path / "plain").mkdir()
@@ -80,6 +82,7 @@ def test_latex_compiles_with_every_special_character(compared, tmp_path):
     subprocess.run(["pdflatex", "-halt-on-error", "page.tex"], check=True, stdin=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_a_name_is_text_in_the_report(finished, source, tmp_path, run):
     flags = (f"--source={source.rename(tmp_path / '<script>x')}", "--config.data.layouts=Center")
     run("analyze", CONFIG, f"--model={finished}", *flags, f"--out={tmp_path}/out")

@@ -66,6 +66,7 @@ def as_the_release_stored(folder, work):
         path.write_text(json.dumps(document))
 
 
+@pytest.mark.slow
 def test_exported_weights_name_their_data_and_their_start_but_no_folder(work, run):
     results = train("tuned", **SETTINGS, train__init_from=str(work / "run"))
     as_the_release_stored(work / "tuned", work)
@@ -122,6 +123,7 @@ def test_weights_with_a_detector_of_ones_own_answer_alike_without_its_folder(wor
     assert dataclasses.replace(exported, model=shipped.model).digest() == shipped.digest()
 
 
+@pytest.mark.slow
 def test_the_page_the_pictures_and_the_report_name_the_source_but_no_folder(run):
     flags = (CONFIG, "--config.data.source=puzzles", "--config.data.layouts=")
     run("inspect", "--source=puzzles", "--out=page.html")
@@ -144,6 +146,7 @@ def test_the_page_does_not_name_the_home_that_an_archive_began_at(work, clean, r
     assert list(numbers["unused"]) == ["raven/notes.txt"]
 
 
+@pytest.mark.slow
 def test_a_sweeps_table_tells_paths_apart_without_their_folders(work, run):
     shutil.copytree("puzzles", work / "other/puzzles")
     # Its validation split is as large, but has another problem.
@@ -191,6 +194,7 @@ def test_a_plots_metadata_names_no_folder(kind, work):
     assert not leaks(f"plot.{kind}", words=(*TELLTALES, sys.prefix, str(ROOT)))
 
 
+@pytest.mark.slow
 def test_the_report_on_a_card_names_no_folder_in_its_results_or_its_logs(work, monkeypatch):
     checks = f"""import sys
 sys.path.append({str(ROOT / "benchmarks")!r})

@@ -125,6 +125,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_an_input_past_its_limit_is_refused_within_two_gigabytes(case, tmp_path):
     command, cause = CASES[case]

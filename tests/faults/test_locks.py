@@ -69,6 +69,7 @@ def test_files_are_generated_and_prepared_without_flock(tmp_path, run):
     assert not list(tmp_path.rglob(".lock*"))
 
 
+@pytest.mark.slow
 def test_a_living_holder_keeps_its_folder_for_longer_than_a_lease(builder, holder):
     with pytest.raises(Busy, match="In use"):
         locks.locked(builder.folder.parent, "In use.")
@@ -95,6 +96,7 @@ def test_a_holder_that_wakes_after_it_was_taken_for_dead_stops(builder, holder):
         assert holder.wait() == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [errno.ENOSYS])
 def test_a_marker_that_is_no_lease_is_refused_with_its_path_and_the_cure(builder):
     (marker := builder.folder.with_name(".lock")).write_text("4242\nanother-host\n")

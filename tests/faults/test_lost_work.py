@@ -39,6 +39,7 @@ def test_a_users_file_in_the_work_folder_is_refused_before_any_work(
     assert contents(tmp_path) == {name: b'{"mine": 1}'}
 
 
+@pytest.mark.slow
 def test_a_summary_is_replaced_until_its_user_edits_it(tmp_path, run, refused):
     for only in ("Center", "Center,2x2"):
         run(*EXPERIMENT, f"--only={only}", f"--workdir={tmp_path}")
@@ -70,6 +71,7 @@ def unlogged():
     logging.disable(logging.NOTSET)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unlogged")
 @pytest.mark.parametrize("name", ODD_NAMES, ids=lambda name: ascii(name[:12]))
 def test_any_legal_name_serves_in_every_path(name, clean, tmp_path, run):
@@ -89,6 +91,7 @@ def test_any_legal_name_serves_in_every_path(name, clean, tmp_path, run):
     assert row["accuracy"] == results["test"]["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unlogged")
 def test_texts_are_prepared_under_a_name_that_is_not_utf8(tmp_path, run):
     folder = tmp_path / os.fsdecode(b"latin-\xe9")
@@ -113,6 +116,7 @@ def writer(name, finished, clean, out):
 WRITERS = ["export", "eval", "solve", "analyze", "compare", "curves", "generate"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_killed", [False, True], ids=["full disk", "kill"])
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_write_that_breaks_off_leaves_no_file(name, is_killed, finished, clean, tmp_path, run):
@@ -137,6 +141,7 @@ def test_a_build_that_breaks_off_is_no_dataset(is_killed, tmp_path, run):
     assert run(*command)["fingerprint"] == run("prepare", CONFIG)["fingerprint"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_killed", [False, True], ids=["full disk", "kill"])
 def test_a_table_that_cannot_be_rewritten_stays_as_it_was(is_killed, tmp_path, run):
     command = (*EXPERIMENT, f"--workdir={tmp_path}")
@@ -148,6 +153,7 @@ def test_a_table_that_cannot_be_rewritten_stays_as_it_was(is_killed, tmp_path, r
     run(*command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eval", "solve", "compare", "prepare", "train", "list", "help"])
 def test_a_closed_pipe_ends_a_command_quietly(name, trained, clean, tmp_path):
     command = {
@@ -166,6 +172,7 @@ def stop(step, variables):
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_predictions_of_earlier_weights_go_when_a_run_trains_on(trained, refused):
     with pytest.raises(KeyboardInterrupt):
         train(trained, [stop], train__steps=40, train__checkpoint_every=1)
@@ -173,6 +180,7 @@ def test_predictions_of_earlier_weights_go_when_a_run_trains_on(trained, refused
     assert "when it finishes" in refused("compare", trained)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("meant", [15, 20])
 def test_a_mistyped_length_can_be_put_right(meant, trained, run, refused):
     with pytest.raises(KeyboardInterrupt):

@@ -119,6 +119,7 @@ get_config = runpy.run_path({TINY!r})["get_config"]
 """
 
 
+@pytest.mark.slow
 def test_sigterm_ends_several_hosts_while_they_prepare_the_data(tmp_path):
     (tmp_path / "slow.py").write_text(SLOW_START)
     (tmp_path / "wait").touch()

@@ -51,6 +51,7 @@ def finished(tmp_path):
     return run_loop(tmp_path), contents(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -66,6 +67,7 @@ def test_a_loop_that_stopped_early_stays_as_it_is(old, new, finished, tmp_path):
     assert (run_loop(tmp_path, old, new), contents(tmp_path)) == finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [

@@ -52,6 +52,7 @@ def series(context, candidates, first=0):
     return [form.format(first + k) for form in (context, candidates) for k in range(8)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
@@ -91,6 +92,7 @@ PICTURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PICTURES)
 def test_any_depth_of_picture_gives_the_clean_answer(kind, panels, tmp_path, solve):
     change, suffix = PICTURES[kind]
@@ -107,6 +109,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ARRAYS)
 def test_any_range_or_order_of_axes_gives_the_clean_answer(kind, panels, tmp_path, solve):
     np.savez(tmp_path / "puzzle.npz", image=ARRAYS[kind](panels))
@@ -178,6 +181,7 @@ def meshes(tmp_path_factory):
     raise AssertionError("too few problems")
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_weights_say_that_they_never_saw_a_mesh(meshes, run):
     run("solve", *meshes.iterdir())

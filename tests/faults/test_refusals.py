@@ -70,6 +70,7 @@ def test_a_setting_that_needs_a_value_refuses_none(name, tmp_path, refused):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_the_settings_that_help(tmp_path):
     flags = ("--config.train.batch_size=65536", "--config.model.width=4096")
     status, messages = limited(CONFIG, *flags, f"--workdir={tmp_path}", data=4 << 30)
@@ -124,6 +125,7 @@ def test_tracking_without_attributes_is_refused_before_training(source, tmp_path
     assert not (tmp_path / "run/metrics.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_more_shards_than_the_limit_on_open_files_can_be_read(tmp_path, run, monkeypatch):
     monkeypatch.setattr("data_builders.pgm.builder.Pgm.SPAN", 1)
     flags = ("--config.data.name=pgm", "--config.data.layouts=", "--config.train.augment=")

@@ -93,6 +93,7 @@ def molecules(folder, header, labels):
     return f"--config.data.source={folder}/mine.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief")
 def test_molecules_with_missing_labels_get_the_score_of_eval(tmp_path, run):
     source = molecules(tmp_path, "a,b", lambda rng: ",".join(rng.choices(["0", "1", ""], k=2)))
@@ -126,6 +127,7 @@ def test_a_column_of_words_is_said_to_be_no_label(tmp_path, run):
     assert "The labels are toxic. Other columns are not used (1, such as remark)" in run.messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", ["activity", "activity,toxic", "class,toxic", "Active,p_np"])
 def test_a_column_of_labels_is_one_under_any_name(header, tmp_path, run):
     def prepared(header):

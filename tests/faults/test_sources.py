@@ -41,6 +41,7 @@ def pgm(tmp_path, run):
     return tmp_path / "pgm/neutral"
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_the_four_regimes_of_one_archive_are_listed_and_one_is_chosen(run, refused):
     source = at(reference_data.FOLDER / "a-i-raven.tar.xz")
@@ -82,6 +83,7 @@ def test_two_languages_of_code_are_not_merged(tmp_path, run, refused):
     assert examples(run(*command, "--config.data.regime=java"))["output"] == [b"java x + 1"]
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_a_mesh_keeps_its_rules_and_its_lines(run):
     source = reference_data.FOLDER / "i-raven-mesh.tar.xz"
@@ -166,6 +168,7 @@ def test_problems_that_share_only_their_context_are_no_resized_copies(tmp_path, 
     assert "duplicates" not in run(*RAVEN, at(tmp_path))
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_of_the_original_generators_most_alike_problems_only_true_copies_are_paired(tmp_path, run):
     members = archives.members(reference_data.FOLDER / "i-raven.tar.xz")
@@ -276,6 +279,7 @@ def test_a_bad_row_is_named_or_on_request_skipped_and_counted(
     assert "test.csv:3" in refused(*command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_skipping", [False, True])
 def test_targets_from_one_are_called_that_even_when_skipping(is_skipping, source, pgm, refused):
     for command, folder in ((RAVEN, source), (PGM, pgm)):
@@ -286,6 +290,7 @@ def test_targets_from_one_are_called_that_even_when_skipping(is_skipping, source
         assert "skip_bad_files" not in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [24, 32, 48])
 def test_pgm_files_of_any_side_keep_their_declared_order(side, tmp_path, run):
     flags = ("--config.data.problems_per_layout=300", f"--config.data.image_size={side}")

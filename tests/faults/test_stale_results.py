@@ -62,6 +62,7 @@ def mine(tmp_path):
     return mine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "changed"),
     [("nn.relu", "nn.tanh", "Mine"), ("/ WHITE", "* WHITE", "flat"), ("= 255", "= 127.5", "flat")],
@@ -74,6 +75,7 @@ def test_a_run_of_edited_code_is_refused(old, new, changed, mine, clean, tmp_pat
     assert "has changed since" in run.messages
 
 
+@pytest.mark.slow
 def test_comments_and_another_process_change_nothing(mine, tmp_path, run):
     run(mine(), workdir := f"--workdir={tmp_path}/run")
     config = mine("def flat(panels):", '# A remark.\n\ndef flat(panels):\n    """Flattens."""\n')
@@ -104,6 +106,7 @@ def get_config():
     assert len(fingerprints) == 2
 
 
+@pytest.mark.slow
 def test_an_experiment_in_another_precision_makes_new_runs(mine, tmp_path, run):
     command = ("experiment", "table6", mine(), "--budget=tiny", "--only=Center")
     for precision in ("float32", "bfloat16", "float32"):
@@ -114,6 +117,7 @@ def test_an_experiment_in_another_precision_makes_new_runs(mine, tmp_path, run):
     assert "already trained" in run.messages
 
 
+@pytest.mark.slow
 def test_a_finished_run_does_not_pass_for_one_in_another_precision(mine, tmp_path, run, refused):
     run(*(flags := (mine(), f"--workdir={tmp_path}/run")))
     flags += ("--config.train.precision=bfloat16",)
@@ -146,7 +150,8 @@ def test_weights_with_a_nan_or_a_tail_of_zeros_are_refused(
 ):
     path = resaved(tmp_path / "w.safetensors", has_checksum=has_checksum)
     command = ("solve", f"--model={path}", clean / PUZZLE)
-    assert run(*command) == run("solve", "--model=iraven", clean / PUZZLE)
+    (shipped,) = run("solve", "--model=iraven", clean / PUZZLE)
+    assert run(*command) == [shipped | {"model": str(path)}]
     for zeros in (1000, 4096):  # A part of the last array, and all of it.
         path.write_bytes(path.read_bytes()[:-zeros] + bytes(zeros))
         assert "w.safetensors is damaged" in refused(*command)
@@ -164,7 +169,8 @@ def test_an_array_that_was_zeros_from_the_start_is_no_damage(mine, clean, tmp_pa
     answers = [
         run("solve", config, f"--model={tmp_path}/{x}", clean / PUZZLE) for x in ("old", "new")
     ]
-    assert answers[0] == answers[1]
+    (of_old,), (of_new,) = answers
+    assert of_old | {"model": None} == of_new | {"model": None}
 
 
 def test_one_changed_weight_fails_the_checksum(clean, tmp_path, refused):
@@ -189,6 +195,7 @@ def test_tensorboards_events_keep_their_real_times(tmp_path):
     assert first.items() <= dates().items()
 
 
+@pytest.mark.slow
 @mock.patch.dict(MODELS)
 def test_a_users_field_called_encoder_is_left_alone(tmp_path, run):
     code = Path(TINY).read_text().replace("tiny", "named").replace("Tiny", "Named")

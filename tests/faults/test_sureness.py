@@ -56,6 +56,7 @@ SPOILS = {
 STYLES = {"two rows": {}, "one row": {"columns": 8}, "shared borders": {"gap": 0}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 5])
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("spoil", SPOILS)
@@ -200,6 +201,7 @@ def test_a_scan_in_black_and_white_is_not_sure_where_shade_decides():
     assert not scanned.sure and "pure black or white" in scanned.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("margin", [12, 40])
 @pytest.mark.parametrize("layout", ["Center", "2x2", "L-R", "O-IC"])
 def test_mesh_panels_with_margins_get_the_right_answer(layout, margin, tmp_path):
@@ -233,6 +235,7 @@ def test_the_answer_is_one_that_its_explanation_supports():
     assert why.contributions.sum() == pytest.approx(odds[answer.answer] - odds[1], abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("style", [{}, {"place": "right", "columns": 2}, {"frame": 0, "gap": 30}])
 def test_two_puzzles_on_a_page_are_refused_for_that(style, axis):
@@ -290,6 +293,7 @@ def test_a_model_that_nothing_checks_is_neither_sure_nor_unsure(tmp_path, run, c
     assert printed(capsys, f"--model={weights}", tmp_path / "puzzle.npz").endswith("%).\n")
 
 
+@pytest.mark.slow
 def test_it_is_sure_of_our_own_pictures(solver):
     problems = [problem_of(LAYOUTS[k % 7].name, k) for k in range(35)]
     pages = (Image.open(io.BytesIO(draw_sheet(panels, STANDARD))) for _, panels in problems)
@@ -301,6 +305,7 @@ def test_it_is_sure_of_our_own_pictures(solver):
     assert all(x.answer == target for x, target in answers if x.sure)
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_it_is_sure_of_the_original_problems(solver):
     problems = reference_data.problems("i-raven")[::14]
@@ -309,6 +314,7 @@ def test_it_is_sure_of_the_original_problems(solver):
     assert all(x.answer == target for x, target in answers if x.sure)
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_at_most_one_in_fifty_sure_answers_to_tests_for_people_is_wrong(solver, tmp_path):
     """Every fourth item, and the five of which it once was sure and wrong."""

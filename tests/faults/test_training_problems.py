@@ -32,6 +32,7 @@ def on_files(folder, source, **settings):
     return train(folder, data__source=str(source), data__layouts=(), **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "expected"),
     [
@@ -74,6 +75,7 @@ def test_the_training_split_is_scored_only_by_name(tmp_path, run, refused):
     assert "trained on every problem" in refused(*flags, "--split=all")
 
 
+@pytest.mark.slow
 def test_pgm_style_problems_are_known_by_their_own_numbering(tmp_path, run):
     train(tmp_path / "run", data__name="pgm", data__layouts=(), train__augment=())  # 25 problems.
     Pgm(PgmGenerator(), problems=40).write_files(tmp_path / "files")
@@ -81,6 +83,7 @@ def test_pgm_style_problems_are_known_by_their_own_numbering(tmp_path, run):
     assert counts(run("eval", *flags)) == (19, 21)
 
 
+@pytest.mark.slow
 def test_weights_from_files_know_them_after_export_and_after_more_training(source, tmp_path, run):
     on_files(tmp_path / "first", source)
     run("export", f"--model={tmp_path}/first", f"--out={tmp_path}/first.safetensors")
@@ -127,6 +130,7 @@ def test_the_digest_by_which_stored_weights_know_a_problem_stays_the_same():
     assert question_of({"input": "jump twice"}, 8) == "96afab4f7ff373f8"
 
 
+@pytest.mark.slow
 def test_problems_of_every_kind_are_known_when_they_are_drawn_plainly(tmp_path, run):
     train(tmp_path / "run", data__varied=True, data__layouts=("2x2", "Random"))
     Raven(RavenGenerator(), layouts=["2x2"], problems_per_layout=20).write_files(tmp_path / "files")
@@ -146,6 +150,7 @@ def test_no_rule_is_withheld_from_weights_that_met_them_all(run):
     assert report["by_rule"].keys() >= NEW_RULES
 
 
+@pytest.mark.slow
 def test_a_rule_is_withheld_only_if_no_stage_of_training_had_it(tmp_path, run):
     report = train(tmp_path / "color", **REGIME)["test"]
     assert report["by_withheld_rule"].keys() == NEW_RULES
@@ -164,6 +169,7 @@ def test_a_rule_is_withheld_only_if_no_stage_of_training_had_it(tmp_path, run):
         (tmp_path / "other/trained_on.json").unlink(missing_ok=True)
 
 
+@pytest.mark.slow
 def test_a_folder_that_only_has_a_regimes_name_withholds_nothing(tmp_path):
     Raven(RavenGenerator(seed=3), layouts=["Center"], problems_per_layout=100).write_files(
         tmp_path / "color"

@@ -42,6 +42,7 @@ def test_validating_does_not_change_training(tmp_path):
     np.testing.assert_equal(*states)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -101,6 +102,7 @@ def test_a_loop_of_ones_own_measures_them_once_for_a_new_best(tmp_path, monkeypa
         assert trainer.score(run.best) == report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["native", "banded", "patches"])
 def test_freezing_every_block_is_freezing_the_encoder(encoder, tmp_path):
     blocks = ",".join(f"encoder/blocks_{k}" for k in range(4))
@@ -113,6 +115,7 @@ def test_freezing_every_block_is_freezing_the_encoder(encoder, tmp_path):
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-3, atol=1e-7), *losses)
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_only_does_harm_ends_with_the_first_weights(tmp_path):
     settings = SMALL | {"data.problems_per_layout": 50, "train.init_from": "iraven"}
     settings |= {"train.steps": 4, "train.learning_rate": 3.0, "train.warmup_steps": 0}
@@ -157,6 +160,7 @@ def as_the_first_release_recorded_it(folder, settings):
     (folder / "config.json").write_text(json.dumps(record))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "then"),
     [
@@ -173,6 +177,7 @@ def test_a_stored_run_keeps_the_defaults_that_it_began_with(given, then, tmp_pat
     assert {name: model[name.removeprefix("model.")] for name in then} == then
 
 
+@pytest.mark.slow
 def test_a_setting_that_a_record_lacks_had_its_default(trained):
     record = json.loads((trained / "config.json").read_text())
     del record["config"]["data"]["endless"]
@@ -181,6 +186,7 @@ def test_a_setting_that_a_record_lacks_had_its_default(trained):
         train(trained, data__endless=True)
 
 
+@pytest.mark.slow
 def test_a_new_run_that_chose_an_old_default_must_choose_it_again(tmp_path):
     given = SMALL | {"model.name": "scl_objects"}
     config = scl_jax.load_config("configs/raven.py", given | {"model.even_start": False})
@@ -198,6 +204,7 @@ def test_an_experiment_finds_its_stored_runs_under_their_old_names():
     assert folder("layouts", **{"model.even_start": False}) == "scl_objects-b00368a4ab"
 
 
+@pytest.mark.slow
 def test_a_run_whose_problems_were_drawn_by_another_opencv_resumes(trained):
     record = json.loads((trained / "config.json").read_text())
     record["data"]["fingerprint"] = "0" * 16

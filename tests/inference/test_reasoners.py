@@ -113,6 +113,7 @@ def test_it_is_never_sure_of_a_puzzle_that_it_does_not_accept(registered, tmp_pa
     assert (answer.answer, [doubt.code for doubt in answer.doubts]) == (1, ["other_kind"])
 
 
+@pytest.mark.slow
 def test_each_puzzle_goes_to_a_reasoner_of_its_kind_unless_one_is_named(registered):
     wider = registered()
     wider.geometries = [scl_jax.Geometry(3, 3, 8)]

@@ -29,6 +29,7 @@ def named_rightly(problem, panels):
     return named == stated
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [{}, {"columns": True}, {"appearance": ("shapes", "color")}, {"mesh": True}]
 )
@@ -36,6 +37,7 @@ def test_the_rules_are_those_that_the_generator_used(kind):
     assert sum(named_rightly(*problem_of(NAMES[k % 7], k, **kind)) for k in range(35)) >= 33
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_the_rules_are_those_of_the_original_xml():
     assert sum(named_rightly(*x) for x in reference_data.problems("i-raven")[::20]) >= 67
@@ -91,6 +93,7 @@ def test_a_progression_to_a_circle_speaks_of_no_shape_that_is_not_there():
     )
 
 
+@pytest.mark.slow
 def test_a_mesh_is_explained_in_words_of_its_own():
     def scene(*slots):
         return (Shape(0, PENTAGON, 3, 2, 3),), tuple(LINE._replace(slot=x % 12) for x in slots)
@@ -156,6 +159,7 @@ SPOILS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", SPOILS)
 @pytest.mark.parametrize("layout", ["Center", "2x2", "O-IC"])
 def test_it_is_sure_of_a_clean_problem_and_says_why_not_of_a_spoiled_one(layout, cause):
@@ -167,11 +171,13 @@ def test_it_is_sure_of_a_clean_problem_and_says_why_not_of_a_spoiled_one(layout,
     assert spoiled.warnings == [doubt.text for doubt in spoiled.doubts]
 
 
+@pytest.mark.slow
 def test_it_is_seldom_sure_of_pgm():
     problems = (pgm_drawing.draw(PgmGenerator().problem(k).scenes) for k in range(30))
     assert sum(scl_jax.solve(panels).sure for panels in problems) <= 3
 
 
+@pytest.mark.slow
 def test_a_model_without_objects_is_checked_by_those_of_the_default():
     problem, panels = problem_of("L-R", 3)
     solver = scl_jax.load("iraven", brief=True)

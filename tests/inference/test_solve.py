@@ -46,6 +46,7 @@ def test_a_picture_is_answered_explained_and_drawn(picture, tmp_path, run):
     assert is_blue[:, : plot.shape[1] // 4].sum() > 1000
 
 
+@pytest.mark.slow
 def test_python_takes_a_path_an_image_or_an_array(picture):
     image = Image.open(picture)
     expected = scl_jax.solve(picture)
@@ -78,6 +79,7 @@ def test_panels_that_are_too_small_are_a_reason_to_doubt():
     assert not answer.sure and "48 or more" in answer.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pictures_for_a_worker", [100, 1])
 def test_each_bad_file_gets_its_row_and_the_others_their_answers(
     pictures_for_a_worker, picture, tmp_path, capsys, monkeypatch
@@ -99,6 +101,7 @@ def test_each_bad_file_gets_its_row_and_the_others_their_answers(
         assert cause in row["error"] and row["error"] in printed.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 5, 11])
 def test_a_solver_takes_any_number_of_candidates(count):
     solver = scl_jax.load("iraven", brief=True)
@@ -116,6 +119,7 @@ def untrained(name):
     return scl_jax.Solver(Weights({"name": name}, 32, variables), brief=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name, x in MODELS.items() if x.scores_alone and name != "scl_objects"]
 )
@@ -130,6 +134,7 @@ def test_general_scores_each_candidate_alone():
     np.testing.assert_allclose(fewer - fewer[0], scores[:4] - scores[0], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_another_model_refuses_fewer_candidates():
     solver = untrained("cnn_mlp")
     with pytest.raises(scl_jax.UserError, match="must be uint8"):

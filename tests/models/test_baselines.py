@@ -38,6 +38,7 @@ def shapes(model, side):
     return jax.eval_shape(start, jax.ShapeDtypeStruct((2, 16, side, side), np.uint8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SIZES)
 def test_each_has_its_published_size_and_gives_float32_scores(name):
     model = build({"name": name}, dtype=jax.numpy.bfloat16)
@@ -62,6 +63,7 @@ def scores(settings, orders):
     return (found - found[0].mean()) / found[0].std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "is_alone"),
     [("wren", True), ("predrnet", True), ("copinet", False), ("len", False), ("t_len", False)],
@@ -122,6 +124,7 @@ def test_lens_sgd_changes_its_constants_at_the_second_cut():
     assert list(updates("len_sgd", 3, 1)) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_baseline_trains_and_on_a_cpu_its_convolutions_stay_out_of_loops(brief):
     config = resolve(load_config("configs/raven.py", {"model.name": "cnn_mlp"}))
     stepper, rng = make_stepper(config, Devices(1), 20), np.random.default_rng(0)

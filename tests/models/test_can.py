@@ -61,6 +61,7 @@ def test_beta_rises_and_then_holds():
     assert found == pytest.approx([0, 0.25, 0.5, 0.5])
 
 
+@pytest.mark.slow
 def test_decoding_is_causal_and_ignores_padding():
     model = CAN(**SMALL, tokens=9)
     variables, apply = weights(model, INPUTS, TARGETS), machine.jit(model.apply)
@@ -73,6 +74,7 @@ def test_decoding_is_causal_and_ignores_padding():
     np.testing.assert_allclose(padded[:, :5], logits, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_cached_decoding_picks_what_the_whole_pass_would():
     model = CAN(**SMALL, tokens=9)
     variables = weights(model, INPUTS, TARGETS)
@@ -96,6 +98,7 @@ def test_the_switches_remove_what_they_name():
     assert set(baseline["decoder_0"]) == {"own", "cross", "up", "down"}
 
 
+@pytest.mark.slow
 def test_an_alternating_step_leaves_the_other_half_unchanged():
     settings = {f"model.{key}": x for key, x in (SMALL | {"levels": 1}).items()}
     settings |= {"model.updates": "alternating", "train.optimizer": "adamw"}
@@ -147,5 +150,5 @@ def test_the_measures_give_values_worked_by_hand():
         (4 / 5 * 3 / 4 * 2 / 3 / 2) ** 0.25
     )
     assert measures.rouge_l(["the cat sat"], ["the old cat sat down"]) == pytest.approx(0.75)
-    assert measures.roc_auc(np.array([3, 1, 1, 0, 9]), np.array([1, 1, 0, 0, -1])) == 3.5 / 4
-    assert measures.roc_auc(np.array([3, 1]), np.array([1, -1])) is None
+    assert measures.roc_auc(np.array([3.0, 1, 1, 0, 9]), np.array([1, 1, 0, 0, -1])) == 3.5 / 4
+    assert measures.roc_auc(np.array([3.0, 1]), np.array([1, -1])) is None

@@ -17,6 +17,7 @@ from scl_jax.runtime import machine
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_each_measure_rises_in_even_steps_with_its_own_attribute():
     levels = np.array([(k % 10, k % 6, k % 5) for k in range(16)])
     scenes = [((Shape(0, kind + 1, size, color, 2),),) for color, size, kind in levels.tolist()]
@@ -48,6 +49,7 @@ def test_analogy_has_no_opinion_on_unrelated_sets():
     assert np.ptp(by_analogy(list(np.random.default_rng(1).random((9, 9)) < 0.5))) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("anonymous", [True, False])
 def test_an_anonymous_gate_cannot_tell_one_attribute_from_another(anonymous):
     values = np.random.default_rng(0).normal(size=(16, 1, 1)).astype(np.float32)
@@ -57,6 +59,7 @@ def test_an_anonymous_gate_cannot_tell_one_attribute_from_another(anonymous):
     assert np.allclose(scores[:, 0], scores[:, 1], atol=1e-4) == anonymous
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("relations", [16, 20])
 def test_an_even_start_has_a_relation_in_each_cell_of_a_grid(relations):
     inputs = jnp.zeros((16, 1, 1)), np.ones((1, 1), np.float32), np.zeros((1, 1), np.float32)

@@ -24,6 +24,7 @@ def problems(layouts, count, **options):
             yield problem, generator.panels(problem, k)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("appearance", [(), ("place",), ("shrink",), ("color", "blur", "noise")])
 def test_the_lines_are_those_that_were_drawn(appearance):
     is_right = []
@@ -51,6 +52,7 @@ def test_lifting_the_lines_leaves_the_shapes():
         assert abs(separate(panels)[1] - shapes).sum() < 0.15 * abs(panels - shapes).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("appearance", [(), ("all",)])
 def test_dividers_and_the_sides_of_squares_are_no_lines(appearance):
     for _, panels in problems((*LAYOUTS, RANDOM), 10, appearance=appearance):

@@ -39,6 +39,7 @@ def with_inner_arrays(model, variables, panels):
         return model.apply(variables, panels), inner
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("form", FORMS)
 def test_the_authors_arrays_are_reproduced(form):
@@ -69,6 +70,7 @@ def test_the_authors_arrays_are_reproduced(form):
     np.testing.assert_array_less(abs(found / expected["train/losses"] - 1), LOSS_TOLERANCES)
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_the_tolerances_are_what_float32_allows():
     """Adam's first steps are the gradients' signs, so one rounding sends a run another way."""
@@ -89,6 +91,7 @@ def test_the_tolerances_are_what_float32_allows():
     assert abs(rounded / exact - 1).max() > LOSS_TOLERANCES[-1] / 4
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("prefix", ["", "module."])
 def test_the_authors_checkpoint_loads(prefix, tmp_path):

@@ -24,6 +24,7 @@ def panels_of(kind, side):
     return {"drawn": drawn, "noise": noise, "specks": np.where(noise < 8, noise, drawn)}[kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "side"), [("drawn", 32), ("noise", 21), ("specks", 47)])
 def test_scores_statistics_and_gradients_are_the_plain_forms(kind, side):
     (variables, _, target), panels = random_case(side), panels_of(kind, side)
@@ -69,6 +70,7 @@ def maps_in_float64(params, panels):
     return x.reshape(*panels.shape[:2], -1, x.shape[-1]).swapaxes(2, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [33, 160])
 def test_every_layers_gradient_is_that_of_float64(side):
     own = {name: x["encoder"] for name, x in random_case(side)[0].items()}

@@ -31,6 +31,7 @@ def test_the_network_has_the_authors_size():
     assert size(shapes(SCL())["params"]) == 137_286
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "side"),
     [("plain", 32), ("banded", 21), ("native", 21), ("native", 46)],
@@ -97,6 +98,7 @@ def test_no_sharing_gives_every_head_its_own_networks():
     assert size(separate["relations"]) == 80 * size(shared["relations"])
 
 
+@pytest.mark.slow
 def test_experts_that_run_together_keep_each_heads_own_weights():
     settings = {"shared": False, "features": 4, "object_heads": 2, "attribute_heads": 4}
     panels = random_case(21)[1]
@@ -147,6 +149,7 @@ def short_run(precision):
     return losses(settings, None, batch, steps=20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_sixteen_bit_training_follows_float32(precision):
     half, full = short_run(precision), short_run("float32")

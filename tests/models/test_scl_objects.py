@@ -36,6 +36,7 @@ def mixed():
     return fresh((*LAYOUTS, RANDOM), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "layouts", "options"),
     [
@@ -56,6 +57,7 @@ def test_the_shipped_weights_solve_fresh_problems(name, layouts, options, solver
     assert np.mean(solvers[name](panels).argmax(-1) == [x.target for x in problems]) > 0.93
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_the_mesh_weights_solve_the_original_meshes(solvers):
     problems, panels = zip(*reference_data.by_name("i-raven-mesh.tar.xz").values(), strict=True)
@@ -73,6 +75,7 @@ def test_the_shipped_weights_are_small_and_what_their_cards_say(name):
     jax.tree.map(np.testing.assert_array_equal, detector, find_weights("detector").variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iraven-objects", "general"])
 @pytest.mark.parametrize("order", [(3, 0, 7, 1, 6, 2, 5, 4), (3, 3, 7, 1, 1, 1, 5, 0)])
 def test_a_candidates_score_does_not_depend_on_the_others(name, order, solvers, mixed):
@@ -81,6 +84,7 @@ def test_a_candidates_score_does_not_depend_on_the_others(name, order, solvers, 
     np.testing.assert_allclose(found, scores[:, order], rtol=1e-4, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_the_detector_finds_each_object_once_and_both_forms_agree(solvers, mixed):
     (panels, problems), model = mixed, solvers["general"].model
     assert model.encoder == "native"
@@ -101,6 +105,7 @@ def test_the_detector_finds_each_object_once_and_both_forms_agree(solvers, mixed
             np.testing.assert_array_less(errors, 1.5 / 160 + 0.1 * truth[:, 2])
 
 
+@pytest.mark.slow
 def test_panels_without_objects_or_with_too_many_get_finite_scores(solvers):
     blank = np.full((16, 160, 160), 255, np.uint8)
     dots = np.hypot(*(np.indices((160, 160)) % 32 - 16)) < 9
@@ -108,6 +113,7 @@ def test_panels_without_objects_or_with_too_many_get_finite_scores(solvers):
         np.testing.assert_allclose(solvers["general"].probabilities(panels), 1 / 8, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iraven-objects", "general"])
 def test_an_explanation_adds_up_to_the_margin(name, solvers, mixed):
     why = explain(solvers[name], mixed[0][5])
@@ -115,6 +121,7 @@ def test_an_explanation_adds_up_to_the_margin(name, solvers, mixed):
     assert why.contributions.sum() == pytest.approx(why.margin, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_detector_and_resumes_only_with_the_same(tmp_path, brief, refused, mixed):
     detector, path = find_weights("detector"), tmp_path / "mine.safetensors"
     shutil.copy(SHIPPED / "detector.safetensors", path)

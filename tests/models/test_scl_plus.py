@@ -57,6 +57,7 @@ def test_swapping_the_given_rows_changes_no_score_and_reversing_one_does(solver,
     assert abs(reversed_row - scores).max() > 1
 
 
+@pytest.mark.slow
 def test_the_solver_takes_any_leading_axes_and_only_uint8(solver, panels):
     third = solver.outputs(panels).scores[2]
     in_a_grid = solver.outputs(panels.reshape(2, 2, 16, 160, 160)).scores
@@ -77,6 +78,7 @@ def test_an_n_gon_answers_at_harmonic_n_however_it_is_turned(kind, corners):
     assert np.ptp(harmonics.max(-1)) < 0.15 * harmonics.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -95,6 +97,7 @@ def test_every_weight_of_an_ablation_gets_a_gradient(settings, panels):
     assert all(np.isfinite(x).all() and x.any() for x in jax.tree.leaves(gradient(small)))
 
 
+@pytest.mark.slow
 def test_training_from_nothing_learns_center(run, tmp_path):
     results = run(
         "--config=configs/raven.py:quick",

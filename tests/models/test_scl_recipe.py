@@ -34,6 +34,7 @@ def test_the_preset_trains_the_authors_network():
     assert shapes(ours) == shapes(SCL())
 
 
+@pytest.mark.slow
 def test_the_shipped_weights_solve_fresh_problems():
     accuracies = fresh_accuracies(scl_jax.load("iraven-scl"), 128)
     assert min(accuracies) > 0.85
@@ -56,6 +57,7 @@ def test_the_tiled_start_fits_the_networks_options(settings):
     assert shapes(SCL(start="tiled", **settings)) == shapes(SCL(**settings))
 
 
+@pytest.mark.slow
 def test_heads_start_on_their_own_tiles_and_the_scorer_treats_features_alike():
     params = machine.jit(SCL(start="tiled").init)(jax.random.key(0), PANELS)["params"]
     windows = np.array(params["objects"]["dense_0"]["kernel"]).reshape(6, 6, 10, 8).mean(-1)
@@ -92,7 +94,7 @@ def test_a_curriculums_batches_depend_on_the_step_alone():
     assert sorted(whole[3:6].ravel()) == sorted(whole[6:].ravel()) == [0, 1, 2, 2, 2, 3]
     for step, steps in [(0, 2), (2, 3), (3, 1), (5, 4)]:
         np.testing.assert_equal(order(0, step, steps, 2, 4), whole[step : step + steps])
-    plain = Curriculum(first=np.array([]), first_steps=0, later=np.arange(4))
+    plain = Curriculum(first=np.array([], int), first_steps=0, later=np.arange(4))
     np.testing.assert_equal(plain(0, 1, 5, 2, 4), batch_rows(0, 1, 5, 2, 4))
 
 
@@ -122,7 +124,7 @@ def test_training_follows_the_curriculum_on_the_device_and_streaming(tmp_path, m
         ({"train.first_steps": 3}, "together"),
         ({"train.first_layouts": "Center"}, "together"),
         ({"train.repeat_layouts": "4x4"}, "layout"),
-        ({"train.repeat_layouts": "2x2", "data.name": "pgm"}, "no layouts"),
+        ({"train.repeat_layouts": "2x2", "data.name": "pgm", "data.layouts": ()}, "no layouts"),
         ({"model.name": "scl", "model.start": "tiled", "model.variant": "appendix"}, "variant"),
     ],
 )

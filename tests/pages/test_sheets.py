@@ -46,6 +46,7 @@ def assert_shows(found, panels):
     assert abs(ink_in_blocks(found.greys) - ink_in_blocks(panels)).mean((1, 2)).max() < 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("layout", NAMES)
 def test_every_cell_is_found_where_it_was_drawn(layout, style):
@@ -124,6 +125,7 @@ def test_a_figure_from_matplotlib_is_read(has_axes):
     assert_shows(found_in(Image.open(data)), panels)
 
 
+@pytest.mark.slow
 def test_nearly_all_random_styles_give_the_right_number_of_panels():
     right = 0
     for number in range(28):

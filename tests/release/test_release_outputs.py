@@ -95,6 +95,7 @@ def test_every_model_is_pinned():
     assert ours == {json.loads(settings)["name"] for settings in PINNED["scores"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", PINNED["scores"])
 def test_a_model_gives_its_scores(settings):
     expected = np.array(PINNED["scores"][settings])

@@ -57,6 +57,7 @@ def test_stored_models_give_the_scores_that_they_gave(sample, run):
         assert all(report[key] == then[key] for key in then.keys() - {"loss"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_stored_run_resumes(sample, tmp_path):
     folder = shutil.copytree(STORED / sample / "run", tmp_path / "run")
@@ -77,6 +78,7 @@ def layout_of(name):
     return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "then"), json.loads((STORED / "models.json").read_text()).items())
 def test_models_too_large_to_keep_here_still_name_and_shape_their_weights_alike(name, then):
     assert layout_of(name) == then

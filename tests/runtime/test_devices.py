@@ -49,6 +49,7 @@ def assert_same_run(folder, results, alone):
     assert results["test"]["by_layout"] == alone[1]["test"]["by_layout"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["jit", "pmap"])
 def test_four_devices_resume_one_devices_checkpoint_and_agree(parallel, alone, tmp_path):
     folder = shutil.copytree(alone[0], tmp_path / "run")
@@ -59,6 +60,7 @@ def test_four_devices_resume_one_devices_checkpoint_and_agree(parallel, alone, t
     assert_same_run(folder, results, alone)
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback_agree(alone, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

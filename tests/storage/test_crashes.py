@@ -34,6 +34,7 @@ def saved(folder):
     return max((int(p.name) for p in folder.glob("checkpoints/*") if p.name.isdecimal()), default=0)
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_change_nothing(tmp_path):
     train(tmp_path / "calm", **LONG)
     folder, rng, in_saves = tmp_path / "killed", random.Random(0), 0
@@ -64,6 +65,7 @@ def test_twenty_kills_at_random_moments_change_nothing(tmp_path):
     assert sorted(path.name for path in (folder / "checkpoints").iterdir()) == ["118", "120"]
 
 
+@pytest.mark.slow
 def test_a_save_that_the_system_refuses_keeps_the_last_checkpoint(tmp_path):
     folder, wide = tmp_path / "run", {"model__width": 512}
     train(folder, **wide, train__steps=4)
@@ -108,6 +110,7 @@ def test_events_that_a_full_disk_refuses_are_an_error(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["metrics", "checkpoint", "foreseen"])
 def test_a_full_disk_is_called_that(where, tmp_path, monkeypatch, refused):
     def full(*arguments, **options):

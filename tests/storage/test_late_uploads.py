@@ -68,6 +68,7 @@ def not_renamed(path):
     path.rename(f"{path}.orbax-checkpoint-tmp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_results", [False, True])
 @pytest.mark.parametrize(
     ("fault", "part"),
@@ -85,6 +86,7 @@ def test_the_checkpoint_before_is_used(fault, part, has_results, folder, finishe
     assert rows(folder) == rows(finished)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [missing, halved])
 def test_without_its_first_checkpoint_a_run_starts_again(fault, folder, finished, resume):
     missing(folder / "results.json")
@@ -121,6 +123,7 @@ def zeros_in_the_middle(path):
     path.write_bytes(b"".join([*lines[:2], bytes(40), *lines[3:]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [missing, halved, zeros_in_the_middle])
 def test_curves_that_are_behind_go_on_after_a_gap(fault, folder, finished, resume, run):
     missing(folder / "checkpoints/12")
@@ -132,6 +135,7 @@ def test_curves_that_are_behind_go_on_after_a_gap(fault, folder, finished, resum
     assert f"lack steps {2 * len(before) + 1} to 8" in run.messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [missing, empty, halved])
 def test_lost_settings_are_taken_from_a_checkpoint(fault, folder, resume, refused):
     fault(folder / "config.json")

@@ -62,6 +62,7 @@ def test_generated_scan_equals_the_published_lines_and_splits():
         assert not {row.input for row in rows if row.split == "val"} & {"jump", "turn left"}
 
 
+@pytest.mark.slow
 def test_scan_trains_from_files_and_answers_a_typed_command(tmp_path, run, refused):
     line = {a: f"IN: {a} OUT: {b}\r\n" for a, b in scan.commands().items()}
     tested = [line[command] for command in ("walk", "run", "jump", "walk left")]
@@ -121,6 +122,7 @@ def summary_files(folder):
     return 'Team 0 won,\n"easily".', "Team 0 won .\nFans cheer ."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "write", "measure"),
     [("code", code_files, "bleu"), ("summaries", summary_files, "rouge_l")],
@@ -189,6 +191,7 @@ def test_spelling_is_canonical_and_a_scaffold_stays_in_one_split():
     assert scaffold_split(molecules) == ["train"] * 8 + ["test", "val"]
 
 
+@pytest.mark.slow
 def test_molecules_train_with_missing_labels_and_bad_smiles_are_counted(tmp_path, run, refused):
     rows = [
         f"m;{tip}{'C' * tail}C1{'C' * ring}1;{int(tip == 'Br')};{'' if tail else 1}\n"
@@ -213,6 +216,7 @@ def test_molecules_train_with_missing_labels_and_bad_smiles_are_counted(tmp_path
     assert "line 2: weight is '30.1'" in refused("prepare", *flags)
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_bace_has_one_label_among_its_descriptors(run, refused):
     source = f"--config.data.source={reference_data.FOLDER}/moleculenet.tar.xz"
@@ -223,6 +227,7 @@ def test_bace_has_one_label_among_its_descriptors(run, refused):
     assert {label for _, label in stored(about["path"])} == {"0", "1"}
 
 
+@pytest.mark.slow
 def test_the_raven_head_trains_through_its_name(tmp_path, run, refused):
     flags = (
         "--config.model.name=can_raven",

@@ -31,6 +31,7 @@ def test_the_circles_turn_with_the_drawing():
         np.testing.assert_allclose(traced_circles(panels[0])[0], circles[0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_shipped_detector_scores_well_and_only_on_the_true_circles(batch, brief):
     variables = find_weights("detector").variables
     wrong = batch | {"circles": np.roll(batch["circles"], 1, axis=0)}
@@ -42,6 +43,7 @@ def test_the_shipped_detector_scores_well_and_only_on_the_true_circles(batch, br
     assert low < high / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["", ":traced"])
 def test_a_short_run_lowers_the_loss(preset, tmp_path):
     settings = {"data.problems_per_layout": 20, "train.batch_size": 6, "train.steps": 160}

@@ -30,6 +30,7 @@ def unchanged_and_changed(config, steps=2):
     return same, before.keys() - same
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -46,6 +47,7 @@ def test_a_frozen_part_keeps_its_bits_and_its_statistics(settings):
     assert {name.split("/")[0] for name in same} == {"params", "batch_stats"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["native", "plain"])
 def test_parts_of_scl_can_be_frozen_in_its_fast_form_too(encoder):
     settings = SMALL | {"model.name": "scl", "model.relations": 1, "data.image_size": 32}

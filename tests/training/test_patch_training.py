@@ -76,12 +76,14 @@ def finished(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_it_is_the_run_of_the_plain_form(finished, tmp_path):
     assert isinstance(Trainer(settings_of(config())).feed("train").resident["panels"], PatchTables)
     scl_jax.train(config(machine__encoder="plain"), tmp_path)
     assert_same_run(finished, tmp_path)
 
 
+@pytest.mark.slow
 def test_seeds_together_and_micro_batches_match_pixels(tmp_path):
     both = {"seeds": (0, 1), "machine__seeds_together": True, "train__micro_batches": 2}
     for form in ("patches", "banded"):
@@ -92,6 +94,7 @@ def test_seeds_together_and_micro_batches_match_pixels(tmp_path):
         assert_same_run(tmp_path / "patches" / seed, tmp_path / "banded" / seed)
 
 
+@pytest.mark.slow
 def test_batches_over_capacity_go_as_pixels_and_resume_bit_for_bit(finished, tmp_path, monkeypatch):
     def too_small(tables, groups):
         capacity = np.median(tables.counts(groups), axis=0)[-1]
@@ -115,6 +118,7 @@ def test_batches_over_capacity_go_as_pixels_and_resume_bit_for_bit(finished, tmp
     np.testing.assert_equal(arrays(tmp_path), whole)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     long = {"train__steps": 40, "train__eval_every": 10, "train__log_every": 10}
     scl_jax.train(config(**long), tmp_path / "calm")
@@ -127,6 +131,7 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     np.testing.assert_equal(arrays(tmp_path / "killed"), arrays(tmp_path / "calm"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parallel", ["jit", "pmap"])
 def test_two_devices_agree_with_one(parallel, finished, tmp_path):
     process = command(tmp_path, f"machine.parallel={parallel}", devices=2)
@@ -136,6 +141,7 @@ def test_two_devices_agree_with_one(parallel, finished, tmp_path):
     assert_same_run(tmp_path, finished)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_stored_with_the_folded_form_resumes(finished, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "run")
     stored = (folder / "config.json").read_text()
@@ -174,6 +180,7 @@ def test_patches_are_chosen_only_where_they_pay(platform, is_noise, changes, vie
     assert encoders.patches_for_training(settings, split, devices) == views
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_too_small", [False, True])
 def test_without_a_compiler_evaluation_takes_patches(is_too_small, monkeypatch):
     def too_small(tables, groups):

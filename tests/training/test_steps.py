@@ -55,6 +55,7 @@ def looped(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"data__placement": "stream"}, {"seeds": (1, 0)}])
 def test_an_accelerators_way_gives_the_same_run(settings, looped, accelerator, tmp_path):
     train(tmp_path, **SOAP, **settings)
@@ -99,6 +100,7 @@ def test_the_parts_of_a_batch_add_up_to_its_gradient(scale):
     assert changed == {"seen": 12}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"machine.parallel": "pmap"}], ids=str)
 def test_an_entry_of_a_batch_may_be_any_pytree(settings, monkeypatch, brief):
     def losses(batch):
@@ -168,6 +170,7 @@ def test_the_scale_doubles_after_a_long_time_without_overflow():
     assert next_scale(lasted, jnp.array(True)).scale == 2**16
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_few_overflows_but_not_endless_ones(tmp_path, monkeypatch):
     overflowing(monkeypatch, lambda progress: progress < 0.2)
     assert np.isfinite(train(tmp_path / "a", train__precision="float16")["final_loss"])

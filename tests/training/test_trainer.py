@@ -39,6 +39,7 @@ def own_loop(folder, stop=None, finish=True, **settings):
         return trainer.finish(run, state) if finish else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placement", ["device", "stream"])
 def test_a_plain_loop_ends_where_ours_does_even_if_it_was_cut_off(placement, tmp_path):
     ours = train(tmp_path / "ours")
@@ -67,6 +68,7 @@ def test_a_loop_cannot_take_a_folder_of_other_settings(tmp_path):
         own_loop(tmp_path, seed=1)
 
 
+@pytest.mark.slow
 def test_a_registered_optimiser_gets_the_schedule_and_an_edit_to_it_is_noticed(tmp_path):
     register_optimizer("plain", optax.sgd)
     settings = {"train.optimizer": "plain", "train.warmup_steps": 3, "train.learning_rate": 0.4}
@@ -74,7 +76,9 @@ def test_a_registered_optimiser_gets_the_schedule_and_an_edit_to_it_is_noticed(t
     trainer = scl_jax.make_trainer(scl_jax.load_config(TINY, settings))
     state = trainer.init()
     batch = next(trainer.batches(state))
-    loss = jax.grad(lambda x: trainer.task.loss(x, batch, jax.random.key(0), 0.0)[0])
+    loss = jax.grad(
+        lambda x: trainer.task.loss(x, batch, jax.random.key(0), jax.numpy.zeros(()))[0]
+    )
     old, gradient, new = (
         x["params"]["Dense_0"]["kernel"]
         for x in (state.variables, loss(state.variables), trainer.step(state, batch)[0].variables)

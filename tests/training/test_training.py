@@ -61,6 +61,7 @@ def test_settings_are_resolved_once(tmp_path):
     assert resolve.call_count == 1
 
 
+@pytest.mark.slow
 def test_streaming_gives_the_same_run_as_data_on_the_device(finished, tmp_path):
     train(tmp_path, data__placement="stream")
     for path, x in arrays(finished[0]).items():
@@ -84,6 +85,7 @@ def test_rows_after_the_last_checkpoint_are_not_repeated(finished, tmp_path):
     assert rows(tmp_path) == rows(finished[0])
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_left_alone_or_lengthened(finished, copy, run):
     assert run(CONFIG, f"--workdir={copy}") == finished[1]
     longer = run(CONFIG, f"--workdir={copy}", "--config.train.steps", "16")
@@ -112,6 +114,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_best_checkpoint(tmp_path, monkey
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(scl_jax.load(tmp_path).variables))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [False, True])
 def test_several_seeds_give_the_runs_that_each_gives_alone(together, finished, tmp_path):
     summary = train(tmp_path, seeds=(1, 0), machine__seeds_together=together)
@@ -174,6 +177,7 @@ def test_a_folder_that_is_taken_is_refused(copy, source, refused):
         assert "Another run" in refused(CONFIG, f"--workdir={copy}")
 
 
+@pytest.mark.slow
 def test_training_needs_three_splits_and_the_same_problems_again(source, tmp_path, run, refused):
     flags = (CONFIG, f"--config.data.source={source}", "--config.data.layouts=Center")
     run(*flags, f"--workdir={tmp_path}/a")

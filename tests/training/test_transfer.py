@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("brief")
 STILL = {"train__learning_rate": 1e-30, "train__steps": 1}
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_the_weights_and_resumes_only_with_the_same(tmp_path):
     train(tmp_path / "first")
     first, path = find_weights(tmp_path / "first"), tmp_path / "start.safetensors"
@@ -56,6 +57,7 @@ def test_weights_of_which_nothing_fits_are_refused(tmp_path):
         train(tmp_path, train__init_from="iraven")
 
 
+@pytest.mark.slow
 def test_settings_that_are_unset_come_from_the_weights(tmp_path, run):
     train(tmp_path / "first", model__width=5, data__image_size=6)
     flags = CONFIG, f"--config.train.init_from={tmp_path}/first"
@@ -69,6 +71,7 @@ def test_settings_that_are_unset_come_from_the_weights(tmp_path, run):
     assert "data.image_size=8, here 6" in run.messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "model"), [("iraven", "scl_plus"), ("iraven-scl", "scl"), ("general", "scl_objects")]
 )
@@ -84,6 +87,7 @@ def test_with_no_steps_the_scores_are_those_of_the_source(name, model, tmp_path,
     jax.tree.map(np.testing.assert_array_equal, saved, source)
 
 
+@pytest.mark.slow
 def test_a_run_of_no_steps_can_be_lengthened_and_needs_weights(tmp_path):
     train(tmp_path / "first")
     start = {"train__init_from": str(tmp_path / "first"), "seed": 3}

@@ -230,6 +230,7 @@ def test_generate_writes_deepminds_format_and_is_never_called_pgm(tmp_path, run)
     assert all("not PGM" in x["source"] and x["origin"] == "generated" for x in (made, read))
 
 
+@pytest.mark.slow
 def test_train_eval_and_solve_work_on_pgm(tmp_path, run):
     folder = write(tmp_path, splits=["train", "test", "test", "val", "test"])
     flags = ("--config=configs/pgm.py", "--config.train.steps=2", "--config.train.batch_size=2")

@@ -25,6 +25,7 @@ def problems():
     return [PgmGenerator(seed=3).problem(k) for k in range(500)]
 
 
+@pytest.mark.slow
 def test_each_problem_has_its_triples_no_others_and_one_answer(problems):
     assert len({triple for problem in problems for triple in problem.triples}) == 29
     for problem in problems:

@@ -115,6 +115,7 @@ def test_raven_fair_never_repeats_an_image():
         assert len(np.unique(draw(layout, problem.scenes[8:]).reshape(8, -1).view("V25600"))) == 8
 
 
+@pytest.mark.slow
 def test_the_problems_do_not_depend_on_the_workers_or_the_count(tmp_path):
     def build(workers, count):
         builder = Raven(

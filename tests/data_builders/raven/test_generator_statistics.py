@@ -31,6 +31,7 @@ def theirs(kind):
     return [problem for problem, _ in reference_data.problems(kind)]
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("kind", ["i-raven", "raven", "raven-fair"])
 def test_frequencies_agree_with_the_original_generator(kind):
@@ -63,6 +64,7 @@ def position_is_never_changed(patch):
     patch.setattr(wrong_answers, "allowed_edits", without_position)
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize(
     "plant",
@@ -134,6 +136,7 @@ def test_rel_k_candidates_say_no_more_than_they_must(relations, limit):
     assert commonest_values_score(sample)[0] < 0.15
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.name)
 def test_drawing_the_original_scenes_gives_their_panels(layout):

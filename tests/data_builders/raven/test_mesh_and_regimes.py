@@ -83,6 +83,7 @@ def shortcuts(problem):
     return picks[problem.target] / picks.sum(0)
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize(
     ("archive", "regime", "count"), [(MESH, "", 490), *((REGIMES, x, 140) for x in IN_THE_ARCHIVE)]
@@ -109,6 +110,7 @@ def test_every_original_file_is_read_pixel_for_pixel(archive, regime, count):
         assert [set(x) for x in problem.scenes[0]] == [set(x) for x in listed.scenes[0]]
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_redrawing_the_original_meshes_gives_their_pixels():
     errors = collections.defaultdict(list)
@@ -133,6 +135,7 @@ def test_the_original_answers_obey_the_meshs_rule_and_no_changed_mesh_does():
             assert any(index == mesh for index, _ in broken_rules(problem, scene)) == is_changed
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_the_meshs_changed_attributes_and_the_shortcuts_are_as_in_the_original():
     listed = collections.Counter()
@@ -151,11 +154,13 @@ def test_the_meshs_changed_attributes_and_the_shortcuts_are_as_in_the_original()
     assert (abs(theirs.mean(0) - ours.mean(0)) < 3 * ours.std(0) / np.sqrt(490)).all()
 
 
+@pytest.mark.slow
 @reference_data.needed
 def test_our_meshes_are_distributed_as_the_originals():
     assert disagreements(their_meshes(), our_meshes()) == []
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("fault", ["any count is drawn", "the mesh may not matter"])
 def test_a_planted_difference_in_the_mesh_is_noticed(fault, monkeypatch):
@@ -170,6 +175,7 @@ def test_a_planted_difference_in_the_mesh_is_noticed(fault, monkeypatch):
     assert disagreements(their_meshes(), [problem for problem, _ in generate(300, mesh=True)])
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("regime", IN_THE_ARCHIVE)
 def test_the_original_regimes_follow_the_table_and_ours_are_distributed_alike(regime):
@@ -184,6 +190,7 @@ def test_the_original_regimes_follow_the_table_and_ours_are_distributed_alike(re
     assert disagreements([x for x, is_test in theirs if not is_test], [x for x, t in ours if t])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regime", TABLE)
 def test_each_generated_regime_follows_the_table(regime):
     problems = generate(60, regime=regime)
@@ -215,6 +222,7 @@ def test_three_slots_on_is_a_quarter_turn_anticlockwise():
         np.testing.assert_allclose(centre(slot + 3), (-column, row), atol=1e-9)
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize("archive", [MESH, REGIMES])
 def test_we_write_an_original_problem_as_its_generator_did(archive):
@@ -258,6 +266,7 @@ def test_generated_files_give_the_dataset_that_the_generator_gives(setting, tmp_
         np.testing.assert_array_equal(direct[key], stored[key])
 
 
+@pytest.mark.slow
 def test_eval_reports_by_the_meshs_rule(run):
     flags = (
         "--config.data.regime=color",

@@ -124,6 +124,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_reads_as_the_clean_files(variant, source, clean, read):
     found, expected = read(VARIANTS[variant](source)), read(clean)
@@ -185,6 +186,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_bad_file_is_named_or_on_request_skipped_and_counted(cause, source, run, refused):
     FAULTS[cause](source / VICTIM)
@@ -271,6 +273,7 @@ def test_a_damaged_shard_is_named(source, run, refused):
     assert shard.name in refused("eval", "--model=iraven", f"--source={source}")
 
 
+@pytest.mark.slow
 @reference_data.needed
 @pytest.mark.parametrize(
     ("kind", "count", "with_xml"),
