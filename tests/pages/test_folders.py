@@ -79,6 +79,7 @@ def test_the_ninth_picture_may_be_the_missing_cell(names, mark, tmp_path):
 
 
 @pytest.mark.parametrize("shapes", [(), ("shapes",)])
+@pytest.mark.slow
 def test_no_plain_folder_is_changed_or_loses_its_first_candidate(shapes, tmp_path):
     for number in range(21):
         _, panels = problem_of(LAYOUTS[number % 7].name, number, appearance=shapes)
