@@ -26,7 +26,7 @@ _FEWEST_ROWS = 8  # Of an operand of the tensor cores.
 _WIDE, _NARROW = 64, 16  # The columns of a tile in shared memory.
 
 # Strips of four rows, each read column by column. The panels fill whole tiles.
-Ink = Float[Array, "strip pixel panel"]
+Ink = Float[Array, "strip pixel padded_panel"]
 Ref = Any
 
 
@@ -64,7 +64,7 @@ def forward(
     first: Float[Array, "hidden window"],
     biases: Float[Array, "side side hidden"],
     second: Float[Array, "channel hidden"],
-) -> Float[Array, "panel side side channel"]:
+) -> Float[Array, "padded_panel side side channel"]:
     """Returns second · relu(first · w + bias) for each window w."""
     tiles, side = _grid(ink)
     hidden = len(first)
@@ -107,7 +107,7 @@ def backward(
     first: Float[Array, "hidden window"],
     biases: Float[Array, "side side hidden"],
     second: Float[Array, "2 hidden pair"],
-    of_y: Float[Array, "panel side side channel"],
+    of_y: Float[Array, "padded_panel side side channel"],
 ) -> tuple[Float[Array, "hidden window"], Float[Array, " hidden"], Float[Array, "2 hidden pair"]]:
     """Returns the gradients of `first`, of the biases summed over the windows, and of `second`.
 
