@@ -38,12 +38,12 @@ class RavenReasoner(ModelReasoner):
     """
 
     def accepts(self, puzzle: Puzzle) -> bool:
-        return super().accepts(puzzle) and not doubts.has_several_hues(puzzle.panels)
+        return super().accepts(puzzle) and not _has_hues(puzzle)
 
     def reason(self, puzzle: Puzzle, explain: bool) -> Reasoning:
         """Where panels were cut out, a doubt may come from the cut. Other zooms then get a try."""
+        has_hues = _has_hues(puzzle)
         puzzle, is_cut = _as_raven_draws_it(puzzle)
-        has_hues = doubts.has_several_hues(puzzle.panels)
         attempt = functools.partial(
             self._attempt, explain=explain, is_cut=is_cut, has_hues=has_hues
         )
@@ -103,6 +103,11 @@ class RavenReasoner(ModelReasoner):
         if scenes is None:
             _, scenes, _ = default_solver(self.solver.is_brief).find_objects(panels)
         return prediction, Objects.of(scenes)
+
+
+@functools.lru_cache(1)  # `accepts` and `reason` ask about the same puzzle in turn.
+def _has_hues(puzzle: Puzzle) -> bool:
+    return doubts.has_several_hues(puzzle.panels)
 
 
 def _as_raven_draws_it(puzzle: Puzzle) -> tuple[Puzzle, bool]:
