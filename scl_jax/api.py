@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 SourceOrConfig: TypeAlias = str | os.PathLike[str] | ConfigDict
 
-_FORMATS = ("npz", "pictures")
+_FORMATS = ("npz", "pictures", "svg", "pdf")
 
 
 def train(
@@ -126,14 +126,20 @@ def inspect(
 def generate(
     config: ConfigDict, out: str, format: str = "npz", split: str = "all"
 ) -> dict[str, object]:
-    """Writes problems in their original file format or as pictures, and says what it wrote."""
+    """Writes problems in their original format, as pictures or for print. Says what it wrote."""
     if format not in _FORMATS:
         raise unknown("format", format, _FORMATS)
-    check_folder_name(out, "Name a folder, which gets a file for each problem.")
     data = settings_of(config).data
+    if format in ("svg", "pdf"):
+        from scl_jax.data.vectors import write_vectors
+
+        return write_vectors(data, out, format, split)
+    check_folder_name(out, "Name a folder, which gets a file for each problem.")
     if format == "npz":
         if split != "all":
-            raise UserError("Only --format=pictures can be limited to one split.")
+            raise UserError(
+                "--format=npz cannot be limited to one split, as --format=pictures can."
+            )
         return generate_files(data, out)
     _check_has_puzzles(data, "generate")
     folder = local_path(out)

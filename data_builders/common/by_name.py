@@ -12,7 +12,11 @@ from types import ModuleType
 from typing import Any
 
 _TFDS = "tensorflow_datasets"
-_BUILDERS = {"raven": "data_builders.raven.builder:Raven", "pgm": "data_builders.pgm.builder:Pgm"}
+_BUILDERS = {
+    "raven": "data_builders.raven.builder:Raven",
+    "pgm": "data_builders.pgm.builder:Pgm",
+    "figures": "data_builders.figures.builder:Figures",
+}
 
 
 class _Provider:

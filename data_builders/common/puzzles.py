@@ -19,7 +19,7 @@ from scl_jax.core import limits, user_code
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, SPLITS, Example, split_of
 from scl_jax.core.geometry import STANDARD, Geometry
-from scl_jax.core.panels import resize, unpacked
+from scl_jax.core.panels import converted, unpacked
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.files.npz import packed, target_of
 from scl_jax.files.paths import local_path
@@ -27,8 +27,7 @@ from scl_jax.files.writing import new_folder, write_file, write_json
 
 _JOB_SIZE = 50  # Problems that a worker writes as files at a time.
 _SAMPLE = 10  # The problems whose pixels stand for a user's code.
-# A worker is worth starting for so many problems, when it writes files and when it writes shards.
-_FILES_PER_WORKER, _EXAMPLES_PER_WORKER = 200, 1500
+_FILES_PER_WORKER = 200  # A worker is worth starting for so many.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Series:
     """Generated problems, numbered from 0. Worker processes call the functions of a number.
 
     Attributes:
-      example: Gives `id`, `panels` of any side, `target`, and any labels.
+      example: Gives `id`, `panels` of any side in grey or RGB, `target`, and any labels.
       files: Gives the problem's files in the original format, by their paths.
       number_named: Gives the number of the training problem whose file's name has a number.
     """
@@ -67,6 +66,7 @@ class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[ca
     """
 
     SPAN = 2000  # The numbers of a series that share a shard for each split.
+    PER_WORKER = 1500  # A worker that writes shards is worth starting for so many problems.
     image_size: int
     notice: Mapping[str, Any]
     series: Sequence[Series] = ()
@@ -97,7 +97,7 @@ class PuzzleBuilder(ParallelBuilder, skip_registration=True):  # type: ignore[ca
                     examples = functools.partial(_examples, series, numbers, self.image_size)
                     shards.append(Shard(split, len(numbers), examples))
         total = sum(series.count for series in self.series)
-        return self._write_shards(shards, scratch, total // _EXAMPLES_PER_WORKER)
+        return self._write_shards(shards, scratch, total // self.PER_WORKER)
 
     def _read_files(self, scratch: Path) -> list[Written]:
         """Writes the shards of a source. A builder that only generates has no need of it."""
@@ -140,7 +140,7 @@ def _spans(count: int, size: int) -> Iterator[range]:
 
 
 def _examples(series: Series, numbers: Sequence[int], side: int) -> Iterator[Example]:
-    return (x | {"panels": resize(x["panels"], side)} for x in map(series.example, numbers))
+    return (x | {"panels": converted(x["panels"], side)} for x in map(series.example, numbers))
 
 
 def _write_files(folder: Path, job: tuple[Series, range]) -> int:

@@ -49,7 +49,7 @@ _OWN_SHARDS = "The builder chooses its own shards."
 # fields are about downloads and Beam, and so change nothing.
 _CURES = {
     "manual_dir": "Give the path of the files to the builder as source.",
-    "max_examples_per_split": "Give the builder problems_per_layout (raven) or problems (pgm).",
+    "max_examples_per_split": "Give the builder problems_per_layout (raven) or problems.",
     "download_mode": "To build a dataset again, delete its folder.",
     "num_shards": _OWN_SHARDS,
     "min_shard_size": _OWN_SHARDS,
@@ -318,13 +318,15 @@ def data_root(data_dir: str | Path | None) -> Path:
 
 
 def puzzle_features(arrays: Mapping[str, Any], candidates: int = CANDIDATES) -> dict[str, Any]:
-    """Returns the TFDS features of a puzzle with arrays like these, an `id` and a `target`."""
+    """Returns the TFDS features of a puzzle with these arrays and texts, an `id` and a `target`."""
     tensors = {
         key: tfds.features.Tensor(shape=x.shape, dtype=x.dtype, encoding="bytes")
         for key, x in arrays.items()
+        if not isinstance(x, str)
     }
+    texts = {key: tfds.features.Text() for key in arrays if key not in tensors}
     target = tfds.features.ClassLabel(num_classes=candidates)
-    return tensors | {"id": tfds.features.Text(), "target": target}
+    return tensors | texts | {"id": tfds.features.Text(), "target": target}
 
 
 @contextlib.contextmanager

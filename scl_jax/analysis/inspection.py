@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from scl_jax.analysis import render, shortcuts
 from scl_jax.analysis.leaks import LIKENESSES, Repeats
 from scl_jax.core.examples import Example
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.pictures import LETTERS, draw_sheet
 from scl_jax.data.registry import Group, find_dataset
@@ -98,7 +98,7 @@ class _Survey:
 
     def see(self, split: str, batch: Batch) -> None:
         """Takes in the next problems."""
-        self.side = batch["panels"].shape[-1]
+        self.side = batch["panels"].shape[2]
         layouts = np.full(len(batch["id"]), "", object)
         for table, name, chosen in self._groups(batch):
             self.frequencies[table][name][split] += int(chosen.sum())
@@ -109,7 +109,10 @@ class _Survey:
             if len(self._firsts[layout]) < _SAMPLES:
                 self._firsts[layout].append(example)
             if self._seen % self._guess_every == 0:
-                for name, score in shortcuts.expected_scores(example, self.geometry).items():
+                describe = self.kind.panel_attributes
+                attributes = describe(example) if describe else ()
+                scores = shortcuts.expected_scores(example, self.geometry, attributes)
+                for name, score in scores.items():
                     self._guessed[name][layout].append(score)
             self._seen += 1
 
@@ -150,7 +153,7 @@ class _Survey:
         each = math.ceil(_SAMPLES / len(self._firsts))
         for layout, examples in self._firsts.items():
             for example in examples[:each]:
-                panels = resize(example["panels"], max(self.side, _LEAST_SAMPLE_SIDE))
+                panels = converted(example["panels"], max(self.side, _LEAST_SAMPLE_SIDE))
                 yield {
                     "id": example["id"].decode(),
                     "layout": layout,

@@ -126,7 +126,8 @@ class _Parts:
         return {"by_layout": rows}
 
     def masked_context(self) -> dict[str, Any]:
-        whole = self.dataset.masked().split(self.split, self.solver.weights.image_size)
+        side, colour = self.solver.weights.image_size, self.solver.sees_colour
+        whole = self.dataset.masked().split(self.split, side, colour)
         blank = whole.without(self.is_seen)
         report = self.task.report(run_on_split(self.solver, blank, self.task.predict), blank)
         return with_intervals({key: report[key] for key in ("accuracy", "count", "by_layout")})

@@ -5,18 +5,17 @@ typical of them all (Hu et al. 2021).
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.spatial
 from jaxtyping import Float
 
-from data_builders.raven.scenes import LOOKS
 from scl_jax.analysis.intervals import wilson_interval
-from scl_jax.core.examples import ABSENT, Example
+from scl_jax.core.examples import Example
 from scl_jax.core.geometry import Geometry
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted
 
 # A guess is a shortcut if it beats chance by this margin, with this confidence. So many
 # problems would otherwise make a fraction of a point count.
@@ -28,7 +27,7 @@ Scores = Float[np.ndarray, " candidate"]
 
 @dataclasses.dataclass(frozen=True)
 class Guesser:
-    """`score` takes the candidates' part of each array. It gives None if it lacks a label."""
+    """`score` takes the candidates' `panels` and `attributes`. It gives None if it lacks labels."""
 
     words: str
     score: Callable[[Example], Scores | None]
@@ -36,35 +35,24 @@ class Guesser:
 
 def _shared_attributes(candidates: Example) -> Scores | None:
     """Counts how often another candidate has the same value of an attribute."""
-    if "objects" not in candidates or (candidates["objects"] == ABSENT).all():
+    values = candidates["attributes"]
+    if not values:
         return None
-    values = [list(_attributes(scene)) for scene in candidates["objects"].tolist()]
-    for own, lines in zip(values, candidates.get("mesh_lines", ()), strict=False):
-        own += [lines.sum(), lines.tobytes()]
     matches = np.zeros(len(values))
     for of_attribute in zip(*values, strict=True):
         matches += [of_attribute.count(value) for value in of_attribute]
     return matches
 
 
-def _attributes(scene: list[list[list[int]]]) -> Iterable[object]:
-    """Yields each component's number of objects, their slots, and their levels of each look."""
-    for component in scene:
-        objects = {slot: levels for slot, levels in enumerate(component) if levels[0] != ABSENT}
-        yield len(objects)
-        yield tuple(objects)
-        yield from ({levels[look] for levels in objects.values()} for look in range(len(LOOKS)))
-
-
 def _shared_pixels(candidates: Example) -> Scores:
-    """Minus the summed difference in grey from all the others."""
+    """Minus the summed difference in pixels from all the others."""
     panels = candidates["panels"]
-    pixels = resize(panels, min(_SIDE, panels.shape[-1])).reshape(len(panels), -1)
+    pixels = converted(panels, min(_SIDE, panels.shape[1])).reshape(len(panels), -1)
     return -scipy.spatial.distance.cdist(pixels, pixels, "cityblock").sum(axis=1)
 
 
 def _ink(candidates: Example) -> Scores:
-    return (255 - candidates["panels"]).sum(axis=(1, 2)).astype(float)
+    return (255 - converted(candidates["panels"], colour=False)).sum(axis=(1, 2)).astype(float)
 
 
 def _opposite(score: Callable[[Example], Scores | None]) -> Callable[[Example], Scores | None]:
@@ -85,12 +73,15 @@ GUESSERS = {
 }
 
 
-def expected_scores(example: Example, geometry: Geometry) -> dict[str, float]:
-    """Returns each guesser's chance of being right, if it chooses evenly among its best."""
-    keys = example.keys() & {"panels", "objects", "mesh_lines"}
-    if "meta_matrix" not in example:  # Labels of those names are then a user's own.
-        keys = {"panels"}
-    candidates = {key: example[key][geometry.context :] for key in keys}
+def expected_scores(
+    example: Example, geometry: Geometry, attributes: Sequence[Sequence[Hashable]] = ()
+) -> dict[str, float]:
+    """Returns each guesser's chance of being right, if it chooses evenly among its best.
+
+    `attributes` are the values that the labels give each panel, if there are any.
+    """
+    whole = {"panels": example["panels"], "attributes": attributes}
+    candidates = {key: x[geometry.context :] for key, x in whole.items()}
     found = {}
     for name, guesser in GUESSERS.items():
         if (scores := guesser.score(candidates)) is not None:

@@ -19,6 +19,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
 from scl_jax.tasks.puzzles import PuzzleTask
+from scl_jax.tasks.registry import gets_colour
 from scl_jax.tasks.task import Variables
 from scl_jax.training.prediction import Predictor
 
@@ -34,7 +35,8 @@ class CompositionTracker:
             raise UserError(f"train.track_composition is for puzzles, not {dataset.name}.")
         encoder = machine.choose_encoder("auto", devices.all[0], devices.count > 1)
         task = PuzzleTask(build(settings.model, geometry_of(dataset.assets), encoder=encoder))
-        split = dataset.split("val", settings.data.image_size).thinned(problems)
+        colour = gets_colour(settings.model["name"], dataset.assets)
+        split = dataset.split("val", settings.data.image_size, colour).thinned(problems)
         _check_can_probe(task, split)
         self._feed = Feed(split, machine.jit(task.preprocess), devices, "auto", share=0.05)
         self._predict = Predictor(functools.partial(read_out, task), devices, 64)

@@ -43,7 +43,7 @@ def prepare(flags: argparse.Namespace) -> Result:
 
 
 def generate(flags: argparse.Namespace) -> Result:
-    """Write generated problems in the original file format, or puzzles as pictures."""
+    """Write generated problems in the original file format, as pictures, or for print."""
     from scl_jax.api import generate
 
     about = generate(_config(flags), flags.out, flags.format, flags.split)

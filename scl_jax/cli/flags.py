@@ -34,8 +34,12 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "prepare": {},
     "generate": {
         "--out": _OUT,
-        "--format": {"choices": ("npz", "pictures"), "default": "npz", "help": "default: npz"},
-        "--split": {"choices": _SPLITS, "default": "all", "help": "of the pictures (default: all)"},
+        "--format": {
+            "choices": ("npz", "pictures", "svg", "pdf"),
+            "default": "npz",
+            "help": "svg and pdf are for figures (default: npz)",
+        },
+        "--split": {"choices": _SPLITS, "default": "all", "help": "but for npz (default: all)"},
     },
     "inspect": {
         "--source": {"help": "a folder, an archive or a prepared dataset; or else give --config"},
@@ -113,6 +117,9 @@ _EXAMPLES = {
         "Write 700 problems as RAVEN's files.": f"generate {_RAVEN} {_FEW} --out=puzzles",
         "Write their test split as pictures.": (
             f"generate {_RAVEN} {_FEW} --format=pictures --split=test --out=pictures"
+        ),
+        "Print a test for people, with its key.": (
+            "generate --config=configs/figures.py:booklet --format=pdf --out=test.pdf"
         ),
     },
     "inspect": {

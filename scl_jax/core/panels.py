@@ -17,6 +17,7 @@ _CLEARLY_SMOOTHER = 0.8
 _SMOOTH_SIDE = 48  # In smaller panels, thin lines are rough whichever way they are read.
 
 Picture = UInt8[np.ndarray, "height width"]
+GreyOrRgb = UInt8[np.ndarray, "height width *rgb"]
 
 
 def grey_values(image: Shaped[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
@@ -124,15 +125,41 @@ def resize(
     panels: UInt8[np.ndarray, "*batch height width"], side: int
 ) -> UInt8[np.ndarray, "*batch side side"]:
     """Shrinks panels by averaging over areas, or enlarges them bilinearly."""
-    height, width = panels.shape[-2:]
+    return _resized(panels, side, ())
+
+
+def resize_colour(
+    panels: UInt8[np.ndarray, "*batch height width 3"], side: int
+) -> UInt8[np.ndarray, "*batch side side 3"]:
+    """Does what `resize` does, to panels in RGB."""
+    return _resized(panels, side, (3,))
+
+
+def _resized(panels: np.ndarray, side: int, channels: tuple[int, ...]) -> np.ndarray:
+    *batch, height, width = panels.shape[: panels.ndim - len(channels)]
     if height == width == side:
         return panels
     method = cv2.INTER_AREA if min(height, width) >= side else cv2.INTER_LINEAR
-    flat = np.ascontiguousarray(panels).reshape(-1, height, width)
-    resized = np.empty((len(flat), side, side), np.uint8)
+    flat = np.ascontiguousarray(panels).reshape(-1, height, width, *channels)
+    resized = np.empty((len(flat), side, side, *channels), np.uint8)
     for panel, out in zip(flat, resized, strict=True):
         cv2.resize(panel, (side, side), dst=out, interpolation=method)
-    return resized.reshape(*panels.shape[:-2], side, side)
+    return resized.reshape(*batch, side, side, *channels)
+
+
+def converted(
+    panels: UInt8[np.ndarray, "panel height width *rgb"],
+    side: int | None = None,
+    colour: bool | None = None,
+) -> UInt8[np.ndarray, "panel side side *channel"]:
+    """Returns one problem's panels at a side, in RGB or in grey. None leaves either as it is."""
+    has_colour = panels.ndim == 4
+    if has_colour and colour is False:
+        column = np.ascontiguousarray(panels).reshape(-1, *panels.shape[2:])
+        panels = cv2.cvtColor(column, cv2.COLOR_RGB2GRAY).reshape(panels.shape[:3])
+    if side:
+        panels = _resized(panels, side, panels.shape[3:])
+    return panels[..., None].repeat(3, axis=-1) if colour and not has_colour else panels
 
 
 def toned(picture: Picture, ink: float, paper: float) -> Picture:
@@ -140,7 +167,7 @@ def toned(picture: Picture, ink: float, paper: float) -> Picture:
     return cv2.convertScaleAbs(picture, alpha=(paper - ink) / 255, beta=ink)
 
 
-def blurred(picture: Picture, spread: float) -> Picture:
+def blurred(picture: GreyOrRgb, spread: float) -> GreyOrRgb:
     """Blurs with a Gaussian whose standard deviation is `spread` pixels."""
     return cv2.GaussianBlur(picture, (0, 0), spread)
 
@@ -151,7 +178,10 @@ def noisy(picture: Picture, spread: float, rng: np.random.Generator) -> Picture:
     return np.rint(picture + noise).clip(0, 255).astype(np.uint8)
 
 
-def compressed(picture: Picture, quality: int) -> Picture:
+def compressed(picture: GreyOrRgb, quality: int) -> GreyOrRgb:
     """Returns the picture as it comes back from a JPEG file."""
-    data = cv2.imencode(".jpg", picture, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]
-    return np.asarray(cv2.imdecode(data, cv2.IMREAD_GRAYSCALE))
+    has_colour = picture.ndim == 3
+    given = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if has_colour else picture
+    data = cv2.imencode(".jpg", given, (cv2.IMWRITE_JPEG_QUALITY, quality))[1]
+    form = cv2.IMREAD_COLOR_RGB if has_colour else cv2.IMREAD_GRAYSCALE
+    return np.asarray(cv2.imdecode(data, form))

@@ -18,7 +18,7 @@ from scl_jax.data.split import Batch
 AUGMENTATIONS = {
     "swap_rows": "Exchanges the two given rows, or columns if the rules hold down those. It is for "
     "RAVEN only.",
-    "transpose": "Exchanges the matrix's rows and columns. It is for PGM only.",
+    "transpose": "Exchanges the matrix's rows and columns. It is for PGM and figures.",
     "half_turn": "Turns every panel by 180 degrees.",
     "mirror": "Reflects every panel left to right. In RAVEN, that makes position progressions "
     "that no test has.",
@@ -30,8 +30,7 @@ AUGMENTATIONS = {
 
 _LARGEST_SHIFT = 1  # In pixels, along each axis.
 _SHIFT_STREAM, _SHUFFLE_STREAM = 1, 2
-# The entries of a problem whose first axis is its panels. They are reordered together.
-_PER_PANEL = ("panels", "descriptors", "objects", "mesh_lines", NUMBERS)
+_PER_PANEL = ("panels", "descriptors", NUMBERS)  # The forms in which a problem has its panels.
 
 
 def check_augmentations(names: Sequence[str], dataset: str) -> None:
@@ -44,20 +43,27 @@ def check_augmentations(names: Sequence[str], dataset: str) -> None:
 
 
 def augment(
-    names: Sequence[str], key: Key[Array, ""], problem: Batch, geometry: Geometry = STANDARD
+    names: Sequence[str],
+    key: Key[Array, ""],
+    problem: Batch,
+    geometry: Geometry = STANDARD,
+    panel_labels: Sequence[str] = (),
 ) -> Batch:
     """Applies each named change to one problem.
 
-    `shift` and `shuffle_candidates` always act, and the others half of the time.
+    `shift` and `shuffle_candidates` always act, and the others half of the time. The
+    `panel_labels` are reordered with the panels.
     """
     problem = dict(problem)
+    fields = [field for field in (*_PER_PANEL, *panel_labels) if field in problem]
     chosen = dict(zip(names, jax.random.bernoulli(key, shape=(len(names),)), strict=True))
     for name in names:
         if name in ("swap_rows", "transpose"):
             order = _order(name, geometry, problem)
-            problem = _reordered(problem, jnp.where(chosen[name], order, np.arange(len(order))))
+            order = jnp.where(chosen[name], order, np.arange(len(order)))
+            problem = _reordered(problem, fields, order)
     if "shuffle_candidates" in names:
-        problem = _shuffled(problem, jax.random.fold_in(key, _SHUFFLE_STREAM), geometry)
+        problem = _shuffled(problem, fields, jax.random.fold_in(key, _SHUFFLE_STREAM), geometry)
     if chosen.keys() & PIXEL_AUGMENTATIONS:
         shift_key = jax.random.fold_in(key, _SHIFT_STREAM)
         problem["panels"] = _move_pixels(problem["panels"], chosen, shift_key)
@@ -92,20 +98,23 @@ def _swapped(
     return jnp.asarray(order)
 
 
-def _shuffled(problem: Batch, key: Key[Array, ""], geometry: Geometry) -> Batch:
+def _shuffled(
+    problem: Batch, fields: Sequence[str], key: Key[Array, ""], geometry: Geometry
+) -> Batch:
     candidates = jax.random.permutation(key, geometry.candidates)
     order = jnp.append(np.arange(geometry.context), geometry.context + candidates)
-    return _reordered(problem, order) | {"target": jnp.argmax(candidates == problem["target"])}
+    target = jnp.argmax(candidates == problem["target"])
+    return _reordered(problem, fields, order) | {"target": target}
 
 
-def _reordered(problem: Batch, order: Integer[Array, " panel"]) -> Batch:
-    per_panel = {field: problem[field] for field in _PER_PANEL if field in problem}
+def _reordered(problem: Batch, fields: Sequence[str], order: Integer[Array, " panel"]) -> Batch:
+    per_panel = {field: problem[field] for field in fields}
     return problem | jax.tree.map(lambda x: x[order], per_panel)
 
 
 def _move_pixels(
-    panels: Real[Array, "panel side side"], chosen: Mapping[str, Bool[Array, ""]], key: Array
-) -> Real[Array, "panel side side"]:
+    panels: Real[Array, "panel side side *rgb"], chosen: Mapping[str, Bool[Array, ""]], key: Array
+) -> Real[Array, "panel side side *rgb"]:
     """Works out where each pixel comes from, so that all changes together cost one pass."""
     mirror = chosen.get("mirror", False)
     half_turn = chosen.get("half_turn", False)
@@ -122,4 +131,5 @@ def _move_pixels(
     columns = rearrange(columns, "panel x -> panel 1 x")
     within_panel = jnp.where(diagonal, columns * side + rows, rows * side + columns)
     panel_starts = rearrange(np.arange(count) * side**2, "panel -> panel 1 1")
-    return panels.ravel().at[panel_starts + within_panel].get(mode="promise_in_bounds")
+    pixels = panels.reshape(-1, *panels.shape[3:])
+    return pixels.at[panel_starts + within_panel].get(mode="promise_in_bounds")

@@ -16,7 +16,7 @@ from data_builders.common.puzzles import PuzzleBuilder
 from data_builders.common.shards import FORMAT_VERSION, opening
 from scl_jax.core.errors import UserError, check_format_version
 from scl_jax.core.examples import SPLITS
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted
 from scl_jax.data.registry import find_dataset
 from scl_jax.data.split import Batch, Rows, Split, geometry_of
 from scl_jax.files.documents import Damaged, check_form, read_json
@@ -91,8 +91,11 @@ class Dataset:
             description["too_long"] = about["too_long"]
         return description
 
-    def split(self, name: str, image_size: int | None = None) -> Split:
-        """Returns `train`, `val`, `test` or `all`, with panels of the given side."""
+    def split(self, name: str, image_size: int | None = None, colour: bool | None = None) -> Split:
+        """Returns `train`, `val`, `test` or `all`.
+
+        Its panels have the given side, and are in RGB or in grey. None leaves either as stored.
+        """
         names = list(self.counts) if name == "all" else [name]
         if name != "all" and name not in self.counts:
             raise UserError(
@@ -103,9 +106,9 @@ class Dataset:
         paths = [self.path / file for split in splits for file in split.filenames]
         lengths = [length for split in splits for length in split.shard_lengths]
         blank = geometry_of(self.assets).context if self._is_masked else 0
-        read = _Reader(paths, lengths, self._info.features, image_size, blank).read
+        read = _Reader(paths, lengths, self._info.features, image_size, colour, blank).read
         written = (self.path / "metadata.json").stat().st_mtime_ns
-        identity = repr((self.metadata["fingerprints"], written, name, image_size, blank))
+        identity = repr((self.metadata["fingerprints"], written, name, image_size, colour, blank))
         return Split(
             name, sum(lengths), read, is_portable=True, dataset=self.name, identity=identity
         )
@@ -115,9 +118,15 @@ class _Reader:
     """Reads rows across shards, with the first `blank` panels white. It names a damaged shard."""
 
     def __init__(
-        self, paths: list[Path], lengths: Sequence[int], features: Any, side: int | None, blank: int
+        self,
+        paths: list[Path],
+        lengths: Sequence[int],
+        features: Any,
+        side: int | None,
+        colour: bool | None,
+        blank: int,
     ) -> None:
-        self.paths, self.side, self.blank = paths, side, blank
+        self.paths, self.side, self.colour, self.blank = paths, side, colour, blank
         self.types = {key: (x.np_dtype, x.shape) for key, x in features.items()}
         self.starts = np.cumsum([0, *lengths])
         self.shards = Shards()
@@ -125,9 +134,10 @@ class _Reader:
     def read(self, rows: Rows) -> Batch:
         folder = plain_path(self.paths[0].parent)
         examples = [self._example(folder, row) for row in rows.tolist()]
+        if "panels" in self.types:
+            for example in examples:
+                example["panels"] = converted(example["panels"], self.side, self.colour)
         batch = {key: np.array([example[key] for example in examples]) for key in examples[0]}
-        if self.side and "panels" in batch:
-            batch["panels"] = resize(batch["panels"], self.side)
         if self.blank:
             batch["panels"][:, : self.blank] = WHITE
         return batch

@@ -17,7 +17,7 @@ from data_builders.common.puzzles import PuzzleBuilder, Series
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import ABSENT, Example
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted
 from scl_jax.data.dataset import WHITE, Dataset
 from scl_jax.data.feeds import Curriculum, stages_of
 from scl_jax.data.registry import find_dataset
@@ -32,8 +32,13 @@ _ORDER_STREAM = 3  # The others are in `feeds.py` and `training/step.py`.
 Layouts = Integer[np.ndarray, " series"]
 
 
-def endless_split(dataset: Dataset, data: DataSettings) -> tuple[Split, Layouts]:
-    """Returns the training split, and each series' layout. Its `count` is that of one epoch."""
+def endless_split(
+    dataset: Dataset, data: DataSettings, colour: bool | None = None
+) -> tuple[Split, Layouts]:
+    """Returns the training split, and each series' layout. Its `count` is that of one epoch.
+
+    `colour` is as for `Dataset.split`.
+    """
     builder = find_dataset(data.name).builder(data)
     if not isinstance(builder, PuzzleBuilder) or not builder.series:
         raise UserError(f"data.endless needs a generator, and {data.name} has none.")
@@ -42,8 +47,9 @@ def endless_split(dataset: Dataset, data: DataSettings) -> tuple[Split, Layouts]
     candidates = min(geometry.candidates, first["panels"].shape[1])
     generator = _Generator(
         builder.series,
-        {key: x.dtype for key, x in first.items() if key != "id"},
+        {key: x.dtype for key, x in first.items()},
         data.image_size,
+        colour,
         candidates,
         _held_out(dataset.masked(False), data.image_size, candidates),
         blank=geometry.context if data.mask_context else 0,
@@ -93,17 +99,21 @@ class _Generator:
     series: Sequence[Series]
     types: Mapping[str, np.dtype]
     side: int
+    colour: bool | None
     candidates: int
     held_out: frozenset[str]
     blank: int
 
     def read(self, rows: Rows) -> Batch:
         examples = [self._example(row) for row in rows.tolist()]
-        batch = {
-            key: np.array([x[key] for x in examples], kind) for key, kind in self.types.items()
-        }
+        batch = {}
+        for key, dtype in self.types.items():
+            if dtype.kind == "S":
+                batch[key] = np.array([example[key].encode() for example in examples])
+            else:
+                batch[key] = np.array([example[key] for example in examples], dtype)
         batch["panels"][:, : self.blank] = WHITE
-        return batch | {"id": np.array([x["id"].encode() for x in examples])}
+        return batch
 
     def _example(self, row: int) -> Example:
         place, index = divmod(row, len(self.series))
@@ -111,9 +121,9 @@ class _Generator:
         for number in range(first, first + _RANGE):
             if series.split_of(number) == "train":
                 example = series.example(number)
-                example["panels"] = resize(example["panels"], self.side)
+                example["panels"] = converted(example["panels"], self.side)
                 if question_of(example, self.candidates) not in self.held_out:
-                    return example
+                    return example | {"panels": converted(example["panels"], colour=self.colour)}
         raise UserError(
             "data.endless finds no new problem: the validation and test splits hold nearly all "
             "that the generator can make.\nLower data.problems_per_layout, or vary the problems."

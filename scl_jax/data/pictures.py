@@ -59,9 +59,8 @@ def write_pictures(dataset: "Dataset", splits: Sequence[str], out: Path, workers
             jobs = split.row_batches(_JOB_SIZE)
             threads, lines = worker_count(workers, len(jobs)), []
             for batch in parallel_map(draw, jobs, threads, use_threads=True):
-                records = _records(batch, dataset.name)
-                lines += [json.dumps(record | {"source": source}) + "\n" for record in records]
-                bar.update(len(records))
+                lines += metadata_lines(batch, dataset.name, source)
+                bar.update(len(batch["id"]))
             write_file(folder / METADATA, "".join(lines))
     return total
 
@@ -79,27 +78,31 @@ def _draw(split: Split, geometry: Geometry, folder: Path, first: int, rows: Rows
     return batch | {"file_name": names}
 
 
-def _records(labels: Batch, dataset: str) -> list[dict[str, Any]]:
+def metadata_lines(labels: Batch, dataset: str, source: str) -> list[str]:
+    """Returns the lines of `metadata.jsonl` for some problems, which have a `file_name`."""
     kind = find_dataset(dataset)
     cells = as_cells(kind.breakdown(labels) if kind.breakdown else (), len(labels["id"]))
     layouts = cells.pop("by_layout", None)
-    return [
-        {
+    lines = []
+    for row, example in enumerate(one_by_one(labels)):
+        record = {
             "file_name": example["file_name"],
             "id": example["id"].decode(),
             "answer": LETTERS[example["target"]],
             "layout": layouts[row] if layouts else "",
             "rules": kind.rule_text(example) if kind.rule_text else "",
-            **{table: column[row] for table, column in cells.items()},
         }
-        for row, example in enumerate(one_by_one(labels))
-    ]
+        if kind.fault_texts:
+            record["faults"] = dict(zip(LETTERS, kind.fault_texts(example), strict=False))
+        record |= {table: column[row] for table, column in cells.items()}
+        lines.append(json.dumps(record | {"source": source}) + "\n")
+    return lines
 
 
-def draw_sheet(panels: UInt8[np.ndarray, "panel side side"], geometry: Geometry) -> bytes:
+def draw_sheet(panels: UInt8[np.ndarray, "panel side side *rgb"], geometry: Geometry) -> bytes:
     """Returns a PNG file of the matrix, with the lettered candidates below. Nothing is resized."""
-    blank, corners = _blank_sheet(geometry, panels.shape[-1])
-    sheet = blank.copy()
+    blank, corners = _blank_sheet(geometry, panels.shape[1])
+    sheet = blank.convert("RGB" if panels.ndim == 4 else "L")
     for panel, corner in zip(panels, corners, strict=True):
         sheet.paste(Image.fromarray(panel), corner)
     file = io.BytesIO()

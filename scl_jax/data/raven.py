@@ -1,7 +1,7 @@
 """The dataset `raven`: its settings, its builder, its breakdown, and its rules in words."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -182,6 +182,26 @@ def _phrase(attribute: str, rule: str) -> str:
     return _PHRASES[rule].format(_NOUNS.get(attribute, attribute))
 
 
+def panel_attributes(example: Example) -> list[list[Hashable]]:
+    """Lists each panel's attributes, and those of its mesh. Files without XML give none."""
+    if (example["objects"] == ABSENT).all():
+        return []
+    values = [list(_attributes(scene)) for scene in example["objects"].tolist()]
+    for own, lines in zip(values, example.get("mesh_lines", ()), strict=False):
+        own += [lines.sum(), lines.tobytes()]
+    return values
+
+
+def _attributes(scene: list[list[list[int]]]) -> Iterator[Hashable]:
+    """Yields each component's number of objects, their slots, and their levels of each look."""
+    for component in scene:
+        objects = {slot: levels for slot, levels in enumerate(component) if levels[0] != ABSENT}
+        yield len(objects)
+        yield tuple(objects)
+        for look in range(len(LOOKS)):
+            yield frozenset(levels[look] for levels in objects.values())
+
+
 def panel_contents(example: Example) -> list[bytes]:
     """Lists each panel's objects, but not its empty slots, of which random layouts have more."""
     is_filled = (example["objects"] != ABSENT).any(axis=-1)
@@ -201,6 +221,8 @@ register_dataset(
     augmentations=("swap_rows", "shuffle_candidates", *PIXEL_AUGMENTATIONS),
     breakdown=breakdown,
     rule_text=rule_text,
+    panel_labels=("objects", "mesh_lines"),
+    panel_attributes=panel_attributes,
     panel_contents=panel_contents,
     arrays=("meta_matrix", "meta_structure"),
 )

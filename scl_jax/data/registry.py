@@ -6,7 +6,7 @@ A builder's class is imported late, because TFDS is slow to import and `solve` d
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ class DatasetKind:
       augmentations: The values of `train.augment` that keep its answers.
       breakdown: Takes the labels of a split, and yields groups to report on.
       rule_text: Takes an example's labels, and returns its rules in words.
+      fault_texts: Takes them too, and returns what is wrong with each candidate.
+      panel_labels: The labels whose first axis is the panels, and which are reordered with them.
+      panel_attributes: Takes an example, and returns the values that its labels give each panel,
+        or nothing. `inspect` looks in them for shortcuts.
       panel_contents: Takes an example, and returns what its labels say that each panel holds,
         or nothing. A training problem is known by that, however it is drawn.
       task: `puzzles`, `detection`, `sequences` or `molecules`, for a model that brings no task.
@@ -55,6 +59,9 @@ class DatasetKind:
     augmentations: tuple[str, ...] = ()
     breakdown: Breakdown | None = None
     rule_text: Callable[[Example], str] | None = None
+    fault_texts: Callable[[Example], list[str]] | None = None
+    panel_labels: tuple[str, ...] = ()
+    panel_attributes: Callable[[Example], list[list[Hashable]]] | None = None
     panel_contents: Callable[[Example], list[bytes]] | None = None
     task: str = "puzzles"
     criterion: str = "accuracy"

@@ -24,7 +24,7 @@ from data_builders.raven.generator import REGIMES, regime_name, withheld_in
 from data_builders.raven.scenes import RULES
 from scl_jax.core.examples import ABSENT, Example
 from scl_jax.core.geometry import Geometry
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.data.dataset import Dataset
 from scl_jax.data.registry import DATASETS, find_dataset
@@ -72,7 +72,7 @@ class TrainingSet:
         digests = np.unique(_questions(train, geometry_of(dataset.assets)))
         return dataclasses.replace(
             about,
-            side=None if panels is None else panels.shape[-1],
+            side=None if panels is None else panels.shape[2],
             questions=base64.b64encode(digests.tobytes()).decode(),
         )
 
@@ -219,7 +219,7 @@ def _generated_by(
     possible = []
     for row, example in enumerate(_examples(split)):
         numbers = re.findall(r"[0-9]+", PurePosixPath(example["id"].decode()).name)
-        side, digests = example["panels"].shape[-1], digests_of(example)
+        side, digests = example["panels"].shape[1], digests_of(example)
         for series, layout in zip(all_series, layouts, strict=True):
             if numbers and example.get("layout", ABSENT) in (layout, ABSENT):
                 number = series.number_named(int(numbers[-1]))
@@ -235,7 +235,7 @@ def _generated_by(
 
 def _is_copy(digests_of: Callable[[Example], frozenset[int]], problem: _PossibleCopy) -> bool:
     example = problem.series.example(problem.number)
-    example["panels"] = resize(example["panels"], problem.side)
+    example["panels"] = converted(example["panels"], problem.side)
     return bool(digests_of(example) & problem.digests)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, UInt8
 
+from scl_jax.core.panels import converted
 from scl_jax.core.puzzle import Doubt
 from scl_jax.data.mesh import shows_mesh
 from scl_jax.data.registry import DATASETS
@@ -26,11 +27,13 @@ _DOUBTS = {
     MESH: Doubt("mesh", "Lines lie over the panels, as in I-RAVEN-Mesh. These weights {} a mesh."),
 }
 
-Puzzles = UInt8[np.ndarray, "puzzle panel height width"]
+Puzzles = UInt8[np.ndarray, "puzzle panel height width *rgb"]
 
 
 def traits_of(puzzles: Puzzles, context: int) -> dict[str, Bool[np.ndarray, " puzzle"]]:
     """Returns which puzzles have each trait. A mesh is looked for only on light paper."""
+    if puzzles.ndim == 5:
+        puzzles = np.stack([converted(panels, colour=False) for panels in puzzles])
     rim = max(min(puzzles.shape[2:]) // _MARGIN, 1)
     edges = puzzles[:, :, :rim], puzzles[:, :, -rim:], puzzles[..., :rim], puzzles[..., -rim:]
     margins = np.concatenate([edge.reshape(len(puzzles), -1) for edge in edges], axis=1)

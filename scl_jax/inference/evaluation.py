@@ -67,7 +67,7 @@ def unseen_split(
     solver: Solver, dataset: Dataset, split: str
 ) -> tuple[Split, Bool[np.ndarray, " problem"]]:
     """Returns a split without the solver's training problems, and which those are."""
-    problems = dataset.split(split, solver.weights.image_size)
+    problems = dataset.split(split, solver.weights.image_size, solver.sees_colour)
     new, is_seen = unseen(dataset, problems, training_sets(solver.weights.card))
     if not new.count:
         raise UserError(

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
 from scl_jax.core.errors import UserError
-from scl_jax.core.ink import Panels
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted
 from scl_jax.inference.solver import Solver, softmax
 from scl_jax.models.outputs import Head, Outputs
 from scl_jax.models.protocols import Explains
 from scl_jax.models.scl_objects.scenes import Scenes
+
+Panels = UInt8[np.ndarray, "panel side side *rgb"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ def explain(solver: Solver, panels: Panels) -> Explanation:
     if len(panels) > len(order):  # The two that are compared must be among those shown.
         order[context : context + 2] = context + answer, context + runner_up
         answer, runner_up = 0, 1
-    small = resize(panels[order], solver.weights.image_size)[None]
+    small = converted(panels[order], solver.weights.image_size)[None]
     contributions = solver.contributions(solver.variables, small, answer, runner_up)
     return _explanation(outputs, jax.device_get(contributions), solver.model.heads())
 

@@ -65,7 +65,7 @@ class Reasoning:
     against_runner_up: str = ""
     explanation: Explanation | None = None
     puzzle: Puzzle | None = None
-    panels: UInt8[np.ndarray, "panel side side"] | None = None
+    panels: UInt8[np.ndarray, "panel side side *rgb"] | None = None
 
 
 @runtime_checkable
@@ -118,22 +118,24 @@ class ModelReasoner:
 
     def reason(self, puzzle: Puzzle, explain: bool) -> Reasoning:
         puzzle, doubts = self._prepared(puzzle)
-        probabilities, _, why = predict(self.solver, puzzle.greys, explain)
+        panels = puzzle.panels if self.solver.sees_colour else puzzle.greys
+        probabilities, _, why = predict(self.solver, panels, explain)
         return Reasoning(
             probabilities,
             doubts=doubts,
             is_checked=False,
             explanation=why,
             puzzle=puzzle,
-            panels=puzzle.greys,
+            panels=panels,
         )
 
     def _prepared(self, puzzle: Puzzle) -> tuple[Puzzle, list[Doubt]]:
-        """Returns the puzzle with the greys that the model should get, and the doubts so far."""
-        greys, was_inverted, doubts = self.solver.prepared(puzzle.greys)
+        """Returns the puzzle with the panels that the model should get, and the doubts so far."""
+        form = "panels" if self.solver.sees_colour else "greys"
+        panels, was_inverted, doubts = self.solver.prepared(getattr(puzzle, form))
         if was_inverted:
             notes = (*puzzle.warnings, INVERTED)
-            puzzle = dataclasses.replace(puzzle, greys=greys, files=(), notes=notes)
+            puzzle = dataclasses.replace(puzzle, **{form: panels}, files=(), notes=notes)  # type: ignore[arg-type]
         doubts += puzzle.doubts
         if self.solver.training_data.is_foreign(puzzle.dataset):
             doubts.append(_foreign(puzzle, self.solver.training_data.dataset))

@@ -14,7 +14,7 @@ from jaxtyping import Float, UInt8
 
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
-from scl_jax.core.panels import resize
+from scl_jax.core.panels import converted, resize
 from scl_jax.core.puzzle import INVERTED, Doubt
 from scl_jax.data.split import Batch, geometry_of
 from scl_jax.data.traits import DARK, TrainingData, traits_of
@@ -34,14 +34,14 @@ from scl_jax.storage.weights import (
 )
 from scl_jax.tasks.detection import DetectionTask
 from scl_jax.tasks.puzzles import PuzzleTask
-from scl_jax.tasks.registry import task_for
+from scl_jax.tasks.registry import gets_colour, task_for
 from scl_jax.tasks.task import AnswersTexts, Task
 
 logger = logging.getLogger(__name__)
 
 _BATCH_SIZE = 32
 
-Puzzles = UInt8[np.ndarray, "*batch panel height width"]
+Puzzles = UInt8[np.ndarray, "..."]  # Any batch axes, panel, height, width, and any of colour.
 
 
 class Solver:
@@ -61,6 +61,7 @@ class Solver:
       geometry: That of its puzzles.
       takes_panels: False for a model of texts, and for a detector.
       scores_alone: Whether it scores each candidate alone, and so takes any number of them.
+      sees_colour: Whether its model gets panels in RGB, and not in grey.
       finds_objects: Whether the model offers `find_objects`.
       training_data: What the weights were trained on.
     """
@@ -71,6 +72,8 @@ class Solver:
         self.geometry = geometry_of(weights.assets)
         self.training_data = TrainingData.of(weights.card)
         self.scores_alone = find_model(weights.model["name"]).scores_alone
+        self.sees_colour = gets_colour(weights.model["name"], weights.assets)
+        self._panel_axis = -4 if self.sees_colour else -3
         self.variables = jax.device_put(dict(weights.variables))
         self.task: Task = task_for(
             weights.model,
@@ -92,6 +95,7 @@ class Solver:
         Args:
           panels: uint8 (..., panel, side, side) of any side, with white as 255: the context in
             reading order, then the candidates. With `scores_alone`, there may be any number.
+            They may have a last axis for red, green and blue.
           text: What a model of texts takes in their place. It returns the `input`, and the
             `answer` or each label's `probabilities`.
         """
@@ -111,7 +115,7 @@ class Solver:
         It also returns a doubt for each of their traits that the weights never saw.
         """
         panels = self._checked(panels)
-        puzzles, context = panels.reshape(-1, *panels.shape[-3:]), self.geometry.context
+        puzzles, context = self._as_batch(panels), self.geometry.context
         traits = traits_of(puzzles, context)
         must_invert = bool(traits[DARK].any()) and self.training_data.needs_light_paper
         if must_invert:
@@ -128,9 +132,9 @@ class Solver:
     def outputs(self, panels: Any) -> Outputs:
         """Returns the scores, features and relation outputs, as NumPy arrays."""
         panels = self._checked(panels)
-        if panels.shape[-3] != self.geometry.panels:
+        if panels.shape[self._panel_axis] != self.geometry.panels:
             return self._outputs_for_any_count(panels)
-        batch_shape, puzzles = panels.shape[:-3], panels.reshape(-1, *panels.shape[-3:])
+        batch_shape, puzzles = panels.shape[: self._panel_axis], self._as_batch(panels)
         starts = range(0, len(puzzles), _BATCH_SIZE)
         batches = [self._outputs_for_batch(puzzles[k : k + _BATCH_SIZE]) for k in starts]
 
@@ -163,8 +167,11 @@ class Solver:
         if isinstance(self.task, AnswersTexts):
             return self.task.blank_batch()
         side = self.weights.image_size
-        panels = np.zeros((1, self.geometry.panels, side, side), np.uint8)
-        return {"panels": panels, "target": np.zeros(1, np.int32)}
+        grey = np.zeros((self.geometry.panels, side, side), np.uint8)
+        return {
+            "panels": converted(grey, colour=self.sees_colour)[None],
+            "target": np.zeros(1, np.int32),
+        }
 
     def check_takes_panels(self) -> None:
         """Refuses a model that answers no puzzles."""
@@ -177,26 +184,33 @@ class Solver:
         raise UserError("This model takes a text, not panels. Call it with the text.")
 
     def _checked(self, panels: Any) -> Puzzles:
+        """Returns the panels in grey or in RGB, whichever the model takes."""
         self.check_takes_panels()
         panels = np.asarray(panels)
-        count = panels.shape[-3] if panels.ndim >= 3 else 0
+        has_colour = panels.ndim >= 4 and panels.shape[-1] == 3 != panels.shape[-2]
+        axis = -4 if has_colour else -3
+        count = panels.shape[axis] if panels.ndim >= 3 else 0
         fits = count > self.geometry.context if self.scores_alone else count == self.geometry.panels
         if panels.dtype != np.uint8 or not fits or not panels.size:
             wanted = f"uint8 (..., {self.geometry.panels}, side, side)"
             if self.scores_alone:
                 wanted += ", or with another number of candidates"
             raise UserError(f"Panels must be {wanted}, not {panels.dtype} {panels.shape}.")
-        return panels
+        flat = converted(panels.reshape(-1, *panels.shape[axis + 1 :]), colour=self.sees_colour)
+        return flat.reshape(*panels.shape[: axis + 1], *flat.shape[1:])
 
-    def _outputs_for_batch(self, puzzles: UInt8[np.ndarray, "batch panel height width"]) -> Outputs:
+    def _as_batch(self, panels: Puzzles) -> Puzzles:
+        return panels.reshape(-1, *panels.shape[self._panel_axis :])
+
+    def _outputs_for_batch(self, puzzles: Puzzles) -> Outputs:
         size = 1 if len(puzzles) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
-        small = resize(puzzles, self.weights.image_size)
+        small = np.stack([converted(panels, self.weights.image_size) for panels in puzzles])
         padded = np.resize(small, (size, *small.shape[1:]))
         return jax.device_get(self._apply(self.variables, {"panels": padded}))
 
     def _outputs_for_any_count(self, panels: Puzzles) -> Outputs:
         """Shows the model its usual number of candidates at a time, and repeats the last."""
-        axis, count = panels.ndim - 3, panels.shape[-3]
+        axis, count = panels.ndim + self._panel_axis, panels.shape[self._panel_axis]
         context, usual = self.geometry.context, self.geometry.candidates
         orders = [np.r_[:context, k : k + usual] for k in range(context, count, usual)]
         parts = [self.outputs(panels.take(order, axis, mode="clip")) for order in orders]

@@ -75,6 +75,7 @@ class Model:
     datasets: tuple[str, ...]
     scores_alone: bool = False
     metrics: Measures | None = None
+    sees_colour: bool = False
 
     @property
     def takes_precision(self) -> bool:
@@ -113,6 +114,7 @@ def register(
     datasets: tuple[str, ...] = PUZZLES,
     scores_alone: bool = False,
     metrics: Measures | None = None,
+    sees_colour: bool = False,
 ) -> None:
     """Makes a module available as `model.name`.
 
@@ -131,8 +133,12 @@ def register(
         training. A solver then takes any number of them.
       metrics: Takes what the loss takes, and returns a dict of arrays with a number for each
         problem. Their means are logged in training, and are part of every report.
+      sees_colour: On a dataset in colour, its panels get a last axis for red, green and blue.
+        Otherwise they are turned grey.
     """
-    MODELS[name] = Model(module, recipe or Recipe(), loss, task, datasets, scores_alone, metrics)
+    MODELS[name] = Model(
+        module, recipe or Recipe(), loss, task, datasets, scores_alone, metrics, sees_colour
+    )
 
 
 def find_model(name: str) -> Model:

@@ -41,6 +41,7 @@ class PuzzleTask:
     criterion: str = "accuracy"
     geometry: Geometry = STANDARD
     measures: Measures | None = None
+    panel_labels: tuple[str, ...] = ()
 
     def examples(self, split: Split) -> Split:
         return split
@@ -60,7 +61,7 @@ class PuzzleTask:
         return labels | {"descriptors": self.model.front_end(batch["panels"])}
 
     def augment(self, key: Key[Array, ""], example: Batch) -> Batch:
-        return augment.augment(self.augmentations, key, example, self.geometry)
+        return augment.augment(self.augmentations, key, example, self.geometry, self.panel_labels)
 
     def init(self, key: Key[Array, ""], batch: Batch) -> Variables:
         inputs, method = _entry(batch)

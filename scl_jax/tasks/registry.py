@@ -8,6 +8,7 @@ from scl_jax.data.split import geometry_of
 from scl_jax.models.can.network import Network
 from scl_jax.models.registry import Loss, Measures, build, find_model
 from scl_jax.models.scl_objects.detector import Detector
+from scl_jax.settings import DataSettings
 from scl_jax.tasks.detection import DetectionTask
 from scl_jax.tasks.objective import RavenTask
 from scl_jax.tasks.puzzles import PuzzleTask
@@ -45,13 +46,22 @@ def make_task(
     """Returns the task of the dataset that the `assets` name. Without one, it is puzzles."""
     if isinstance(model, Detector):
         return DetectionTask(model)
-    dataset = DATASETS.get(assets.get("data", ""))
+    dataset = DATASETS.get(assets.get("data", DataSettings.name))
     if dataset is None or dataset.task == "puzzles":
         kind = RavenTask if isinstance(model, Network) else PuzzleTask
-        return kind(model, loss, augmentations, geometry=geometry_of(assets), measures=metrics)
+        labels = dataset.panel_labels if dataset else ()
+        geometry = geometry_of(assets)
+        return kind(
+            model, loss, augmentations, geometry=geometry, measures=metrics, panel_labels=labels
+        )
     from scl_jax.tasks import texts  # It imports TFDS, which solving a puzzle does not need.
 
     return texts.TASKS[dataset.task](model, assets, dataset.criterion)
+
+
+def gets_colour(model: str, assets: Mapping[str, Any]) -> bool:
+    """Returns whether a model gets RGB: if it sees colour, and learns from data that has it."""
+    return find_model(model).sees_colour and bool(assets.get("colour"))
 
 
 def learns_from(model: str, dataset: str) -> bool:

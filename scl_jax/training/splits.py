@@ -19,6 +19,7 @@ from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
 from scl_jax.storage.weights import Weights
 from scl_jax.tasks.puzzles import PuzzleTask
+from scl_jax.tasks.registry import gets_colour
 from scl_jax.tasks.task import Metrics, Task
 
 # The shares of a device's memory that the splits may take.
@@ -35,6 +36,7 @@ class Splits:
       start: The weights of `train.init_from`. Their training problems are kept out too.
 
     Attributes:
+      colour: Whether the model gets its panels in RGB.
       by_name: The stored splits.
       about: What a run's record and its results say of the data.
       traits: What some of the training problems have, such as dark paper.
@@ -48,7 +50,8 @@ class Splits:
         self.about: dict[str, Any] = self.dataset.describe()
         if config.data.endless:
             self.about["source"] += ", with endless training problems"
-        self.by_name = {name: self.dataset.split(name, config.data.image_size) for name in SPLITS}
+        self.colour, side = gets_colour(config.model["name"], self.assets), config.data.image_size
+        self.by_name = {name: self.dataset.split(name, side, self.colour) for name in SPLITS}
         self.traits = traits_in(self.by_name["train"], geometry_of(self.assets).context)
         self.remarks: dict[str, Metrics] = {"train": {}}
         for name in ("val", "test"):
@@ -108,7 +111,9 @@ class Feeds:
         self._config, self._devices, self._views = config, devices, views
         stored = dict(splits.by_name)
         if config.data.endless:
-            stored["train"], self._layouts = endless_split(splits.dataset, config.data)
+            stored["train"], self._layouts = endless_split(
+                splits.dataset, config.data, splits.colour
+            )
         if type(task) is not PuzzleTask:  # Other tasks may change the examples, so none is cached.
             stored = {name: dataclasses.replace(x, identity="") for name, x in stored.items()}
         self._splits = {name: task.examples(split) for name, split in stored.items()}

@@ -43,4 +43,5 @@ register(
     "candidates_only",
     CandidatesOnly,
     replace(FAST, epochs=6.0, optimizer="adamw", learning_rate=0.002, eval_every=None),
+    sees_colour=True,
 )

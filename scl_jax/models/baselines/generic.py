@@ -6,7 +6,8 @@ Reference: Barrett et al. 2018, "Measuring abstract reasoning in neural networks
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+import numpy as np
+from jaxtyping import Array, Float, Real, UInt8
 
 from scl_jax.core.geometry import CANDIDATES, STANDARD, Geometry
 from scl_jax.models.baselines.parts import TAGS, WHITE, Baseline, Scores, as_channels, joined
@@ -16,6 +17,8 @@ from scl_jax.models.registry import check_positive
 
 _LSTM_UNITS = 96
 _CANDIDATE_SIDE = 20  # To which `candidates_only` shrinks a panel.
+
+_GreyOrRgb = Real[Array | np.ndarray, "batch panel side side *rgb"]
 
 
 class CNNMLP(Baseline):
@@ -92,15 +95,16 @@ class CandidatesOnly(nn.Module):
         check_positive(self, "width", "features")
         super().__post_init__()
 
-    def __call__(self, panels: Panels, train: bool = False) -> Float[Array, "batch candidate"]:
+    def __call__(self, panels: _GreyOrRgb, train: bool = False) -> Float[Array, "batch candidate"]:
         """Takes all the panels, like every model."""
         return self.reason(self.front_end(panels), train)
 
     @nn.nowrap
-    def front_end(self, panels: Panels) -> UInt8[Array, "batch panel pixel"]:
+    def front_end(self, panels: _GreyOrRgb) -> UInt8[Array, "batch panel pixel"]:
         """Shrinks the panels, and turns them into ink."""
         ink = WHITE - jnp.asarray(panels, jnp.float32)
-        small = jax.image.resize(ink, (*ink.shape[:2], _CANDIDATE_SIDE, _CANDIDATE_SIDE), "linear")
+        shape = *ink.shape[:2], _CANDIDATE_SIDE, _CANDIDATE_SIDE, *ink.shape[4:]
+        small = jax.image.resize(ink, shape, "linear")
         return jnp.round(small).astype(jnp.uint8).reshape(*ink.shape[:2], -1)
 
     @nn.compact

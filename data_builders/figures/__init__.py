@@ -1,0 +1,15 @@
+"""Matrix tests of any figures: the builder `Figures`, the generator, its rules and a checker."""
+
+from scl_jax.core.lazy import lazy
+
+__getattr__ = lazy(
+    __name__,
+    Figures="builder",
+    FiguresGenerator="generator",
+    Rule="rules",
+    register_rule="rules",
+    Attribute="attributes",
+    register_attribute="attributes",
+    check="checker",
+    draw="drawing",
+)
