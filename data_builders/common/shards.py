@@ -87,9 +87,9 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, example: Example, features: Any, content: bytes = b"") -> "Record":
         """Serialises an example. The digest is of `content`, or else of the panels and target."""
+        digest = hashlib.sha256(content or example["panels"].tobytes())
         if not content:
-            content = example["panels"].tobytes() + bytes([example["target"]])
-        digest = hashlib.sha256(content)
+            digest.update(bytes([example["target"]]))
         candidates = features["target"].num_classes if "target" in features else 0
         question, name = duplicates.question_of(example, candidates), str(example.get("id", ""))
         stored = dict(example)

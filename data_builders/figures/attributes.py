@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from data_builders.figures.chance import pick, shuffled
+from data_builders.figures.families import FAMILIES
 from data_builders.figures.figure import Figure, around, joined
 from data_builders.figures.looks import (
     BLACK,
@@ -84,6 +85,7 @@ class Attribute:
       comparatives: For an ordered one, the words for a lower and for a higher level.
       weight: How often it is chosen.
       roles: Those of the zones in which it can be seen.
+      families: Those whose figures may suit it.
       least_radius: That of the smallest figure on which it can be seen. A cell's side is 2.
       least_scale: Its values shrink a figure to this share, at the most.
       excludes: The attributes that would hide it, or that it would hide. One of the two says so.
@@ -100,6 +102,7 @@ class Attribute:
     comparatives: tuple[str, str] = ("lower", "higher")
     weight: float = 1
     roles: Collection[str] = (BOX, OUTER, BORDER, OVERLAY, OVERLAPPING)
+    families: Collection[str] = frozenset(FAMILIES)
     least_radius: float = 0.11
     least_scale: float = 1
     excludes: Collection[str] = ()
@@ -221,7 +224,7 @@ class Size(Attribute):
 class Angle(Attribute):
     name, noun, kind, weight = "angle", "angle", CYCLIC, 2.2
     least_radius, is_relative = 0.17, True
-    roles = (BOX, BORDER, OVERLAY, OUTER)
+    roles, families = (BOX, BORDER, OVERLAY), frozenset(FAMILIES) - {"star", "rosette"}
 
     def values(self, rng: Generator, plan: Plan) -> Sequence[int]:
         """In degrees, clockwise. A figure that has only half a turn looks the same upside down."""
@@ -256,6 +259,7 @@ class Mirroring(Attribute):
 
     kind, weight, least_radius, is_relative = CYCLIC, 0.6, 0.22, True
     roles, excludes = (BOX, OVERLAY), ("angle",)
+    families = ("letter", "blob", "block", "compound", "stroke", "curve")
 
     def __init__(self, name: str, way: str, factors: tuple[int, int]) -> None:
         self.name, self.noun, self.way, self.factors = name, f"mirroring ({way})", way, factors

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from jaxtyping import Integer, UInt8
 
-from data_builders.figures.drawing import SIDE, Painter, draw
+from data_builders.figures.drawing import SIDE, Canvas, draw
 from data_builders.figures.item import Item, Variable
 from data_builders.figures.rules import RULES, SET, Rule, Scale
 from scl_jax.core.puzzle import label_of
@@ -126,8 +126,8 @@ def _flaws_in_pixels(item: Item, panels: UInt8[np.ndarray, "panel side side 3"])
         if _look_different(stored, drawn):
             yield Flaw("mislabelled", f"Panel {index} does not show what its levels say.")
     # From here on panels are drawn in their true places, so that only their levels differ.
-    painter, levels = Painter(item), item.levels.tolist()
-    seen = [painter.pixels(own, side) for own in levels]
+    canvas, levels = Canvas(item, side), item.levels.tolist()
+    seen = [canvas.pixels(own) for own in levels]
     for one, other in itertools.combinations(range(item.geometry.candidates), 2):
         if not _look_different(seen[context + one], seen[context + other]):
             yield Flaw("unseen", f"{label_of(one)} and {label_of(other)} look the same.")
@@ -139,7 +139,7 @@ def _flaws_in_pixels(item: Item, panels: UInt8[np.ndarray, "panel side side 3"])
             for own, panel in cells.items()
             for level in _other_levels(own[index], shown, variable.scale)
         )
-        if not all(_look_different(panel, painter.pixels(other, side)) for panel, other in changes):
+        if not all(_look_different(panel, canvas.pixels(other)) for panel, other in changes):
             yield Flaw("unseen", f"In some cell, {_topic(item, variable)} cannot be seen.")
 
 

@@ -12,9 +12,9 @@ from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
 from data_builders.figures.figure import Figure, Points, joined
-from data_builders.figures.item import Item, Wear
+from data_builders.figures.item import Item
 from data_builders.figures.looks import PIXEL, WHITE, Look, Rgb
-from scl_jax.core.panels import blurred, compressed, resize_colour
+from scl_jax.core.panels import blurred, compressed, converted
 
 SIDE = 128  # Items are made to be seen at this side. A smaller panel is shrunk from it.
 
@@ -73,24 +73,38 @@ class Painter:
             shift = 0 if shifts is None else half * shifts[layer]
             _paint(renderer, self._marks[key], centre + shift, half, paper)
 
+
+class Canvas:
+    """Turns an item's panels into pixels at one side, with the item's wear."""
+
+    def __init__(self, item: Item, side: int) -> None:
+        self._painter, self._wear, self._side = Painter(item), item.wear, side
+        self._half = max(side, SIDE) / 2
+        self._renderer = RendererAgg(max(side, SIDE), max(side, SIDE), 72)
+        self._rgba = np.asarray(self._renderer.buffer_rgba())
+        self._blank = np.rint(255 * np.array([*item.wear.paper, 1])).astype(np.uint8)
+
     def pixels(
-        self, levels: Sequence[int], side: int, shifts: Points | None = None
+        self, levels: Sequence[int], shifts: Points | None = None
     ) -> UInt8[np.ndarray, "side side 3"]:
-        """Returns one panel in RGB, with the item's wear."""
-        wear, drawn = self._item.wear, max(side, SIDE)
-        renderer = RendererAgg(drawn, drawn, 72)
-        canvas = np.asarray(renderer.buffer_rgba())
-        canvas.view(np.uint32)[:] = _as_pixel(wear.paper)
-        self.paint(renderer, levels, drawn / 2 * (1 + 1j), drawn / 2, wear.paper, shifts)
-        return resize_colour(_worn(cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB), wear), side)
+        """Returns the panel with these levels, in RGB."""
+        wear, half = self._wear, self._half
+        self._rgba.view(np.uint32)[:] = self._blank.view(np.uint32)[0]  # A pixel as one number.
+        self._painter.paint(self._renderer, levels, complex(half, half), half, wear.paper, shifts)
+        panel: Any = cv2.cvtColor(self._rgba, cv2.COLOR_RGBA2RGB)
+        if wear.blur:
+            panel = blurred(panel, wear.blur * len(panel) / SIDE)
+        if wear.quality:
+            panel = compressed(panel, wear.quality)
+        return converted(panel[None], self._side)[0]
 
 
 def draw(item: Item, side: int = SIDE) -> UInt8[np.ndarray, "panel side side 3"]:
     """Returns the context and then the candidates, in RGB."""
-    painter, shifts = Painter(item), item.wear.shifts
+    canvas, shifts = Canvas(item, side), item.wear.shifts
     panels = np.empty((item.geometry.panels, side, side, 3), np.uint8)
     for index, levels in enumerate(item.levels.tolist()):
-        panels[index] = painter.pixels(levels, side, None if shifts is None else shifts[index])
+        panels[index] = canvas.pixels(levels, None if shifts is None else shifts[index])
     return panels
 
 
@@ -106,7 +120,8 @@ def marks_of(look: Look) -> list[Mark]:
     if not look.figure.is_closed:
         return [Mark(path, None, look.colour, look.line_width, look.dash)]
     if look.filling == 1 and not look.hatching:
-        return [Mark(path, look.fill, look.line or look.fill, look.line_width, look.dash)]
+        line = look.line or (look.fill if look.figure.has_open_piece else None)
+        return [Mark(path, look.fill, line, look.line_width, look.dash)]
     marks = [Mark(path, look.fill if look.filling == 1 else WHITE, None)]
     if 0 < look.filling < 1:
         marks.append(Mark(copies(look.figure.lower_part(look.filling)), look.fill, None))
@@ -136,15 +151,3 @@ def _paint(renderer: Any, marks: Sequence[Mark], centre: complex, half: float, p
 @functools.lru_cache(256)
 def _on(paper: Rgb, colour: Rgb) -> tuple[float, ...]:
     return *(white * channel for white, channel in zip(paper, colour, strict=True)), 1.0
-
-
-@functools.lru_cache(4)
-def _as_pixel(paper: Rgb) -> int:
-    """Returns the four bytes of an opaque pixel as one number."""
-    return int(np.rint(255 * np.array([*paper, 1])).astype(np.uint8).view(np.uint32)[0])
-
-
-def _worn(panel: UInt8[np.ndarray, "side side 3"], wear: Wear) -> UInt8[np.ndarray, "side side 3"]:
-    if wear.blur:
-        panel = blurred(panel, wear.blur * len(panel) / SIDE)
-    return compressed(panel, wear.quality) if wear.quality else panel

@@ -59,6 +59,12 @@ class Figure:
         return figure
 
     @property
+    def has_open_piece(self) -> bool:
+        """Whether some piece is a bare line, such as the stem of a closed head."""
+        codes = self.codes.tobytes()
+        return codes.count(Path.MOVETO) > codes.count(Path.CLOSEPOLY)
+
+    @property
     def path(self) -> Path:
         """It as Matplotlib draws it."""
         return Path(_pairs(self.points), self.codes)
@@ -226,4 +232,4 @@ def _figure(points: Points, codes: np.ndarray, is_closed: bool) -> Figure:
     return Figure(points, codes, is_closed)
 
 
-CIRCLE = loop(around(20))
+CIRCLE = loop(around(16))

@@ -24,6 +24,8 @@ _DIRECTION_WEIGHTS = {"rows": 3, "columns": 1.3, "falling": 1, "rising": 1, "bot
 _FIGURE_TRIES = 14  # For each figure that is needed.
 _SMALL = 0.21  # A figure of a smaller radius must be simple.
 _SIMPLE_AREA, _SIMPLE_LENGTH, _SIMPLE_STROKE = 1.0, 9.5, 6.0
+_HOLLOW = ("polygon", "ellipse", "star", "rosette", "blob", "block")  # They can hold other layers.
+_OUTER_AREA, _OUTER_ROOM = 1.25, INNER + 0.04
 _SHAPES = ("outline", "parts")  # They choose their values last, since figures must suit the rest.
 
 
@@ -128,10 +130,13 @@ class LayerSampler:
 
     def _suitable_families(self) -> list[str]:
         """A layer's figures are all closed or all open, and now and then of one family."""
-        closed = [name for name in self.families if FAMILIES[name].is_closed]
-        opened = [name for name in self.families if name not in closed]
         role = self.request.zone.role
-        if role == OUTER or any(attribute.needs_inside for attribute in self._attributes):
+        names = [x for x in self.families if all(x in other.families for other in self._attributes)]
+        if role == OUTER:
+            names = [name for name in names if name in _HOLLOW]
+        closed = [name for name in names if FAMILIES[name].is_closed]
+        opened = [name for name in names if name not in closed]
+        if any(attribute.needs_inside for attribute in self._attributes):
             opened = []
         if not closed and not opened:
             raise Unfit
@@ -149,10 +154,8 @@ class LayerSampler:
         thickness = max(attribute.least_thickness for attribute in self._attributes)
         if figure.is_closed and figure.thickness * smallest - self._line_width < thickness:
             return False
-        is_outer = self.request.zone.role == OUTER
-        if is_outer and (
-            figure.room < INNER + 0.04 or len(figure.pieces) > 1 or figure.area < 1.25
-        ):
+        is_roomy = figure.area >= _OUTER_AREA
+        if self.request.zone.role == OUTER and not (is_roomy and figure.room >= _OUTER_ROOM):
             return False
         return all(x.suits(figure, values, self._plan) for x, values in self._values.items())
 

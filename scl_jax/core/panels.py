@@ -128,13 +128,6 @@ def resize(
     return _resized(panels, side, ())
 
 
-def resize_colour(
-    panels: UInt8[np.ndarray, "*batch height width 3"], side: int
-) -> UInt8[np.ndarray, "*batch side side 3"]:
-    """Does what `resize` does, to panels in RGB."""
-    return _resized(panels, side, (3,))
-
-
 def _resized(panels: np.ndarray, side: int, channels: tuple[int, ...]) -> np.ndarray:
     *batch, height, width = panels.shape[: panels.ndim - len(channels)]
     if height == width == side:

@@ -19,6 +19,11 @@ Result = TypeVar("Result")
 
 # A terminal and Slurm signal every process. The parent needs its workers until it has saved.
 _STOPS = (signal.SIGINT, signal.SIGTERM)
+# Otherwise glibc hands each problem's buffers back to the system, and faults them in again.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 def worker_count(requested: int, worthwhile: int) -> int:
@@ -66,7 +71,7 @@ def process_pool(
         workers,
         initializer=_start_worker,
         initargs=(os.getpid(), start, arguments),
-        env=environment,
+        env={**_KEEP_FREED_MEMORY, **(environment or {})},
     )
 
 

@@ -30,9 +30,6 @@ _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "CUDA_VISIBLE_DEVICES": "",
     "OPENBLAS_NUM_THREADS": "1",
-    # Has glibc reuse the pages of one part for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(4 * _SLOT_BYTES),
-    "MALLOC_TRIM_THRESHOLD_": str(8 * _SLOT_BYTES),
 }
 
 _worker: dict[str, Any] = {}  # In a worker: its `read` and the `slots`.
