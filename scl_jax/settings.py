@@ -111,7 +111,7 @@ class PuzzleSettings(DataSettings):
 
     Attributes:
       problems_per_layout: The number of problems in the three splits together. The default is
-        10,000, or all files. PGM counts as one layout, and generates 50,000.
+        10,000, or all files. PGM and `figures` count as one layout, and PGM generates 50,000.
       endless: True generates new training problems for every step. Validation and test stay fixed.
       mask_context: True blanks the context panels.
     """

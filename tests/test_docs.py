@@ -27,6 +27,8 @@ from reference_data import ROOT
 import run as run_script
 import scl_jax
 from data_builders.can import scan
+from data_builders.figures.attributes import ATTRIBUTES
+from data_builders.figures.rules import RULES
 from data_builders.pgm.builder import Pgm
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.layouts import KNOWN
@@ -202,7 +204,7 @@ def sandbox(tmp_path, monkeypatch):
     for owner, name in ((socket.socket, "connect"), (socket, "getaddrinfo")):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("It used the network."))
     with contextlib.ExitStack() as stack:
-        for registry in (MODELS, DATASETS, KNOWN, REASONERS):
+        for registry in (MODELS, DATASETS, KNOWN, REASONERS, RULES, ATTRIBUTES):
             stack.enter_context(mock.patch.dict(registry))
         yield
 

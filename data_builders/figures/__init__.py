@@ -7,9 +7,9 @@ __getattr__ = lazy(
     Figures="builder",
     FiguresGenerator="generator",
     Rule="rules",
-    register_rule="rules",
+    register_rule="registration",
     Attribute="attributes",
-    register_attribute="attributes",
+    register_attribute="registration",
     check="checker",
     draw="drawing",
 )

@@ -1,4 +1,4 @@
-"""The attributes of a layer, which rules act on, and their registry."""
+"""The attributes of a layer, which rules act on."""
 
 import dataclasses
 import math
@@ -25,13 +25,11 @@ from data_builders.figures.looks import (
 from data_builders.figures.parts import FigureSource, random_parts
 from data_builders.figures.rules import (
     CYCLIC,
-    KINDS,
     NOMINAL,
     NUMBER,
     ORDERED,
     SET,
     Scale,
-    check_entry,
     in_words,
 )
 from data_builders.figures.zones import (
@@ -44,7 +42,6 @@ from data_builders.figures.zones import (
     STRAIGHT,
     Zone,
 )
-from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
 
 UNLIKE = 0.24  # Figures that are this far apart, in their radii, are plainly different.
@@ -511,11 +508,3 @@ BUILT_IN_ATTRIBUTES: tuple[Attribute, ...] = (
     Hue(),
 )
 ATTRIBUTES: dict[str, Attribute] = {attribute.name: attribute for attribute in BUILT_IN_ATTRIBUTES}
-
-
-def register_attribute(attribute: Attribute) -> None:
-    """Makes an attribute known. Every rule that suits its kind can then act on it."""
-    check_entry(attribute, Attribute, ("name", "noun"), [x.name for x in BUILT_IN_ATTRIBUTES])
-    if attribute.kind not in KINDS:
-        raise UserError(f"The kind of {attribute.name} must be one of {', '.join(KINDS)}.")
-    ATTRIBUTES[attribute.name] = attribute

@@ -173,7 +173,9 @@ def _stroke(rng: Generator) -> Figure:
     kind = pick(rng, ("walk", "zigzag", "rays", "pointer"), (4, 1, 2, 3))
     if kind == "walk":
         stops = [_LATTICE[k] for k in rng.permutation(len(_LATTICE))[: pick(rng, (3, 3, 4))]]
-        return straight(stops, False)
+        steps = np.diff(stops)
+        is_bent = (steps[1:] / steps[:-1]).imag.all()
+        return straight(stops, False) if is_bent else _stroke(rng)
     if kind == "zigzag":
         count = pick(rng, (4, 5, 6))
         heights = rng.uniform(0.25, 0.6) * (-1) ** np.arange(count)

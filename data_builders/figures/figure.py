@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Complex, Float, UInt8
 from matplotlib.path import Path
 
-Points = Complex[np.ndarray, " point"]
+Points = Complex[np.ndarray, " _point"]
 Run = Sequence[complex] | Points
 
 _FINENESS = 200  # Curves become straight lines as if a figure's radius had so many pixels.

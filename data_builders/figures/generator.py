@@ -13,7 +13,7 @@ from data_builders.figures.families import FAMILIES
 from data_builders.figures.figure import CIRCLE, Figure, around, joined, straight
 from data_builders.figures.item import MOST_LAYERS, Item, Wear
 from data_builders.figures.layers import LayerSampler, Request, Unfit, fits
-from data_builders.figures.looks import BLACK, PIXEL, WHITE, Colour, distinct_colours
+from data_builders.figures.looks import NO_COLOUR, PIXEL, WHITE, distinct_colours
 from data_builders.figures.rules import SET
 from data_builders.figures.selection import Selection, chosen_names, geometry_of
 from data_builders.figures.zones import Zone, arrange
@@ -125,12 +125,11 @@ class FiguresGenerator:
         zones = arrange(rng, len(shares))
         has_colour = "hue" in self.selection.rules and rng.random() < 0.55
         colours = distinct_colours(rng, len(zones)) if has_colour else []
-        colours = shuffled(rng, colours + [Colour("", BLACK)] * (len(zones) - len(colours)))
+        colours = shuffled(rng, colours + [NO_COLOUR] * (len(zones) - len(colours)))
         line_width = rng.uniform(1.3, 3.2) * PIXEL
         requests = []
         for zone, colour in zip(zones, colours, strict=True):
-            is_coloured = colour.rgb != BLACK
-            width = max(line_width, 2 * PIXEL) if is_coloured else line_width
+            width = line_width if colour == NO_COLOUR else max(line_width, 2 * PIXEL)
             requests.append(Request(zone, [], [], colour, width))
         # The roomiest zones get the most rules.
         by_room = sorted(requests, key=lambda x: x.zone.radius * rng.uniform(0.5, 1))

@@ -13,7 +13,7 @@ from data_builders.figures.chance import pick
 from data_builders.figures.families import FAMILIES, random_figure
 from data_builders.figures.figure import CIRCLE, Figure
 from data_builders.figures.item import Layer, Variable
-from data_builders.figures.looks import BLACK, LIGHT, WHITE, Colour, Look, tint
+from data_builders.figures.looks import BLACK, LIGHT, NO_COLOUR, PIXEL, WHITE, Colour, Look, tint
 from data_builders.figures.matrices import Matrix, random_matrix
 from data_builders.figures.rules import SET, Rule, Scale, directions_of
 from data_builders.figures.selection import Selection
@@ -22,8 +22,9 @@ from scl_jax.core.geometry import Geometry
 
 _DIRECTION_WEIGHTS = {"rows": 3, "columns": 1.3, "falling": 1, "rising": 1, "both": 1}
 _FIGURE_TRIES = 14  # For each figure that is needed.
+_PLAIN_DIFFERENCE = 3.6 * PIXEL  # Between two outlines, however small they are.
 _SMALL = 0.21  # A figure of a smaller radius must be simple.
-_SIMPLE_AREA, _SIMPLE_LENGTH, _SIMPLE_STROKE = 1.0, 9.5, 6.0
+_SIMPLE_AREA, _SIMPLE_LENGTH, _SIMPLE_STROKE = 1.0, 8.0, 6.0
 _HOLLOW = ("polygon", "ellipse", "star", "rosette", "blob", "block")  # They can hold other layers.
 _OUTER_AREA, _OUTER_ROOM = 1.25, INNER + 0.04
 _SHAPES = ("outline", "parts")  # They choose their values last, since figures must suit the rest.
@@ -89,7 +90,10 @@ class LayerSampler:
         self._has_parts = any(attribute.kind == SET for attribute in wanted)
         self._values: dict[Attribute, Sequence[Any]] = {}
         self._used: list[Figure] = []
-        zone, colour = self.request.zone, self.request.colour.rgb
+        zone, self._colour = self.request.zone, self.request.colour
+        if zone.is_on_fill and (self._has_parts or self._names & {"dash", "line_width"}):
+            self._colour = NO_COLOUR
+        colour = self._colour.rgb
         self._plan = Plan(self.geometry, zone, self._names, self._radius(), colour, self._figures)
         smallest = self._plan.radius * _least_scale(wanted)
         self._line_width = min(self.request.line_width, 0.2 * smallest)
@@ -118,10 +122,11 @@ class LayerSampler:
         smallest = radius * _least_scale(self._attributes)
         names = self._suitable_families()
         weights = [FAMILIES[name].weight for name in names]
+        least = max(UNLIKE, _PLAIN_DIFFERENCE / smallest)
         found: list[Figure] = []
         for _ in range(_FIGURE_TRIES * count):
             figure = random_figure(self.rng, pick(self.rng, names, weights))
-            if self._suits(figure, smallest) and all(_are_unlike(figure, x) for x in found):
+            if self._suits(figure, smallest) and all(_are_unlike(figure, x, least) for x in found):
                 found.append(figure)
                 if len(found) == count:
                     self._used += found
@@ -136,7 +141,7 @@ class LayerSampler:
             names = [name for name in names if name in _HOLLOW]
         closed = [name for name in names if FAMILIES[name].is_closed]
         opened = [name for name in names if name not in closed]
-        if any(attribute.needs_inside for attribute in self._attributes):
+        if self._must_be_closed():
             opened = []
         if not closed and not opened:
             raise Unfit
@@ -145,6 +150,12 @@ class LayerSampler:
         if "letter" in names and role == BOX and self.rng.random() < 0.06:
             return ["letter"]
         return names
+
+    def _must_be_closed(self) -> bool:
+        """Bare lines could be hidden by others on top, or be lost in a fill of a like colour."""
+        zone, has_colour = self.request.zone, self._colour != NO_COLOUR or "hue" in self._names
+        needs_inside = any(attribute.needs_inside for attribute in self._attributes)
+        return needs_inside or zone.is_light or (zone.is_on_fill and has_colour)
 
     def _suits(self, figure: Figure, smallest: float) -> bool:
         if smallest < _SMALL:
@@ -205,7 +216,7 @@ class LayerSampler:
         raise Unfit
 
     def _look(self, figure: Figure) -> Look:
-        zone, colour, radius = self.request.zone, self.request.colour.rgb, self._plan.radius
+        zone, colour, radius = self.request.zone, self._colour.rgb, self._plan.radius
         places: Sequence[complex] = (zone.centre,)
         if zone.role == BORDER and not self._has_parts:
             track = zone.track(8, radius, is_round=self.rng.random() < 0.3).tolist()
@@ -219,6 +230,8 @@ class LayerSampler:
         elif not zone.is_light:
             paints += [(colour, BLACK), (colour, None), (colour, None)]
         fill, line = pick(self.rng, paints)
+        if zone.is_on_fill and (colour != BLACK or "hue" in self._names):
+            fill, line = tint(colour, strength), BLACK
         if "hue" in self._names and line is not None:
             line = BLACK
         return Look(figure, tuple(places), radius, colour, fill, line, self._line_width, strength)
@@ -229,13 +242,14 @@ class LayerSampler:
         if figure.family:
             noun = FAMILIES[figure.family].noun
         is_repainted = self._names & {"hue", "shade", "hatching", "filling"}
-        colour = "" if is_repainted else self.request.colour.name
+        colour = "" if is_repainted else self._colour.name
         return " ".join(filter(None, ["the", zone.adjective, colour, noun, zone.side]))
 
 
-def _are_unlike(one: Figure, other: Figure) -> bool:
+def _are_unlike(one: Figure, other: Figure, least: float) -> bool:
     """Two of one family are told apart less easily than their distance suggests."""
-    least = 1.4 * UNLIKE if one.family == other.family else UNLIKE
+    if one.family == other.family:
+        least = max(least, 1.4 * UNLIKE)
     return all(
         one.distances(other, is_mirrored=is_mirrored).min() >= least
         for is_mirrored in (False, True)

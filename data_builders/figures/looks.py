@@ -31,10 +31,13 @@ _HUE_JITTER, _HUES_APART = 0.04, 0.38  # In the channel that differs most.
 
 
 class Colour(NamedTuple):
-    """A colour, and what the words call it. Black has no name."""
+    """A colour, and what the words call it."""
 
     name: str
     rgb: Rgb
+
+
+NO_COLOUR = Colour("", BLACK)
 
 
 @dataclasses.dataclass

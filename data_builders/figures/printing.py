@@ -53,7 +53,7 @@ class _Panel(Artist):
         self._painter.paint(renderer, *self._arguments)
 
 
-class _Page:
+class Page:
     """A Matplotlib figure whose unit is the point."""
 
     def __init__(self, width: float, height: float) -> None:
@@ -125,13 +125,13 @@ def as_svg(item: Item) -> bytes:
     width, height = (_SVG_SIDE * (x + 4 * _GAP) for x in _extent(item.geometry))
     file = io.BytesIO()
     with matplotlib.style.context(_STYLE):
-        page = _Page(width, height)
+        page = Page(width, height)
         page.item(item, 2 * _GAP * _SVG_SIDE, _SVG_SIDE)
         page.figure.savefig(file, format="svg", metadata={"Date": None, "Creator": "scl-jax"})
     return file.getvalue()
 
 
-def as_pdf(*parts: Iterable[_Page]) -> bytes:
+def as_pdf(*parts: Iterable[Page]) -> bytes:
     """Returns one file of the pages that `booklet` and `key` yield."""
     file = io.BytesIO()
     about = {"Title": "Matrix reasoning", "Creator": "scl-jax", "CreationDate": None}
@@ -145,12 +145,12 @@ def as_pdf(*parts: Iterable[_Page]) -> bytes:
     return file.getvalue()
 
 
-def booklet(items: Mapping[str, Item]) -> Iterator[_Page]:
+def booklet(items: Mapping[str, Item]) -> Iterator[Page]:
     """Yields the instructions with the answer sheet, and then a page for each item, by its id."""
     yield from _answer_sheets(len(items))
     for number, item in enumerate(items.values(), 1):
         width, height = _extent(item.geometry)
-        page = _Page(*(_A4 if width < 1.2 * height else _A4[::-1]))
+        page = Page(*(_A4 if width < 1.2 * height else _A4[::-1]))
         room = page.height - 2 * _MARGIN - _HEADER
         side = min((page.width - 2 * _MARGIN) / width, room / height, _LARGEST_SIDE)
         page.text(_MARGIN, _MARGIN, str(number), 20, weight="bold")
@@ -158,8 +158,8 @@ def booklet(items: Mapping[str, Item]) -> Iterator[_Page]:
         yield page
 
 
-def _answer_sheets(count: int) -> Iterator[_Page]:
-    page, top, first = _Page(*_A4), _MARGIN + 210, 0
+def _answer_sheets(count: int) -> Iterator[Page]:
+    page, top, first = Page(*_A4), _MARGIN + 210, 0
     page.text(_MARGIN, _MARGIN + 20, "Matrix reasoning", 26, weight="bold")
     instructions = textwrap.fill(_INSTRUCTIONS, 76)
     page.text(_MARGIN, _MARGIN + 60, instructions, 11.5, va="top", linespacing=1.5)
@@ -176,12 +176,12 @@ def _answer_sheets(count: int) -> Iterator[_Page]:
             page.text(x, y + 9, str(first + place + 1), 10.5, ha="right")
             page.frame(x + 8, y, 34, 18, linewidth=0.5)
         yield page
-        page, top, first = _Page(*_A4), _MARGIN, first + rows * columns
+        page, top, first = Page(*_A4), _MARGIN, first + rows * columns
 
 
-def key(items: Mapping[str, Item], source: str) -> Iterator[_Page]:
+def key(items: Mapping[str, Item], source: str) -> Iterator[Page]:
     """Yields pages with each item's answer, its rules, and the fault of each other candidate."""
-    page = _Page(*_A4)
+    page = Page(*_A4)
     page.text(_MARGIN, _MARGIN, "Key", 20, weight="bold")
     note = f"These are {printable(source)}. They have no norms. What no rule names stays the same."
     lines = textwrap.wrap(note, _KEY_CHARACTERS + 12)
@@ -192,7 +192,7 @@ def key(items: Mapping[str, Item], source: str) -> Iterator[_Page]:
         height = _KEY_LINE * (len(rules) + sum(map(len, faults.values())) + 2)
         if top + height > page.height - _MARGIN:
             yield page
-            page, top = _Page(*_A4), _MARGIN
+            page, top = Page(*_A4), _MARGIN
         left = _MARGIN + _KEY_INDENT
         page.panel(Painter(item), item.answer.tolist(), _MARGIN, top - 4, _KEY_PANEL)
         page.text(left, top, f"Item {number}: {label_of(item.target)}", 10.5, weight="bold")
@@ -210,7 +210,7 @@ def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(printable(text), _KEY_CHARACTERS)
 
 
-def _write(page: _Page, left: float, top: float, lines: list[str], **options: Any) -> float:
+def _write(page: Page, left: float, top: float, lines: list[str], **options: Any) -> float:
     """Returns where the next line goes."""
     for index, line in enumerate(lines):
         page.text(left, top + index * _KEY_LINE, line, _KEY_TEXT, **options)

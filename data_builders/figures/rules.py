@@ -1,4 +1,4 @@
-"""The rules that an attribute may follow, and their registry.
+"""The rules that an attribute may follow.
 
 A rule sees an attribute's levels as *lines*: the rows, the columns or the diagonals of the matrix.
 The missing cell is always the last of the last line. Each rule is written twice. The generator
@@ -15,7 +15,6 @@ from jaxtyping import Integer
 from numpy.random import Generator
 
 from data_builders.figures.chance import pick
-from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
 
 Lines = Integer[np.ndarray, "line cell"]
@@ -432,51 +431,6 @@ BUILT_IN_RULES: tuple[Rule, ...] = (
     SameChange(),
 )
 RULES: dict[str, Rule] = {rule.name: rule for rule in BUILT_IN_RULES}
-
-_TRIAL_SCALES = {NUMBER: range(1, 7), SET: range(16)}
-_TRIALS = 200
-
-
-def register_rule(rule: Rule) -> None:
-    """Makes a rule known to the generator, the wrong answers, the checker and the labels."""
-    check_entry(rule, Rule, ("name", "phrase"), [x.name for x in BUILT_IN_RULES])
-    for field, known in (("kinds", KINDS), ("directions", DIRECTIONS)):
-        if not set(getattr(rule, field)) <= set(known):
-            raise UserError(f"The {field} of {rule.name} must be a list from {', '.join(known)}.")
-    try:
-        rule.phrase.format(topic="", layer="", cells="")
-    except (LookupError, ValueError):
-        raise UserError(
-            f"The phrase of {rule.name} may have only {{topic}}, {{layer}} and {{cells}} in braces."
-        ) from None
-    _try_out(rule)
-    RULES[rule.name] = rule
-
-
-def check_entry(entry: Any, base: Any, texts: Collection[str], taken: Collection[str]) -> None:
-    """Refuses a rule or an attribute that is incomplete, or has a name that cannot be used."""
-    if not isinstance(entry, base):
-        raise UserError(f"Register an instance of a subclass of {base.__name__}, not {entry!r}.")
-    for text in texts:
-        if not isinstance(getattr(entry, text, None), str):
-            raise UserError(f"{type(entry).__name__} needs a {text}.")
-    if not entry.name.isidentifier() or entry.name in taken:
-        raise UserError(f"{entry.name!r} is built in, or is not one word. Choose another name.")
-
-
-def _try_out(rule: Rule) -> None:
-    """Refuses a rule whose two halves disagree, since its items would have wrong keys."""
-    rng = np.random.default_rng(0)
-    for kind, cells in itertools.product(rule.kinds, sorted(rule.cells)[:2]):
-        scale = Scale(kind, _TRIAL_SCALES.get(kind, range(5)))
-        for _ in range(_TRIALS):
-            lines = rule.sample(rng, (3, cells), scale)
-            if lines is None or not is_on(lines, scale):
-                continue
-            if not rule.holds(lines, scale):
-                raise UserError(f"{rule.name} makes {lines.tolist()}, but its holds refuses that.")
-            if not np.array_equal(rule.impose(lines.copy(), scale), lines):  # type: ignore[arg-type]
-                raise UserError(f"{rule.name} holds for {lines.tolist()}, but impose changes that.")
 
 
 def is_on(levels: Integer[np.ndarray, "*shape"], scale: Scale) -> bool:

@@ -35,6 +35,7 @@ class Zone:
       up: Half its height.
       role: What it is to the other layers, such as `BOX`.
       is_light: Whether other layers lie on top, so that its fills must be light.
+      is_on_fill: Whether it lies inside a figure, on whose fill only black lines are sure to show.
       adjective: Such as `inner`, where its side of the cell does not tell it from another.
     """
 
@@ -43,6 +44,7 @@ class Zone:
     up: float
     role: str = BOX
     is_light: bool = False
+    is_on_fill: bool = False
     adjective: str = ""
 
     @property
@@ -133,7 +135,8 @@ def _side_by_side(rng: Generator, zone: Zone, layers: int) -> list[Zone]:
 def _nested(rng: Generator, zone: Zone, layers: int) -> list[Zone]:
     adjective = "middle" if zone.adjective == "inner" else "outer"
     outer = zone.shrunk(1, role=OUTER, is_light=True, adjective=adjective)
-    return [outer, *_share(rng, zone.shrunk(INNER, adjective="inner"), layers - 1)]
+    inner = zone.shrunk(INNER, is_on_fill=True, adjective="inner")
+    return [outer, *_share(rng, inner, layers - 1)]
 
 
 def _bordered(rng: Generator, zone: Zone, layers: int) -> list[Zone]:

@@ -25,7 +25,7 @@ _MOST_FITTED = 12  # Puzzles. For hundreds, Matplotlib would take many minutes t
 
 
 def plot_puzzles(
-    puzzles: Sequence[UInt8[np.ndarray, "panel side side"]],
+    puzzles: Sequence[UInt8[np.ndarray, "panel side side *colour"]],
     probabilities: Sequence[Float[np.ndarray, " candidate"]],
     titles: Sequence[str],
     targets: Sequence[int] = (),

@@ -51,6 +51,8 @@ class Splits:
         if config.data.endless:
             self.about["source"] += ", with endless training problems"
         self.colour, side = gets_colour(config.model["name"], self.assets), config.data.image_size
+        if self.assets.get("colour") and not self.colour:
+            logger.info("%s sees no colour, so the panels are turned grey.", config.model["name"])
         self.by_name = {name: self.dataset.split(name, side, self.colour) for name in SPLITS}
         self.traits = traits_in(self.by_name["train"], geometry_of(self.assets).context)
         self.remarks: dict[str, Metrics] = {"train": {}}
