@@ -22,6 +22,8 @@ from data_builders.figures.looks import (
     distinct_colours,
     tint,
 )
+from data_builders.figures.matrices import Move
+from data_builders.figures.moves import moves_of_parts, moves_of_places
 from data_builders.figures.parts import FigureSource, random_parts
 from data_builders.figures.rules import (
     CYCLIC,
@@ -87,6 +89,8 @@ class Attribute:
       least_scale: Its values shrink a figure to this share, at the most.
       excludes: The attributes that would hide it, or that it would hide. One of the two says so.
       is_alone: Whether it excludes all the others.
+      is_orderless: Whether nobody could see an order in its values. In a 2 x 2 matrix only such
+        values, or a pair, swap along the diagonals. Others might seem to go on to a third.
       is_relative: Whether its levels can be compared only on equal outlines.
       may_be_fixed: Whether a layer may have it without a rule, for wrong answers to change.
       needs_inside: Whether the figure must be closed.
@@ -104,6 +108,7 @@ class Attribute:
     least_scale: float = 1
     excludes: Collection[str] = ()
     is_alone: bool = False
+    is_orderless: bool = False
     is_relative: bool = False
     may_be_fixed: bool = True
     needs_inside: bool = False
@@ -124,6 +129,10 @@ class Attribute:
     def suits(self, figure: Figure, values: Sequence[Any], plan: Plan) -> bool:
         """Returns whether all its values look different on a figure."""
         return True
+
+    def moves(self, values: Sequence[Any]) -> list[Move]:
+        """Returns the changes of level that a person might see, though no rule has them."""
+        return []
 
     def scale(self, values: Sequence[Any], plan: Plan) -> Scale:
         """Returns the levels that stand for its values. Numbers count from 1."""
@@ -155,6 +164,7 @@ def _is_chiral(figure: Figure) -> bool:
 
 class Outline(Attribute):
     name, noun, weight, least_radius = "outline", "shape", 3.2, 0.14
+    is_orderless = True
 
     def values(self, rng: Generator, plan: Plan) -> Sequence[Figure]:
         lines = min(plan.geometry.rows, plan.geometry.columns)
@@ -179,6 +189,9 @@ class Parts(Attribute):
             look.figure = joined(value)
         else:
             look.places = ()
+
+    def moves(self, values: Sequence[Figure]) -> list[Move]:
+        return moves_of_parts(values)
 
     def fault(self, right: Any, wrong: Any, step: int, layer: str) -> str:
         missing, extra = len(set(right) - set(wrong)), len(set(wrong) - set(right))
@@ -311,6 +324,9 @@ class Place(Attribute):
     def apply(self, look: Look, value: complex) -> None:
         look.places = (value,)
 
+    def moves(self, values: Sequence[complex]) -> list[Move]:
+        return moves_of_places(values)
+
     def scale(self, values: Sequence[complex], plan: Plan) -> Scale:
         """A matrix with short lines cannot show that a figure comes back at the line's start."""
         has_ends = plan.has_short_lines and bool(self._ways(values))
@@ -377,8 +393,8 @@ class Count(Attribute):
         return f"the number of copies of {layer} {way} by {in_words(abs(step))}"
 
     def fault(self, right: Any, wrong: Any, step: int, layer: str) -> str:
-        times = "once" if len(wrong) == 1 else f"{in_words(len(wrong))} times"
-        return f"{layer} is there {times}, and not {in_words(len(right))}"
+        copies = "one copy" if len(right) == 1 else f"{in_words(len(right))} copies"
+        return f"there should be {copies} of {layer}, and not {in_words(len(wrong))}"
 
 
 class _Inside(Attribute):
@@ -392,7 +408,8 @@ class _Inside(Attribute):
 
 
 class Hatching(_Inside):
-    name, noun, least_radius, excludes = "hatching", "hatching", 0.24, ("shade", "filling")
+    name, noun, least_radius = "hatching", "hatching", 0.24
+    excludes = ("shade", "filling", "angle", "mirroring", "flipping")  # Its lines never turn.
     least_thickness = 6.5 * PIXEL
     _PATTERNS = ((), (0,), (90,), (45,), (135,), (0, 90), (45, 135))
 
@@ -405,7 +422,7 @@ class Hatching(_Inside):
 
 class Filling(_Inside):
     name, noun, kind, comparatives = "filling", "filling", ORDERED, ("emptier", "fuller")
-    weight, least_radius, excludes = 0.7, 0.2, ("shade", "angle")
+    weight, least_radius, excludes = 0.7, 0.2, ("shade", "angle", "flipping")
     least_thickness = 5 * PIXEL
 
     def values(self, rng: Generator, plan: Plan) -> Sequence[float]:
@@ -462,7 +479,7 @@ class Dash(Attribute):
         return [tuple(length * PIXEL for length in pattern) for pattern in self._PATTERNS]
 
     def apply(self, look: Look, value: tuple[float, ...]) -> None:
-        look.dash, look.line_width, look.fill, look.line = value, 2.4 * PIXEL, None, look.colour
+        look.dash, look.line_width, look.fill, look.line = value, 2.8 * PIXEL, None, look.colour
 
     def suits(self, figure: Figure, values: Sequence[Any], plan: Plan) -> bool:
         return figure.length >= 3.5  # A short line has too few dashes.
@@ -470,7 +487,7 @@ class Dash(Attribute):
 
 class Hue(Attribute):
     name, noun, weight, excludes = "hue", "colour", 2.2, ("shade", "filling", "line_width", "dash")
-    least_thickness = 3 * PIXEL
+    least_thickness, is_orderless = 3 * PIXEL, True
 
     def values(self, rng: Generator, plan: Plan) -> Sequence[Colour]:
         lines = min(plan.geometry.rows, plan.geometry.columns)

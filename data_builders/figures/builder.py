@@ -9,11 +9,10 @@ import tensorflow_datasets as tfds
 
 from data_builders.common.puzzles import PuzzleBuilder, Series
 from data_builders.common.shards import puzzle_features
-from data_builders.figures.attributes import BUILT_IN_ATTRIBUTES
 from data_builders.figures.drawing import SIDE, draw
 from data_builders.figures.generator import REVISION, FiguresGenerator
 from data_builders.figures.labels import labels_of
-from data_builders.figures.rules import BUILT_IN_RULES
+from data_builders.figures.registration import BUILT_IN
 from scl_jax.core.errors import UserError
 from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, Example, split_of
 from scl_jax.files.npz import packed
@@ -73,8 +72,9 @@ class Figures(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         count = problems or PROBLEMS_PER_LAYOUT
         self.series = [Series(count, example, functools.partial(_files, example))]
         identity = self.generator.identity | {"count": count}
-        selection, ours = self.generator.selection, (*BUILT_IN_RULES, *BUILT_IN_ATTRIBUTES)
-        if own := [x for x in (*selection.known, *selection.attributes) if x not in ours]:
+        selection = self.generator.selection
+        entries: list[Any] = [*selection.matrices.known, *selection.attributes]
+        if own := [entry for entry in entries if entry.name not in BUILT_IN]:
             identity["code"] = self.series[0].digest(own)
         label = f"generated_{image_size}"
         super().__init__(label, identity, data_dir, workers, variant, **tfds_options)

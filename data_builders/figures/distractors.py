@@ -13,8 +13,8 @@ from numpy.random import Generator
 from data_builders.figures.chance import pick, shuffled
 from data_builders.figures.item import Variable
 from data_builders.figures.layers import Unfit
-from data_builders.figures.matrices import by_other_rules, random_matrix
-from data_builders.figures.rules import SET, Rule
+from data_builders.figures.matrices import Matrices
+from data_builders.figures.rules import SET
 from scl_jax.core.examples import ABSENT
 from scl_jax.core.geometry import Geometry
 
@@ -54,14 +54,17 @@ class Distractors:
 
     Attributes:
       cells: The levels of the whole matrix, with the answer.
-      known: All the rules.
     """
 
     rng: Generator
-    geometry: Geometry
+    matrices: Matrices
     variables: Sequence[Variable]
     cells: Integer[np.ndarray, "cell variable"]
-    known: tuple[Rule, ...]
+
+    @property
+    def geometry(self) -> Geometry:
+        """That of the item."""
+        return self.matrices.geometry
 
     def balanced(self) -> Candidates:
         """Returns candidates of which each, seen without the matrix, is as likely to be right.
@@ -121,8 +124,8 @@ class Distractors:
         if variable.rule is None:
             return pick(self.rng, others) - right
         for _ in range(_DRAWS):
-            how = variable.rule, variable.direction, variable.scale, self.geometry, self.known
-            matrix = random_matrix(self.rng, *how)
+            how = variable.rule, variable.direction, variable.scale, variable.moves
+            matrix = self.matrices.sample(self.rng, *how)
             if matrix is not None and matrix[-1] in others:
                 return int(matrix[-1]) - right
         return None
@@ -213,5 +216,5 @@ class Distractors:
     def _wrong_rule(self) -> Levels | None:
         index = pick(self.rng, [k for k, variable in enumerate(self.variables) if variable.rule])
         scale = self.variables[index].scale
-        levels = list(by_other_rules(self.cells[:, index], scale, self.geometry, self.known))
+        levels = list(self.matrices.by_other_rules(self.cells[:, index], scale))
         return self._with(index, pick(self.rng, levels)) if levels else None

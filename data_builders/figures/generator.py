@@ -1,5 +1,8 @@
 """Generates the items of `figures`. Item k depends only on the settings and on k."""
 
+import contextlib
+import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +18,7 @@ from data_builders.figures.item import MOST_LAYERS, Item, Wear
 from data_builders.figures.layers import LayerSampler, Request, Unfit, fits
 from data_builders.figures.looks import NO_COLOUR, PIXEL, WHITE, distinct_colours
 from data_builders.figures.rules import SET
-from data_builders.figures.selection import Selection, chosen_names, geometry_of
+from data_builders.figures.selection import Selection, chosen_names, entries_of, geometry_of
 from data_builders.figures.zones import Zone, arrange
 from scl_jax.core.errors import UserError
 
@@ -33,9 +36,6 @@ class FiguresGenerator:
 
     Example:
       item = FiguresGenerator(matrix="2x2", candidates=6, rules=["angle", "mirroring"]).item(0)
-
-    Attributes:
-      settings: All of them, as they were understood.
     """
 
     def __init__(
@@ -44,16 +44,29 @@ class FiguresGenerator:
         *,
         matrix: str = "3x3",
         candidates: int = 8,
-        rules: Sequence[str | int] = (),
-        families: Sequence[str] = (),
-        distractors: Sequence[str] = (BALANCED,),
+        rules: str | Sequence[str | int] = (),
+        families: str | Sequence[str] = (),
+        distractors: str | Sequence[str] = BALANCED,
         wear: bool = True,
     ) -> None:
+        if seed < 0:
+            raise UserError(f"data.seed must be 0 or more, not {seed}.")
         self.seed, self.geometry, self.wear = seed, geometry_of(matrix, candidates), wear
-        self.selection = Selection.of(rules, self.geometry)
-        self.families = chosen_names("data.families", families, FAMILIES)
-        self.distractors = _kinds_of(distractors)
-        self._chosen = {"rules": rules, "families": families}
+        self._chosen = {"rules": entries_of(rules), "families": entries_of(families)}
+        self.selection = Selection.of(self._chosen["rules"], self.geometry)
+        self.families = chosen_names("data.families", self._chosen["families"], FAMILIES)
+        self.distractors = _kinds_of(entries_of(distractors))
+        for name in self.selection.wanted:
+            self._check_can_appear(name)
+
+    def _check_can_appear(self, name: str) -> None:
+        """Refuses an entry of `data.rules` that no item could have, which would go unnoticed."""
+        alone, left_out = copy.copy(self), [f"-{other}" for other in self.selection.left_out]
+        alone.selection = Selection.of([name, 1, *left_out], self.geometry)
+        if alone._search(np.random.default_rng(0), _TRIES // 4) is None:
+            raise UserError(
+                f"data.rules names {name}, but no fair item with these settings can have it."
+            )
 
     @property
     def identity(self) -> dict[str, object]:
@@ -67,7 +80,7 @@ class FiguresGenerator:
         """Says what the items are, as results do."""
         shape = f"{self.geometry.rows} x {self.geometry.columns}"
         words = [f"generated figures, {shape}", f"{self.geometry.candidates} candidates"]
-        words += [f"{name} {' '.join(map(str, x))}" for name, x in self._chosen.items() if x]
+        words += [f"{name} {' '.join(x)}" for name, x in self._chosen.items() if x]
         if self.distractors == kinds.PEOPLES:
             words.append("wrong answers as in tests for people")
         elif self.distractors != (BALANCED,):
@@ -78,21 +91,25 @@ class FiguresGenerator:
 
     def item(self, number: int) -> Item:
         """Returns an item."""
-        rng = np.random.default_rng([_STREAM, self.seed, number])
+        item = self._search(np.random.default_rng([_STREAM, self.seed, number]), _TRIES)
+        if item is None:
+            raise UserError(
+                f"No fair item can be made of {self.describe()}.\n"
+                "Allow more in data.rules or data.families, or ask for fewer rules or candidates."
+            )
+        return item
+
+    def _search(self, rng: Generator, tries: int) -> Item | None:
         counts = self.selection.counts
-        for _ in range(_TRIES // _TRIES_OF_A_SIZE):
+        for _ in range(tries // _TRIES_OF_A_SIZE):
             # The size is kept for a while, or else small items, which seldom fail, would crowd in.
             rules = pick(rng, list(counts), list(counts.values()))
-            layers = int(rng.integers(-(-rules // _RULES_IN_A_LAYER), min(rules, MOST_LAYERS) + 1))
+            fewest, most = math.ceil(rules / _RULES_IN_A_LAYER), min(rules, MOST_LAYERS)
+            layers = pick(rng, range(fewest, most + 1))
             for _ in range(_TRIES_OF_A_SIZE):
-                try:
+                with contextlib.suppress(Unfit):
                     return self._item(rng, rules, layers)
-                except Unfit:
-                    continue
-        raise UserError(
-            f"No fair item can be made of {self.describe()}.\n"
-            "Allow more in data.rules or data.families, or ask for fewer rules or candidates."
-        )
+        return None
 
     def _item(self, rng: Generator, rules: int, layers: int) -> Item:
         drawn = [
@@ -101,7 +118,7 @@ class FiguresGenerator:
         ]
         variables = tuple(variable for _, own, _ in drawn for variable in own)
         cells = np.array([matrix for *_, matrices in drawn for matrix in matrices]).T
-        maker = Distractors(rng, self.geometry, variables, cells, self.selection.known)
+        maker = Distractors(rng, self.selection.matrices, variables, cells)
         is_balanced = self.distractors == (BALANCED,)
         candidates = maker.balanced() if is_balanced else maker.of_kinds(self.distractors)
         return Item(
@@ -195,17 +212,16 @@ def _fitting(options: Sequence[Attribute], chosen: list[Attribute], zone: Zone) 
 
 def _kinds_of(entries: Sequence[str]) -> tuple[str, ...]:
     """Reads `data.distractors`."""
-    names = [str(entry).lower() for entry in entries]
+    names = [entry.lower() for entry in entries]
     if names in ([], [BALANCED]):
         return (BALANCED,)
     if BALANCED in names:
         raise UserError(
             "In data.distractors, balanced stands alone: other kinds would unbalance it."
         )
-    chosen = chosen_names("data.distractors", names, ("people", *kinds.PEOPLES))
     if "people" in names:
-        return chosen_names("data.distractors", [x for x in names if x[:1] == "-"], kinds.PEOPLES)
-    return tuple(name for name in chosen if name != "people")
+        names = [*kinds.PEOPLES, *(name for name in names if name != "people")]
+    return chosen_names("data.distractors", names, kinds.PEOPLES)
 
 
 def _guides(rng: Generator) -> Figure | None:

@@ -1,6 +1,5 @@
 """An item of a matrix test, as vectors and levels."""
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from jaxtyping import Complex, Integer
 from data_builders.figures.attributes import Attribute
 from data_builders.figures.figure import Figure
 from data_builders.figures.looks import WHITE, Look, Rgb
+from data_builders.figures.matrices import Move
 from data_builders.figures.rules import SET, Rule, Scale
 from scl_jax.core.examples import ABSENT
 from scl_jax.core.geometry import Geometry
@@ -29,6 +29,7 @@ class Variable:
       scale: The levels that stand for them.
       rule: None if it is the same in every cell. Wrong answers may still change it.
       direction: That of the rule's lines.
+      moves: Other readings of a change, of which none may give another answer.
     """
 
     layer: int
@@ -37,6 +38,7 @@ class Variable:
     scale: Scale
     rule: Rule | None = None
     direction: str = ""
+    moves: Sequence[Move] = ()
 
     def value(self, level: int) -> Any:
         """Returns what a level stands for."""
@@ -105,7 +107,7 @@ class Item:
 
     def look(self, layer: int, levels: Sequence[int]) -> Look:
         """Returns how a layer looks in a panel with these levels."""
-        look = copy.copy(self.layers[layer].look)
+        look = dataclasses.replace(self.layers[layer].look)
         for variable, level in zip(self.variables, levels, strict=True):
             if variable.layer != layer:
                 continue

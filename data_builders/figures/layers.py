@@ -14,13 +14,13 @@ from data_builders.figures.families import FAMILIES, random_figure
 from data_builders.figures.figure import CIRCLE, Figure
 from data_builders.figures.item import Layer, Variable
 from data_builders.figures.looks import BLACK, LIGHT, NO_COLOUR, PIXEL, WHITE, Colour, Look, tint
-from data_builders.figures.matrices import Matrix, random_matrix
-from data_builders.figures.rules import SET, Rule, Scale, directions_of
+from data_builders.figures.matrices import Matrix
+from data_builders.figures.rules import SET, Rule, directions_of
 from data_builders.figures.selection import Selection
 from data_builders.figures.zones import BORDER, BOX, INNER, OUTER, OVERLAY, Zone
 from scl_jax.core.geometry import Geometry
 
-_DIRECTION_WEIGHTS = {"rows": 3, "columns": 1.3, "falling": 1, "rising": 1, "both": 1}
+_DIRECTION_WEIGHTS = {"rows": 3, "columns": 1.1, "falling": 1, "rising": 1, "both": 1}
 _FIGURE_TRIES = 14  # For each figure that is needed.
 _PLAIN_DIFFERENCE = 3.6 * PIXEL  # Between two outlines, however small they are.
 _SMALL = 0.21  # A figure of a smaller radius must be simple.
@@ -85,10 +85,10 @@ class LayerSampler:
 
     def __post_init__(self) -> None:
         wanted = self.request.ruled + self.request.fixed
-        self._attributes = [x for x in self.selection.attributes if x in wanted]
         self._names = {attribute.name for attribute in wanted}
+        self._attributes = [x for x in self.selection.attributes if x.name in self._names]
         self._has_parts = any(attribute.kind == SET for attribute in wanted)
-        self._values: dict[Attribute, Sequence[Any]] = {}
+        self._values: dict[str, Sequence[Any]] = {}
         self._used: list[Figure] = []
         zone, self._colour = self.request.zone, self.request.colour
         if zone.is_on_fill and (self._has_parts or self._names & {"dash", "line_width"}):
@@ -101,14 +101,14 @@ class LayerSampler:
     def sample(self, number: int) -> tuple[Layer, list[Variable], list[Matrix]]:
         """Returns the layer with this number, its variables, and each one's levels."""
         for attribute in sorted(self._attributes, key=lambda x: x.name in _SHAPES):
-            self._values[attribute] = attribute.values(self.rng, self._plan)
+            self._values[attribute.name] = attribute.values(self.rng, self._plan)
         figure = CIRCLE if self._names & set(_SHAPES) else self._figures(1, self._plan.radius)[0]
-        drawn = self._with_rules(number)
+        drawn = self._variables(number)
         layer = Layer(
             self._name(figure), self._look(figure), frozenset(x.family for x in self._used)
         )
-        variables = [drawn[attribute][0] for attribute in self._attributes]
-        return layer, variables, [drawn[attribute][1] for attribute in self._attributes]
+        in_order = [drawn[attribute.name] for attribute in self._attributes]
+        return layer, [variable for variable, _ in in_order], [matrix for _, matrix in in_order]
 
     def _radius(self) -> float:
         zone = self.request.zone
@@ -168,51 +168,54 @@ class LayerSampler:
         is_roomy = figure.area >= _OUTER_AREA
         if self.request.zone.role == OUTER and not (is_roomy and figure.room >= _OUTER_ROOM):
             return False
-        return all(x.suits(figure, values, self._plan) for x, values in self._values.items())
+        chosen = (attribute for attribute in self._attributes if attribute.name in self._values)
+        return all(x.suits(figure, self._values[x.name], self._plan) for x in chosen)
 
-    def _with_rules(self, number: int) -> dict[Attribute, tuple[Variable, Matrix]]:
-        """A turn or a mirroring can be seen only along lines in which the outline stays."""
-        ruled = sorted(self.request.ruled, key=lambda attribute: attribute.name != "outline")
-        has_relative = any(attribute.is_relative for attribute in ruled)
-        drawn = {}
-        outline_direction = ""
-        for attribute in ruled:
-            options = [
-                (rule, direction)
-                for rule in self.selection.rules[attribute.name]
-                for direction in directions_of(rule, self.geometry)
-            ]
-            if attribute.name == "outline" and has_relative:
-                options = [x for x in options if x[0].name == "Constant"]
-                options = [x for x in options if x[1] in ("rows", "columns")]
-            elif attribute.is_relative and outline_direction:
-                options = [x for x in options if x[0].name == "Progression"]
-                options = [x for x in options if x[1] == outline_direction]
-            values = self._values[attribute]
-            scale = attribute.scale(values, self._plan)
-            rule, direction, matrix = self._follow_one(options, scale)
-            drawn[attribute] = Variable(number, attribute, values, scale, rule, direction), matrix
-            if attribute.name == "outline":
-                outline_direction = direction
-        for attribute in self.request.fixed:
-            values = self._values[attribute]
-            scale = attribute.scale(values, self._plan)
-            matrix = np.full(self.geometry.cells, pick(self.rng, scale.levels))
-            drawn[attribute] = Variable(number, attribute, values, scale), matrix
+    def _variables(self, number: int) -> dict[str, tuple[Variable, Matrix]]:
+        """Returns each variable with its levels, by its attribute's name."""
+        drawn: dict[str, tuple[Variable, Matrix]] = {}
+        for attribute in sorted(self._attributes, key=lambda x: x.name != "outline"):
+            values = self._values[attribute.name]
+            variable = Variable(number, attribute, values, attribute.scale(values, self._plan))
+            if any(attribute is other for other in self.request.ruled):
+                outline = drawn["outline"][0].direction if "outline" in drawn else ""
+                drawn[attribute.name] = self._with_rule(variable, self._options(variable, outline))
+            else:
+                level = pick(self.rng, variable.scale.levels)
+                drawn[attribute.name] = variable, np.full(self.geometry.cells, level)
         return drawn
 
-    def _follow_one(
-        self, options: list[tuple[Rule, str]], scale: Scale
-    ) -> tuple[Rule, str, Matrix]:
-        options = [(rule, direction) for rule, direction in options if scale.kind in rule.kinds]
+    def _options(self, variable: Variable, outline_direction: str) -> list[tuple[Rule, str]]:
+        """Returns the rules that a person could see in a variable, each with a direction."""
+        attribute, scale = variable.attribute, variable.scale
+        options = [
+            (rule, direction)
+            for rule in self.selection.rules[attribute.name]
+            if scale.kind in rule.kinds
+            for direction in directions_of(rule, self.geometry)
+        ]
+        if self.geometry.cells == 4 and not attribute.is_orderless and len(scale.levels) > 2:
+            options = [(rule, way) for rule, way in options if way not in ("falling", "rising")]
+        # A turn or a mirroring can be seen only along lines in which the outline stays.
+        if attribute.name == "outline" and any(x.is_relative for x in self.request.ruled):
+            allowed = [("Constant", "rows"), ("Constant", "columns")]
+        elif attribute.is_relative and outline_direction:
+            allowed = [("Progression", outline_direction)]
+        else:
+            return options
+        return [(rule, way) for rule, way in options if (rule.name, way) in allowed]
+
+    def _with_rule(
+        self, variable: Variable, options: list[tuple[Rule, str]]
+    ) -> tuple[Variable, Matrix]:
+        """Takes the first of the options, in a random order, that gives fair levels."""
+        moves = variable.attribute.moves(variable.values) if self._plan.has_short_lines else []
         while options:
             weights = [rule.weight * _DIRECTION_WEIGHTS[direction] for rule, direction in options]
-            rule, direction = option = pick(self.rng, options, weights)
-            known = self.selection.known
-            matrix = random_matrix(self.rng, rule, direction, scale, self.geometry, known)
+            rule, way = options.pop(pick(self.rng, range(len(options)), weights))
+            matrix = self.selection.matrices.sample(self.rng, rule, way, variable.scale, moves)
             if matrix is not None:
-                return rule, direction, matrix
-            options.remove(option)
+                return dataclasses.replace(variable, rule=rule, direction=way, moves=moves), matrix
         raise Unfit
 
     def _look(self, figure: Figure) -> Look:

@@ -19,7 +19,7 @@ LIGHT = 0.55  # The strength of a fill on which lines can still be seen.
 _HUES = {
     "red": (0.87, 0.14, 0.14),
     "orange": (0.96, 0.56, 0.08),
-    "yellow": (0.9, 0.76, 0.05),
+    "yellow": (0.87, 0.7, 0.04),
     "green": (0.14, 0.62, 0.2),
     "turquoise": (0.05, 0.68, 0.74),
     "blue": (0.12, 0.3, 0.86),
@@ -40,7 +40,7 @@ class Colour(NamedTuple):
 NO_COLOUR = Colour("", BLACK)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Look:
     """All that is drawn of a layer in one cell. Attributes change a copy of the layer's own.
 

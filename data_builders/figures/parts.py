@@ -91,7 +91,7 @@ def _slices(rng: Generator, half: float, figures: FigureSource) -> list[Figure]:
     count = _count(rng, half)
     rim = arc(-180 / count, 180 / count)
     piece = curved(rim, [0j]) if rng.random() < 0.6 else straight([0j, rim[0], rim[-1]])
-    piece = piece.moved(0.92, 0.08)
+    piece = piece.moved(0.85, 0.15)
     return [piece.moved(turn) for turn in around(count, pick(rng, (90, 90 + 180 / count)))]
 
 

@@ -68,8 +68,8 @@ class Rule:
     def impose(self, lines: Lines, scale: Scale) -> Lines | None:
         """Changes any lines so that they follow the rule, and leaves those that already do.
 
-        It may write into `lines`. It may also give up, by returning None or levels that the scale
-        does not have.
+        It must work out the very last cell from the others, since that is the missing one. It may
+        write into `lines`. It may also give up, by returning None or levels out of range.
         """
         raise NotImplementedError
 
@@ -85,13 +85,6 @@ class Rule:
         """Returns the phrase, for a layer with this name."""
         topic, cells = f"the {variable.attribute.noun} of {layer}", in_words(lines.shape[1])
         return self.phrase.format(topic=topic, layer=layer, cells=cells)
-
-    # A worker process gets a new copy of a rule with each job, and its caches must know it again.
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
 
 def in_words(number: int) -> str:
@@ -109,7 +102,6 @@ def cells_along(direction: str, geometry: Geometry) -> tuple[Lines, ...]:
     return {"rows": (rows,), "columns": (columns,), "both": (rows, columns)}[direction]
 
 
-@functools.cache
 def directions_of(rule: Rule, geometry: Geometry) -> list[str]:
     """Returns those of a rule's directions whose lines are of a length that it takes."""
     return [
@@ -175,10 +167,12 @@ class Distribute(Rule):
         if len(scale.levels) < cells:
             return None
         levels = _different(rng, cells, scale)
-        if rng.random() < 0.5:  # Each line is the first, rolled on.
+        if rng.random() < 0.6:  # Each line is the first, rolled on.
             starts = np.resize(rng.permutation(cells), count)
             return levels[np.add.outer(starts, np.arange(cells)) % cells]
-        return rng.permuted(np.tile(levels, (count, 1)), axis=1)
+        # Lines that merely repeat one another would not show that the order is free.
+        orders = np.array(list(itertools.permutations(levels)))
+        return orders[_different(rng, count, Scale(NOMINAL, range(len(orders))))]
 
 
 class Alternation(Rule):
@@ -198,7 +192,7 @@ class Alternation(Rule):
 
     def sample(self, rng: Generator, shape: tuple[int, ...], scale: Scale) -> Lines:
         line, cell = np.indices(shape)
-        if rng.random() < 0.5:
+        if shape[1] == 3 or rng.random() < 0.5:  # Three cells are too few to show a pair each.
             return _different(rng, 2, scale)[(line + cell) % 2]
         return np.array([_different(rng, 2, scale) for _ in range(shape[0])])[line, cell % 2]
 
@@ -390,7 +384,7 @@ class SameChange(Rule):
     """From each cell to the next, every line gains and loses the same parts."""
 
     name = "SameChange"
-    phrase = "{layer} gains and loses the same parts as it does in the first"
+    phrase = "the same parts of {layer} appear or vanish"
     kinds, cells, weight = (SET,), range(2, 5), 2
 
     def impose(self, lines: Lines, scale: Scale) -> Lines | None:
@@ -411,8 +405,9 @@ class SameChange(Rule):
         for cell, part in zip(range(1, shape[1]), rng.permutation(scale.parts), strict=False):
             lines[0, cell:] = lines[0, cell - 1] ^ 2**part
         changed = self.impose(lines, scale)
-        is_telling = changed is not None and len(set(changed[:, 0].tolist())) == shape[0]
-        return changed if is_telling else None
+        if changed is None or not changed.all():  # An empty cell would suggest that all vanish.
+            return None
+        return changed if len(set(changed[:, 0].tolist())) == shape[0] else None
 
 
 # The order is that of the label `rules`.

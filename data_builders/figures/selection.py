@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from data_builders.figures.attributes import ATTRIBUTES, Attribute
 from data_builders.figures.item import MOST_RULES
+from data_builders.figures.matrices import Matrices
 from data_builders.figures.rules import RULES, Rule, directions_of
 from scl_jax.core.errors import UserError, unknown
 from scl_jax.core.geometry import Geometry
@@ -29,16 +30,20 @@ class Selection:
     """What `data.rules` allows. It holds the registered objects, so that workers get them too.
 
     Attributes:
-      known: All the rules, whether or not they appear. None may give an item another answer.
+      matrices: It knows all the rules, whether or not they appear.
       attributes: All that are not left out by name, in the order in which they are applied.
       rules: By the name of an attribute, those that may act on it.
       counts: How often an item has each number of rules.
+      wanted: The names that were given without a minus.
+      left_out: Those that had one.
     """
 
-    known: tuple[Rule, ...]
+    matrices: Matrices
     attributes: tuple[Attribute, ...]
     rules: dict[str, list[Rule]]
     counts: dict[int, int]
+    wanted: list[str]
+    left_out: list[str]
 
     @classmethod
     def of(cls, entries: Sequence[str | int], geometry: Geometry) -> "Selection":
@@ -74,7 +79,8 @@ class Selection:
             attribute.name: [x for x in RULES.values() if (attribute.name, x.name) in chosen]
             for attribute in attributes
         }
-        return cls(tuple(RULES.values()), tuple(attributes), rules, counts or _USUAL_COUNTS)
+        matrices = Matrices(geometry, tuple(RULES.values()))
+        return cls(matrices, tuple(attributes), rules, counts or _USUAL_COUNTS, wanted, left_out)
 
 
 def chosen_names(setting: str, entries: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
@@ -87,6 +93,12 @@ def chosen_names(setting: str, entries: Sequence[str], known: Collection[str]) -
     if not names:
         raise UserError(f"{setting} leaves out everything.")
     return names
+
+
+def entries_of(setting: str | Sequence[str | int]) -> list[str]:
+    """Takes a list, or one text with commas as on the command line."""
+    entries = setting.split(",") if isinstance(setting, str) else map(str, setting)
+    return [entry.strip() for entry in entries if entry.strip()]
 
 
 def _by_sign(entries: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 
 from data_builders.figures import printing
 from data_builders.figures.builder import name_of
+from data_builders.figures.checker import check
 from data_builders.figures.generator import FiguresGenerator
 from data_builders.figures.item import Item
 from data_builders.figures.labels import labels_of
@@ -72,6 +73,12 @@ def _write_booklet(generator: FiguresGenerator, numbers: Sequence[int], out: str
         check_folder_name(out, "Name a .pdf file, or a folder.")
         check_unused(path)
     named = [(name_of(number), generator.item(number)) for number in numbers]
+    for name, item in tqdm(named, "Checking", unit=" items", disable=None, delay=2):
+        if flaws := check(item).flaws:  # The booklet promises that exactly one candidate fits.
+            raise UserError(
+                f"The item {name} is unfair. {flaws[-1].text}\n"
+                "Choose another data.seed, or mend any rule or attribute of your own."
+            )
     items = dict(sorted(named, key=lambda pair: _size(pair[1])))
     booklet = tqdm(printing.booklet(items), "Drawing", unit=" pages", disable=None, delay=2)
     key = printing.key(items, generator.describe())

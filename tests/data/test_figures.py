@@ -199,6 +199,13 @@ def test_a_booklet_has_a_page_for_each_item_and_a_key_that_matches(tmp_path, run
     assert [pages_in(tmp_path / "apart" / x) for x in ("booklet.pdf", "key.pdf")] == [4, 1]
 
 
+def test_a_booklet_with_an_unfair_item_is_refused(tmp_path, refused):
+    with mock.patch.object(type(ATTRIBUTES["size"]), "apply", lambda *_: None):
+        flags = [FIGURES, FEW, "--config.data.rules=size", "--format=pdf"]
+        assert "is unfair" in refused("generate", *flags, f"--out={tmp_path}/test.pdf")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("settings", [{"rules": [8]}, {"matrix": "4x10"}])
 def test_the_key_has_every_sentence_and_all_text_stays_on_its_page(settings):
     generator = FiguresGenerator(distractors=["people"], **settings)

@@ -113,7 +113,7 @@ def test_what_is_left_out_never_occurs():
 @pytest.mark.slow
 def test_settings_that_allow_no_item_are_refused():
     with pytest.raises(UserError, match="No fair item"):
-        FiguresGenerator(rules=["mirroring"], families=["star"]).item(0)
+        FiguresGenerator(rules="count,8").item(0)
 
 
 @pytest.mark.slow
@@ -238,3 +238,43 @@ def test_in_a_2x2_matrix_no_turn_of_a_figure_is_also_its_mirror_image():
     for item in items(15, matrix="2x2", candidates=4, rules=("angle", 1)):
         figure = item.look(ruled(item)[0].layer, item.levels[0].tolist()).figure
         assert figure.distances(figure, is_mirrored=True).min() > 0.15
+
+
+def test_in_a_2x2_matrix_no_plain_shift_of_a_figure_leads_to_another_place():
+    turned = 0
+    for item in items(60, matrix="2x2", candidates=4, rules=("place/Progression", 1)):
+        (variable,) = ruled(item)
+        a, b, c, d = map(variable.value, item.matrix(item.variables.index(variable)).tolist())
+        shifted = c + b - a
+        if abs(shifted - d) > 0.01:
+            assert min(abs(shifted - place) for place in variable.values) > 0.01
+            turned += 1
+    assert turned > 5
+
+
+def test_in_a_2x2_matrix_no_turn_of_a_pattern_explains_the_first_row_with_another_answer():
+    def is_same(one, other):
+        return abs(ink(one) - ink(other)).max() < 80
+
+    explained = 0
+    for item in items(80, matrix="2x2", candidates=4, rules=("parts", 1), wear=False):
+        panels = draw(item)
+        for turn in (np.rot90, np.fliplr, np.flipud, lambda x: np.rot90(x, -1)):
+            if is_same(turn(panels[0]), panels[1]):
+                assert is_same(turn(panels[2]), panels[3 + item.target]) or item.guides
+                explained += 1
+    assert explained
+
+
+def test_in_a_2x2_matrix_only_values_without_an_order_swap():
+    for item in items(60, matrix="2x2", candidates=4, rules=("Constant",)):
+        for x in ruled(item):
+            if x.direction == "falling":
+                assert x.attribute.name in ("outline", "hue") or len(x.values) == 2
+
+
+def test_a_figure_that_turns_or_is_mirrored_has_no_hatching_that_would_stay():
+    for item in items(30, rules=("angle", "mirroring", "flipping", "hatching", 3)):
+        for layer in range(len(item.layers)):
+            names = {x.attribute.name for x in item.variables if x.layer == layer}
+            assert "hatching" not in names or not names & {"angle", "mirroring", "flipping"}

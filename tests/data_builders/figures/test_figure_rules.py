@@ -1,5 +1,7 @@
 """The rules of `figures`: known values, their two halves, and what `data.rules` selects."""
 
+import copy
+import dataclasses
 import itertools
 from unittest import mock
 
@@ -10,6 +12,7 @@ from data_builders.figures import (
     Attribute,
     FiguresGenerator,
     Rule,
+    check,
     register_attribute,
     register_rule,
 )
@@ -108,6 +111,10 @@ def test_data_rules_takes_rules_attributes_and_pairs_in_any_case():
         ({"rules": ["hue/Sum"]}, "hue takes Alternation, Constant, Distribute"),
         ({"rules": ["Union"], "matrix": "2x2"}, "cannot hold in a 2 x 2"),
         ({"rules": ["Sum", "-count"]}, "leaves out every rule"),
+        ({"rules": "presence/Progression,hue"}, "names presence/Progression, but no fair"),
+        ({"rules": "angle,size", "families": "star"}, "names angle, but no fair"),
+        ({"distractors": "-people"}, "Unknown entry"),
+        ({"seed": -1}, "0 or more"),
         ({"rules": [0]}, "1 to 8 rules"),
         ({"rules": ["3-2"]}, "1 to 8 rules"),
         ({"matrix": "5x3"}, "from 2x2 to 4x10"),
@@ -141,8 +148,8 @@ def test_any_text_in_the_settings_is_understood_or_refused_in_words():
 
 def own_rule(**members):
     usual = {"name": "Own", "phrase": "{topic} is mine", "kinds": ("ordered",), "cells": (3,)}
-    usual |= {"impose": lambda self, lines, scale: np.sort(lines, axis=1)}
-    usual |= {"holds": lambda self, lines, scale: bool((np.diff(lines) >= 0).all())}
+    usual |= {"impose": lambda self, lines, scale: lines[:, [0, 1, 1]]}
+    usual |= {"holds": lambda self, lines, scale: bool((lines[:, 2] == lines[:, 1]).all())}
     return type("Own", (Rule,), usual | members)()
 
 
@@ -157,10 +164,15 @@ def own_rule(**members):
         ({"kinds": "ordered"}, "must be a list"),
         ({"directions": ("across",)}, "must be a list"),
         ({"cells": 3}, "must be a list"),
-        ({"holds": lambda self, lines, scale: False}, "its holds refuses"),
-        ({"holds": lambda self, lines, scale: True}, "impose changes"),
-        ({"impose": lambda self, lines, scale: None}, "never gives"),
+        ({"weight": 0}, "above 0"),
+        ({"holds": Rule.holds}, "needs the method holds"),
+        ({"holds": lambda self, lines, scale: None}, "its holds returns None"),
+        ({"holds": lambda self, lines, scale: True}, "two answers"),
+        ({"impose": lambda self, lines, scale: None}, "never returns"),
         ({"impose": lambda self, lines, scale: lines[:, 1:]}, "like its lines"),
+        ({"impose": lambda self, lines, scale: lines[:, [0, 2, 2]]}, "work out the last cell"),
+        ({"impose": lambda self, lines, scale: lines[:, [0, 1, 3]]}, "2 lines of 3 cells"),
+        ({"cells": (3, 4, 5)}, "like its lines"),
     ],
 )
 def test_a_faulty_rule_of_a_users_is_refused(members, cause):
@@ -169,8 +181,54 @@ def test_a_faulty_rule_of_a_users_is_refused(members, cause):
         register_rule(own_rule(**members))
 
 
-def test_a_class_or_an_attribute_of_no_kind_is_refused():
+def own_attribute(**members):
+    usual = {"name": "own", "noun": "width", "excludes": ("size",), "needs_inside": True}
+    usual |= {"values": lambda self, rng, plan: [0.3, 0.6, 1.0], "least_radius": 0.4}
+    usual |= {"apply": lambda self, look, x: setattr(look, "radius", look.radius * x)}
+    return type("Own", (Attribute,), usual | members)()
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"kind": "sorted"}, "kind of own"),
+        ({"excludes": ("shape",)}, "must be a list from outline"),
+        ({"apply": Attribute.apply}, "needs the method apply"),
+        ({"apply": lambda self, look, x: look.figure.moved(x)}, "look the same"),
+        ({"apply": lambda self, look, x: setattr(look, "size", x)}, "cannot be drawn"),
+        ({"values": lambda self, rng, plan: None}, "cannot be drawn"),
+    ],
+)
+def test_a_faulty_attribute_of_a_users_is_refused_and_forgotten(members, cause):
+    with pytest.raises(UserError, match=cause):
+        register_attribute(own_attribute(**members))
+    assert "own" not in ATTRIBUTES
+
+
+def test_a_class_is_refused_in_place_of_its_instance():
     with pytest.raises(UserError, match="an instance"):
         register_rule(Rule)
-    with pytest.raises(UserError, match="kind of own"):
-        register_attribute(type("Own", (Attribute,), {"name": "own", "noun": "x", "kind": "y"})())
+
+
+def test_a_rule_may_be_a_dataclass_that_holds_arrays_and_its_copies_give_the_same_items():
+    @dataclasses.dataclass
+    class Repeat(type(own_rule())):
+        table: np.ndarray
+
+    register_rule(Repeat(np.arange(3)))
+    register_attribute(dataclasses.dataclass(type(own_attribute(kind="ordered")))())
+    generator = FiguresGenerator(rules="own,Own,1-2")
+    assert (copy.deepcopy(generator).item(0).levels == generator.item(0).levels).all()
+
+
+def test_a_rule_in_both_directions_is_not_spoiled_by_its_columns():
+    def impose(self, lines, scale):
+        lines[1:, 2] = lines[0].sum() - lines[1:, :2].sum(axis=1)
+        return lines
+
+    def holds(self, lines, scale):
+        return len(set(lines.sum(axis=1).tolist())) == 1
+
+    register_rule(own_rule(kinds=("number",), directions=("both",), impose=impose, holds=holds))
+    generator = FiguresGenerator(candidates=4, rules="Own,1")
+    assert all(check(generator.item(number)).is_sound for number in range(6))
