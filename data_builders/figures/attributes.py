@@ -355,6 +355,8 @@ class Count(Attribute):
     name, noun, kind, weight, roles = "count", "number of copies", NUMBER, 2, (BOX, BORDER)
 
     def radius_in(self, zone: Zone) -> float:
+        if zone.is_light:  # Small copies are hard to count among the lines on top of them.
+            return 0
         return zone.radius if zone.role == BORDER else 0.88 * zone.grid(self._most(zone))[1]
 
     def _most(self, zone: Zone) -> int:
@@ -387,6 +389,12 @@ class Count(Attribute):
 
     def apply(self, look: Look, value: tuple[complex, ...]) -> None:
         look.places = value
+
+    def moves(self, values: Sequence[Any]) -> list[Move]:
+        """A number may seem to double or to treble, or the reverse."""
+        times = [{count: factor * count for count in range(1, 7)} for factor in (2, 3)]
+        shares = [{product: count for count, product in table.items()} for table in times]
+        return [table.get for table in times + shares]
 
     def change(self, values: Sequence[Any], scale: Scale, step: int, layer: str) -> str:
         way = "rises" if step > 0 else "falls"

@@ -14,7 +14,7 @@ from data_builders.figures.rules import Lines, Rule, Scale, cells_along, directi
 from scl_jax.core.geometry import Geometry
 
 Matrix = Integer[np.ndarray, " cell"]
-Move = Callable[[int], int | None]  # From a level to the one that a shift, turn or mirror gives.
+Move = Callable[[int], int | None]  # From a level to the next, by a reading that is no rule.
 
 _TRIES = 24
 _REMEMBERED = 20_000  # Contexts. Those of few levels come up again and again.

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import hashlib
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from data_builders.figures.attributes import ATTRIBUTES
 from data_builders.figures.distractors import PEOPLES
 from data_builders.figures.families import FAMILIES, random_figure
 from data_builders.figures.figure import CIRCLE, straight
+from data_builders.figures.generator import REVISION
 from data_builders.figures.labels import attribute_names, labels_of, rule_names
 from data_builders.figures.rules import DIRECTIONS, RULES
 from data_builders.figures.words import fault_in_words, rules_in_words
@@ -278,3 +280,17 @@ def test_a_figure_that_turns_or_is_mirrored_has_no_hatching_that_would_stay():
         for layer in range(len(item.layers)):
             names = {x.attribute.name for x in item.variables if x.layer == layer}
             assert "hatching" not in names or not names & {"angle", "mirroring", "flipping"}
+
+
+def test_in_a_2x2_matrix_no_doubling_of_a_count_leads_to_another_answer():
+    for item in items(60, matrix="2x2", candidates=4, rules=("count/Progression", 1)):
+        a, b, c, d = item.matrix(item.variables.index(ruled(item)[0]))
+        assert (b != 2 * a or d == 2 * c) and (c != 2 * a or d == 2 * b)
+
+
+def test_a_seed_gives_the_items_of_this_revision():
+    """If this fails, raise `REVISION`, so that no dataset of the earlier items is used."""
+    digest = hashlib.sha256()
+    for item in items(12):
+        digest.update(item.levels.tobytes() + labels_of(item)["words"].encode())
+    assert (REVISION, digest.hexdigest()[:12]) == (1, "2298a4260180")
