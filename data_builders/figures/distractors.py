@@ -1,5 +1,6 @@
 """The wrong answers of an item: balanced ones, or the kinds that tests for people use."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -23,6 +24,7 @@ PEOPLES = ("copy", "changed", "missing", "blend", "wrong_rule")
 KINDS = (BALANCED, *PEOPLES)  # The order is that of the label `distractors`.
 
 _DRAWS = 5  # Of a rule's answers, in search of one more wrong level.
+_DESIGNS = 20
 _TRIES = 8  # For each wrong answer of people's kinds.
 
 Levels = tuple[int, ...]  # Those of one panel.
@@ -74,8 +76,7 @@ class Distractors:
         rule could as well have given.
         """
         count, factors = self.geometry.candidates, self._factors()
-        sizes = [len(factor.changes) for factor in factors]
-        design = shuffled(self.rng, list(itertools.product(*map(range, sizes))))[:count]
+        design = self._design(factors)
         target = int(self.rng.integers(count))
         candidates = []
         for combination in design:
@@ -85,6 +86,19 @@ class Distractors:
             candidates.append(tuple(levels))
         kinds = ["" if place == target else BALANCED for place in range(count)]
         return Candidates(candidates, kinds, target)
+
+    def _design(self, factors: Sequence[_Factor]) -> list[tuple[int, ...]]:
+        """Returns a combination for each candidate.
+
+        If it can, it gives each a twin in the fixed variables, so that those alone never decide.
+        """
+        combinations = list(itertools.product(*(range(len(x.changes)) for x in factors)))
+        ruled = sum(self.variables[factor.variable].rule is not None for factor in factors)
+        for _ in range(_DESIGNS):
+            design = shuffled(self.rng, combinations)[: self.geometry.candidates]
+            if min(collections.Counter(x[ruled:] for x in design).values()) > 1:
+                break
+        return design
 
     def _factors(self) -> list[_Factor]:
         """Tests as many rules as it can, and turns to the fixed variables only if it must."""

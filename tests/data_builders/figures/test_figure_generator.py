@@ -133,6 +133,13 @@ def test_balanced_candidates_give_nothing_away_and_peoples_do(matrix, candidates
     assert scores(100, distractors=("changed",))["typical_attributes"] > 0.3
 
 
+@pytest.mark.parametrize("candidates", [4, 6, 8])
+def test_some_balanced_wrong_answer_breaks_only_rules(candidates):
+    for item in items(50, candidates=candidates, rules=("1-2",)):
+        is_fixed = np.array([variable.rule is None for variable in item.variables])
+        assert (item.levels[8:] == item.answer[None])[:, is_fixed].all(axis=1).sum() > 1
+
+
 def test_each_of_peoples_wrong_answers_is_what_its_label_says():
     seen = set()
     for item in items(60, distractors=("people",)):
@@ -293,4 +300,4 @@ def test_a_seed_gives_the_items_of_this_revision():
     digest = hashlib.sha256()
     for item in items(12):
         digest.update(item.levels.tobytes() + labels_of(item)["words"].encode())
-    assert (REVISION, digest.hexdigest()[:12]) == (1, "2298a4260180")
+    assert (REVISION, digest.hexdigest()[:12]) == (1, "4b71630bf5ff")
