@@ -12,6 +12,7 @@ import pytest
 import tensorflow_datasets as tfds
 from manual_pages import blocks, file_name
 from PIL import Image
+from reference_data import ROOT
 
 import scl_jax
 from data_builders.figures import FiguresGenerator, check, draw, printing
@@ -239,6 +240,13 @@ def test_a_print_that_cannot_be_made_is_refused(flags, cause, refused, tmp_path,
     monkeypatch.chdir(tmp_path)
     assert cause in refused("generate", *flags)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_manual_gives_the_answers_of_its_picture():
+    shapes = ["3x3"] * 8 + ["2x2"] * 4
+    items = (FiguresGenerator(matrix=x, candidates=4).item(k) for k, x in enumerate(shapes))
+    (stated,) = re.findall(r"their answers are (.*?)\.", (ROOT / "docs/data.md").read_text())
+    assert re.findall("[A-D]", stated) == ["ABCD"[item.target] for item in items]
 
 
 def from_the_manual(word):
