@@ -12,6 +12,7 @@ from scl_jax.config import load_config, resolve
 from scl_jax.core.errors import UserError
 from scl_jax.data.augment import augment
 from scl_jax.runtime import machine
+from scl_jax.tasks.registry import task_for
 from scl_jax.training.optimizer import learning_rate
 from scl_jax.training.soap import scale_by_soap
 
@@ -65,7 +66,8 @@ def test_on_a_cpu_soap_never_hands_lapack_a_stack_of_matrices():
 def test_augmentation_moves_labels_with_their_panels_and_leaves_the_candidates():
     problem = {"panels": np.arange(16), "objects": np.arange(16), "target": 3}
     problem, keys = jax.device_put(problem), jax.random.split(jax.random.key(0), 20)
-    found = jax.vmap(lambda key: augment(["swap_rows"], key, problem))(keys)
+    task = task_for({"name": "scl"}, augmentations=["swap_rows"])
+    found = jax.vmap(lambda key: task.augment(key, problem))(keys)
     orders = {tuple(order) for order in found["panels"].tolist()}
     assert orders == {tuple(range(16)), (3, 4, 5, 0, 1, 2, *range(6, 16))}
     np.testing.assert_array_equal(found["objects"], found["panels"])
