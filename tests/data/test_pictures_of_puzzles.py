@@ -65,7 +65,9 @@ def test_files_and_other_kinds_of_problem_can_be_drawn(clean, tmp_path, run, ref
     assert all(row["rules"] for row in lines(tmp_path / "mixed/train"))
     assert "not an empty folder" in refused(*PICTURES, f"--out={tmp_path}/own")
     assert "for puzzles" in refused(*PICTURES, "--config=configs/can.py", f"--out={tmp_path}/x")
-    assert "Only --format=pictures" in refused(*PICTURES[:2], *few, f"--out={tmp_path}/x")
+    assert "npz cannot be limited to one split" in refused(
+        *PICTURES[:2], *few, f"--out={tmp_path}/x"
+    )
 
 
 @pytest.mark.parametrize("geometry", [Geometry(), Geometry(2, 2, 5), Geometry(1, 5, 2)], ids=str)
