@@ -23,7 +23,6 @@ from measure import measure
 from PIL import Image
 
 from data_builders.figures import FiguresGenerator, check, draw
-from data_builders.figures.labels import labels_of
 from scl_jax.analysis.shortcuts import expected_scores
 from scl_jax.core.puzzle import label_of
 from scl_jax.core.workers import parallel_map, worker_count
@@ -67,12 +66,12 @@ def fairness(flags: argparse.Namespace) -> bool:
 
 
 def _guesses(generator: FiguresGenerator, numbers: range) -> list[dict[str, float]]:
-    return [
-        expected_scores(
-            labels_of(item) | {"panels": draw(item)}, item.geometry, item.levels.tolist()
-        )
-        for item in map(generator.item, numbers)
-    ]
+    guesses = []
+    for item in map(generator.item, numbers):
+        example = {"panels": draw(item), "target": item.target}
+        levels = item.levels[item.geometry.context :].tolist()
+        guesses.append(expected_scores(example, item.geometry, levels))
+    return guesses
 
 
 def shortcuts(flags: argparse.Namespace) -> bool:

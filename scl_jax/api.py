@@ -130,6 +130,8 @@ def generate(
     if format not in _FORMATS:
         raise unknown("format", format, _FORMATS)
     data = settings_of(config).data
+    if data.mask_context and format != "pictures":
+        raise UserError("generate writes whole problems, so it takes no data.mask_context.")
     if format in ("svg", "pdf"):
         from scl_jax.data.vectors import write_vectors
 

@@ -118,7 +118,7 @@ class GeneratedPuzzles(PuzzleBuilder, skip_registration=True):  # type: ignore[c
         self.notice = {"data": f"generated {data.name}, seed {data.seed}"}
         example = functools.partial(_own_example, problem, geometry, data.seed)
         count = data.problems_per_layout or PROBLEMS_PER_LAYOUT
-        self.series = [Series(count, example, functools.partial(_own_files, example))]
+        self.series = [Series(count, example, functools.partial(npz_files, example))]
         sample = self.series[0].digest(problem)
         identity = {"sample": sample, "count": count, "geometry": str(geometry)}
         # A setting may change problems that the sample does not have.
@@ -162,10 +162,16 @@ def _own_example(problem: Callable[..., Any], geometry: Geometry, seed: int, k: 
         target = target_of(example, geometry.candidates)
     except UserError as error:
         raise UserError(f"Problem {k} is not {geometry}: {error}.") from None
-    return example | {"id": f"{k}_{split_of(k)}.npz", "panels": panels, "target": target}
+    return example | {"id": name_of(k), "panels": panels, "target": target}
 
 
-def _own_files(example: Callable[[int], Example], number: int) -> dict[str, bytes]:
+def name_of(number: int) -> str:
+    """Returns the `id` of a generated problem whose dataset has no original names."""
+    return f"{number}_{split_of(number)}.npz"
+
+
+def npz_files(example: Callable[[int], Example], number: int) -> dict[str, bytes]:
+    """Returns such a problem's one file, with its panels as `image`, by its `id`."""
     arrays = example(number)
     name, panels = arrays.pop("id"), arrays.pop("panels")
     return {name: packed(image=panels, **arrays)}

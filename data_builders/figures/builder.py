@@ -7,15 +7,14 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from data_builders.common.puzzles import PuzzleBuilder, Series
+from data_builders.common.puzzles import PuzzleBuilder, Series, name_of, npz_files
 from data_builders.common.shards import puzzle_features
 from data_builders.figures.drawing import SIDE, draw
 from data_builders.figures.generator import REVISION, FiguresGenerator
 from data_builders.figures.labels import labels_of
 from data_builders.figures.registration import BUILT_IN
 from scl_jax.core.errors import UserError
-from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, Example, split_of
-from scl_jax.files.npz import packed
+from scl_jax.core.examples import PROBLEMS_PER_LAYOUT, Example
 
 DESCRIPTION = """\
 Generated matrix tests of free figures, in colour: the context panels and the candidates, of which \
@@ -70,7 +69,7 @@ class Figures(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         self.notice = {"data": self.generator.describe(), "revision": REVISION}
         example = functools.partial(_example, self.generator, max(image_size, SIDE))
         count = problems or PROBLEMS_PER_LAYOUT
-        self.series = [Series(count, example, functools.partial(_files, example))]
+        self.series = [Series(count, example, functools.partial(npz_files, example))]
         identity = self.generator.identity | {"count": count}
         selection = self.generator.selection
         entries: list[Any] = [*selection.matrices.known, *selection.attributes]
@@ -89,17 +88,6 @@ class Figures(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         return info
 
 
-def name_of(number: int) -> str:
-    """Returns an item's `id`."""
-    return f"{number}_{split_of(number)}.npz"
-
-
 def _example(generator: FiguresGenerator, side: int, number: int) -> Example:
     item = generator.item(number)
     return {"id": name_of(number), "panels": draw(item, side)} | labels_of(item)
-
-
-def _files(example: Any, number: int) -> dict[str, bytes]:
-    arrays = example(number)
-    name, panels = arrays.pop("id"), arrays.pop("panels")
-    return {name: packed(image=panels, **arrays)}

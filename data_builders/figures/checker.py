@@ -55,7 +55,7 @@ def check(item: Item, panels: UInt8[np.ndarray, "panel side side 3"] | None = No
 
     Args:
       item: As the generator returns it.
-      panels: As they were stored, at any side. By default they are drawn at side 128.
+      panels: As they were stored, at any side. Without them, the item is judged at side 128.
     """
     fitting = tuple(k for k in range(item.geometry.candidates) if _fits(item, k))
     flaws = []
@@ -64,7 +64,9 @@ def check(item: Item, panels: UInt8[np.ndarray, "panel side side 3"] | None = No
     if others := [label_of(k) for k in fitting if k != item.target]:
         flaws.append(Flaw("several", f"Every rule also holds with {' and '.join(others)}."))
     flaws += _rival_rules(item)
-    flaws += _flaws_in_pixels(item, draw(item) if panels is None else panels)
+    if panels is not None:
+        flaws += _mislabelled(item, panels)
+    flaws += _unseen(item, SIDE if panels is None else panels.shape[1])
     return Verdict(fitting, tuple(flaws))
 
 
@@ -120,12 +122,15 @@ def _rival_rules(item: Item) -> Iterator[Flaw]:
                     yield Flaw("ambiguous", f"{reading} gives {topic} another value.")
 
 
-def _flaws_in_pixels(item: Item, panels: UInt8[np.ndarray, "panel side side 3"]) -> Iterator[Flaw]:
-    side, context = panels.shape[1], item.geometry.context
-    for index, (stored, drawn) in enumerate(zip(panels, draw(item, side), strict=True)):
+def _mislabelled(item: Item, panels: UInt8[np.ndarray, "panel side side 3"]) -> Iterator[Flaw]:
+    for index, (stored, drawn) in enumerate(zip(panels, draw(item, panels.shape[1]), strict=True)):
         if _look_different(stored, drawn):
             yield Flaw("mislabelled", f"Panel {index} does not show what its levels say.")
-    # From here on panels are drawn in their true places, so that only their levels differ.
+
+
+def _unseen(item: Item, side: int) -> Iterator[Flaw]:
+    """Draws the panels in their true places, so that only their levels differ."""
+    context = item.geometry.context
     canvas, levels = Canvas(item, side), item.levels.tolist()
     seen = [canvas.pixels(own) for own in levels]
     for one, other in itertools.combinations(range(item.geometry.candidates), 2):

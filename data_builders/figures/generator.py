@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from data_builders.figures import distractors as kinds
-from data_builders.figures.attributes import Attribute
+from data_builders.figures.attribute import Attribute
 from data_builders.figures.chance import pick, shuffled
 from data_builders.figures.distractors import BALANCED, Distractors
 from data_builders.figures.families import FAMILIES

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Complex, Integer
 
-from data_builders.figures.attributes import Attribute
+from data_builders.figures.attribute import Attribute
 from data_builders.figures.figure import Figure
 from data_builders.figures.looks import WHITE, Look, Rgb
 from data_builders.figures.matrices import Move

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from data_builders.figures.attributes import UNLIKE, Attribute, Plan
+from data_builders.figures.attribute import Attribute, Plan
+from data_builders.figures.attributes import UNLIKE
 from data_builders.figures.chance import pick
 from data_builders.figures.families import FAMILIES, random_figure
 from data_builders.figures.figure import CIRCLE, Figure

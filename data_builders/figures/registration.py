@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from data_builders.figures.attributes import ATTRIBUTES, Attribute
+from data_builders.figures.attribute import Attribute
+from data_builders.figures.attributes import ATTRIBUTES
 from data_builders.figures.checker import check
 from data_builders.figures.families import FAMILIES
 from data_builders.figures.generator import FiguresGenerator

@@ -4,7 +4,8 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from data_builders.figures.attributes import ATTRIBUTES, Attribute
+from data_builders.figures.attribute import Attribute
+from data_builders.figures.attributes import ATTRIBUTES
 from data_builders.figures.item import MOST_RULES
 from data_builders.figures.matrices import Matrices
 from data_builders.figures.rules import RULES, Rule, directions_of

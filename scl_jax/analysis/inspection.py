@@ -4,7 +4,7 @@ import base64
 import collections
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +109,7 @@ class _Survey:
             if len(self._firsts[layout]) < _SAMPLES:
                 self._firsts[layout].append(example)
             if self._seen % self._guess_every == 0:
-                describe = self.kind.panel_attributes
-                attributes = describe(example) if describe else ()
+                attributes = self._candidates_attributes(example)
                 scores = shortcuts.expected_scores(example, self.geometry, attributes)
                 for name, score in scores.items():
                     self._guessed[name][layout].append(score)
@@ -161,6 +160,12 @@ class _Survey:
                     "rules": self.kind.rule_text(example) if self.kind.rule_text else "",
                     "picture": base64.b64encode(draw_sheet(panels, self.geometry)).decode(),
                 }
+
+    def _candidates_attributes(self, example: Example) -> list[list[Hashable]]:
+        if not self.kind.panel_attributes:
+            return []
+        keys = example.keys() & self.kind.panel_labels
+        return self.kind.panel_attributes({k: example[k][self.geometry.context :] for k in keys})
 
     def _groups(self, batch: Batch) -> Iterator[Group]:
         if self.kind.breakdown:

@@ -78,10 +78,9 @@ def expected_scores(
 ) -> dict[str, float]:
     """Returns each guesser's chance of being right, if it chooses evenly among its best.
 
-    `attributes` are the values that the labels give each panel, if there are any.
+    `attributes` are the values that the labels give each candidate, if there are any.
     """
-    whole = {"panels": example["panels"], "attributes": attributes}
-    candidates = {key: x[geometry.context :] for key, x in whole.items()}
+    candidates = {"panels": example["panels"][geometry.context :], "attributes": attributes}
     found = {}
     for name, guesser in GUESSERS.items():
         if (scores := guesser.score(candidates)) is not None:

@@ -203,8 +203,6 @@ def generate_files(data: DataSettings, out: str) -> dict[str, object]:
     """Writes generated problems in their original file format, and says what it wrote."""
     if data.source:
         raise UserError("generate makes new problems, so it takes no data.source.")
-    if data.mask_context:
-        raise UserError("generate writes whole problems, so it takes no data.mask_context.")
     builder = find_dataset(data.name).builder(data)
     if not isinstance(builder, PuzzleBuilder):
         raise UserError(f"generate writes puzzles, not {data.name}.")

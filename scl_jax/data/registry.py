@@ -43,8 +43,8 @@ class DatasetKind:
       rule_text: Takes an example's labels, and returns its rules in words.
       fault_texts: Takes them too, and returns what is wrong with each candidate.
       panel_labels: The labels whose first axis is the panels, and which are reordered with them.
-      panel_attributes: Takes an example, and returns the values that its labels give each panel,
-        or nothing. `inspect` looks in them for shortcuts.
+      panel_attributes: Takes those labels of some panels, and returns the values that they give
+        each, or nothing. `inspect` looks in them for shortcuts.
       panel_contents: Takes an example, and returns what its labels say that each panel holds,
         or nothing. A training problem is known by that, however it is drawn.
       task: `puzzles`, `detection`, `sequences` or `molecules`, for a model that brings no task.

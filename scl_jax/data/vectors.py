@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
+from data_builders.common.puzzles import name_of
 from data_builders.figures import printing
-from data_builders.figures.builder import name_of
 from data_builders.figures.checker import check
 from data_builders.figures.generator import FiguresGenerator
 from data_builders.figures.item import Item
@@ -41,8 +41,6 @@ def write_vectors(data: DataSettings, out: str, format: str, split: str) -> dict
         raise UserError(f"{data.name} has no vectors. Use --format=pictures or configs/figures.py.")
     if data.source:
         raise UserError(f"A prepared dataset has no vectors, so --format={format} takes no source.")
-    if data.mask_context:
-        raise UserError("generate writes whole problems, so it takes no data.mask_context.")
     builder = find_dataset(data.name).builder(data)
     count = builder.series[0].count
     if format == "pdf" and data.problems_per_layout is None:

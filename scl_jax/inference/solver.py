@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 _BATCH_SIZE = 32
 
-Puzzles = UInt8[np.ndarray, "..."]  # Any batch axes, panel, height, width, and any of colour.
+Puzzles = UInt8[np.ndarray, "... _panel _height _width"]  # An axis of colours may follow.
 
 
 class Solver:

@@ -125,7 +125,8 @@ def test_balanced_candidates_give_nothing_away_and_peoples_do(matrix, candidates
         found = collections.defaultdict(list)
         for item in items(count, matrix=matrix, candidates=candidates, **settings):
             example = {"panels": draw(item, 32), "target": item.target}
-            for name, x in expected_scores(example, item.geometry, item.levels.tolist()).items():
+            levels = item.levels[item.geometry.context :].tolist()
+            for name, x in expected_scores(example, item.geometry, levels).items():
                 found[name].append(x - 1 / candidates)
         return {name: np.mean(own) for name, own in found.items()}
 
