@@ -3,6 +3,7 @@
     python -m scl_jax.main generate --config=configs/figures.py:booklet --format=pdf --out=test.pdf
     python -m scl_jax.main inspect --config=configs/figures.py --out=figures.html
     python -m scl_jax.main --config=configs/figures.py:shortcuts
+    python -m scl_jax.main --config=configs/figures.py:open
 
 docs/results.md has what was measured.
 """
@@ -18,6 +19,7 @@ PRESETS: dict[str, dict[str, object]] = {
     "": _FIGURES,
     "2x2": _FIGURES | {"data.matrix": "2x2", "data.candidates": 6},
     "booklet": _FIGURES | _FOR_PEOPLE,
+    "open": {"data.name": "assorted", "model.name": "scl_open"},
     "shortcuts": _FIGURES | {"model.name": "candidates_only", "data.problems_per_layout": 50_000},
 }
 

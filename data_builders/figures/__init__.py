@@ -4,6 +4,7 @@ from scl_jax.core.lazy import lazy
 
 __getattr__ = lazy(
     __name__,
+    Assorted="assorted",
     Figures="builder",
     FiguresGenerator="generator",
     Rule="rules",

@@ -128,7 +128,7 @@ class FiguresGenerator:
             np.concatenate([cells[:-1], candidates.levels]),
             candidates.target,
             tuple(candidates.kinds),
-            _guides(rng),
+            random_guides(rng),
             self._wear(rng, len(drawn)),
         )
 
@@ -224,7 +224,7 @@ def _kinds_of(entries: Sequence[str]) -> tuple[str, ...]:
     return chosen_names("data.distractors", names, kinds.PEOPLES)
 
 
-def _guides(rng: Generator) -> Figure | None:
+def random_guides(rng: Generator) -> Figure | None:
     """Returns faint lines, for one item in seven: a grid, rays or a circle."""
     if rng.random() > 1 / 7:
         return None

@@ -1,4 +1,4 @@
-"""Turns a split's panels into tiles or patches, on the host, and keeps them for later runs."""
+"""Turns a split into tiles, patches or descriptors, on the host, and keeps them for later runs."""
 
 import contextlib
 import dataclasses
@@ -23,6 +23,7 @@ _REVISION = 2  # It rises when the cached numbers or tables change.
 _FIRST_VERDICT = 1024  # So many problems show whether a split repeats itself.
 _MOST_DISTINCT = 0.5  # The tables may take this share of what the pixels would.
 _MOST_CACHE_BYTES = 8 << 30
+_UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Compaction:
     views: tuple[str, ...] | None = None
 
     def __str__(self) -> str:
-        return "tiles" if self.views is None else "patches"
+        return "distinct tiles" if self.views is None else "distinct patches"
 
     def apply(self, batches: Iterable[Batch], count: int, most_bytes: float) -> Batch | None:
         """Returns all the examples of a split, or None if they repeat too little to be held."""
@@ -61,42 +62,88 @@ class Compaction:
 
     def recall(self, identity: str, example: Batch) -> Batch | None:
         """Returns the split of this `identity`, if the cache has it whole and like the example."""
-        path = self._path(identity)
+        path = _path(identity, self)
         try:
             with np.load(path) as stored:
                 data = jax.tree.map_with_path(lambda at, _: stored[keystr(at)], example)
                 tables = [stored[name] for name in stored if name.startswith("table/")]
             path.touch()
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        except _UNREADABLE:
             return None
         return data | {"panels": self._panels(data["panels"], tables)}
 
     def keep(self, identity: str, data: Batch) -> None:
-        """Writes what `apply` returned to the cache, and removes what was used longest ago."""
-        panels, path = data["panels"], self._path(identity)
-        leaves = jax.tree.leaves_with_path(data | {"panels": panels.numbers})
-        arrays = {keystr(at): x for at, x in leaves}
+        """Writes what `apply` returned to the cache."""
+        panels = data["panels"]
+        arrays = _by_name(data | {"panels": panels.numbers})
         tables = [panels.table] if self.views is None else panels.tables
-        arrays |= {f"table/{layer}": table for layer, table in enumerate(tables)}
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-                draft = Path(drafts, path.name)
-                np.savez(draft, **arrays)
-                draft.replace(path)
-        except OSError as error:
-            logger.info("The %s cannot be kept for the next run: %s", self, error)
-        with contextlib.suppress(OSError):  # Another run may be doing the same.
-            _trim(path.parent)
+        _write(identity, self, arrays | {f"table/{k}": table for k, table in enumerate(tables)})
 
     def _panels(self, numbers: np.ndarray, tables: list[np.ndarray]) -> Tiles | PatchTables:
         if self.views is None:
             return Tiles(numbers, tables[0], self.side)
         return PatchTables(numbers, tuple(tables), self.side)
 
-    def _path(self, identity: str) -> Path:
-        digest = hashlib.sha256(repr((_REVISION, identity, self)).encode()).hexdigest()
-        return machine.cache_folder() / "splits" / f"{digest[:32]}.npz"
+
+@dataclasses.dataclass(frozen=True)
+class Descriptors:
+    """Holds a split just as its task has prepared it. It has the methods of a `Compaction`."""
+
+    def __str__(self) -> str:
+        return "descriptors"
+
+    def apply(self, batches: Iterable[Batch], count: int, most_bytes: float) -> Batch | None:
+        data: Batch = {}
+        done = 0
+        for batch in batches:
+            if not data:
+                data = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), batch)
+                if bytes_in(data) > most_bytes:
+                    return None
+            for whole, part in zip(jax.tree.leaves(data), jax.tree.leaves(batch), strict=True):
+                whole[done : done + len(part)] = part
+            done += len(batch["target"])
+        return data
+
+    def recall(self, identity: str, example: Batch) -> Batch | None:
+        path = _path(identity, self)
+        try:
+            with np.load(path) as stored:
+                data = jax.tree.map_with_path(lambda at, _: stored[keystr(at)], example)
+            path.touch()
+        except _UNREADABLE:
+            return None
+        return data
+
+    def keep(self, identity: str, data: Batch) -> None:
+        _write(identity, self, _by_name(data))
+
+
+Form = Compaction | Descriptors
+
+
+def _by_name(data: Batch) -> dict[str, Any]:
+    return {keystr(at): x for at, x in jax.tree.leaves_with_path(data)}
+
+
+def _path(identity: str, form: Form) -> Path:
+    digest = hashlib.sha256(repr((_REVISION, identity, form)).encode()).hexdigest()
+    return machine.cache_folder() / "splits" / f"{digest[:32]}.npz"
+
+
+def _write(identity: str, form: Form, arrays: dict[str, Any]) -> None:
+    """Also removes what was used longest ago."""
+    path = _path(identity, form)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
+            draft = Path(drafts, path.name)
+            np.savez(draft, **arrays)
+            draft.replace(path)
+    except OSError as error:
+        logger.info("The %s cannot be kept for the next run: %s", form, error)
+    with contextlib.suppress(OSError):  # Another run may be doing the same.
+        _trim(path.parent)
 
 
 def bytes_in(tree: Any) -> int:

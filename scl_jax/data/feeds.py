@@ -22,7 +22,7 @@ from tqdm.auto import tqdm
 from data_builders.raven.layouts import find_layout
 from scl_jax.core.errors import UserError
 from scl_jax.core.workers import parallel_map, worker_count
-from scl_jax.data.compaction import Compaction, bytes_in
+from scl_jax.data.compaction import Compaction, Descriptors, Form, bytes_in
 from scl_jax.data.decoders import Decoders
 from scl_jax.data.patches import PatchTables, take
 from scl_jax.data.split import Batch, Rows, Split
@@ -214,23 +214,26 @@ class Feed:
 
     def _held(self, room: float, views: tuple[str, ...] | None) -> Batch | None:
         """Returns the split in the first of its forms that fits in so many bytes."""
-        panels, forms = self.example.get("panels"), []
+        panels = self.example.get("panels")
+        forms: list[Form] = []
         fits = not self.devices.any(self._size > room)
         if panels is not None and panels.ndim == 4 and panels.dtype == np.uint8:
             if views is not None:
                 forms.append(Compaction(panels.shape[-1], views))
             if self._size > _LARGE or not fits:
                 forms.append(Compaction(panels.shape[-1]))
+        if panels is None and self.split.effort > 1 and self._is_worth_keeping():
+            forms.append(Descriptors())
         for form in forms:
             if data := self._compacted(form, min(room, _HOST_SHARE * host_memory())):
                 size = bytes_in(data) / 1e6
-                logger.info(f"The {self.split.name} split takes {size:,.0f} MB as distinct {form}.")
+                logger.info(f"The {self.split.name} split takes {size:,.0f} MB as {form}.")
                 return self.devices.replicate(data)
         return self._load() if fits else None
 
-    def _compacted(self, form: Compaction, room: float) -> Batch | None:
+    def _compacted(self, form: Form, room: float) -> Batch | None:
         room = self.devices.least(room)
-        identity = self.split.identity if self._size > _LARGE else ""
+        identity = self.split.identity if self._is_worth_keeping() else ""
         kept = form.recall(identity, self.example) if identity else None
         is_usable = kept is not None and bytes_in(kept) <= room
         if not self.devices.any(not is_usable):  # If one host must read the split, all must.
@@ -239,6 +242,9 @@ class Feed:
         if data and identity:
             form.keep(identity, data)
         return data
+
+    def _is_worth_keeping(self) -> bool:
+        return self._size * self.split.effort > _LARGE
 
     def _on_host(self) -> Iterator[Batch]:
         """Yields every example once, preprocessed, and without the last batch's padding."""

@@ -1,6 +1,6 @@
-"""The dataset `figures`: its settings, its builder, its breakdown, and its words.
+"""The datasets `figures` and `assorted`: their settings and builders, and the former's labels.
 
-Its generator imports Matplotlib, which most commands do not need. So it is imported late.
+Their generator imports Matplotlib, which most commands do not need. So it is imported late.
 """
 
 import dataclasses
@@ -46,6 +46,33 @@ def builder(data: FiguresSettings) -> Any:
     return figures.Figures(
         figures.FiguresGenerator(data.seed, **options),
         problems=problems,
+        image_size=data.image_size,
+        data_dir=data.dir,
+        workers=data.workers,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class AssortedSettings(PuzzleSettings):
+    """The `data` settings of the mixture that `scl_open` learns from.
+
+    Attributes:
+      rules: As for `figures`.
+      families: As for `figures`.
+    """
+
+    rules: tuple[str, ...] = setting((), only_for="generator")
+    families: tuple[str, ...] = setting((), only_for="generator")
+
+
+def assorted_builder(data: AssortedSettings) -> Any:
+    """Returns the TFDS builder of that mixture."""
+    check_has_no_source(data)
+    return figures.Assorted(
+        data.seed,
+        rules=data.rules,
+        families=data.families,
+        problems=data.problems_per_layout,
         image_size=data.image_size,
         data_dir=data.dir,
         workers=data.workers,
@@ -118,3 +145,4 @@ register_dataset(
     panel_attributes=panel_attributes,
     panel_contents=panel_contents,
 )
+register_dataset("assorted", assorted_builder, AssortedSettings)

@@ -1,5 +1,6 @@
 """A trained model as a function from questions to answers."""
 
+import dataclasses
 import functools
 import logging
 import os
@@ -14,6 +15,7 @@ from jaxtyping import Float, UInt8
 
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
+from scl_jax.core.geometry import Geometry
 from scl_jax.core.panels import converted, resize
 from scl_jax.core.puzzle import INVERTED, Doubt
 from scl_jax.data.split import Batch, geometry_of
@@ -33,6 +35,7 @@ from scl_jax.storage.weights import (
     read_weights,
 )
 from scl_jax.tasks.detection import DetectionTask
+from scl_jax.tasks.open_puzzles import OpenTask
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.registry import gets_colour, task_for
 from scl_jax.tasks.task import AnswersTexts, Task
@@ -63,6 +66,7 @@ class Solver:
       scores_alone: Whether it scores each candidate alone, and so takes any number of them.
       sees_colour: Whether its model gets panels in RGB, and not in grey.
       finds_objects: Whether the model offers `find_objects`.
+      any_geometry: Whether its weights suit a matrix of any size.
       training_data: What the weights were trained on.
     """
 
@@ -88,6 +92,9 @@ class Solver:
         self.model = task.model
         self.takes_panels = isinstance(task, PuzzleTask)
         self.finds_objects = isinstance(self.model, FindsObjects)
+        self.any_geometry = isinstance(task, OpenTask)
+        self._puzzle_task = task if self.any_geometry else PuzzleTask(self.model)
+        self._others: dict[Geometry, Solver] = {}
 
     def __call__(self, panels: Any = None, text: str | None = None) -> Any:
         """Returns each candidate's probability, as (..., candidate).
@@ -168,10 +175,24 @@ class Solver:
             return self.task.blank_batch()
         side = self.weights.image_size
         grey = np.zeros((self.geometry.panels, side, side), np.uint8)
-        return {
-            "panels": converted(grey, colour=self.sees_colour)[None],
-            "target": np.zeros(1, np.int32),
-        }
+        panels = converted(grey, colour=self.sees_colour)[None]
+        return self._puzzle_task.on_host({"panels": panels, "target": np.zeros(1, np.int32)})
+
+    def for_geometry(self, geometry: Geometry) -> "Solver":
+        """Returns the same weights for another matrix or number of candidates.
+
+        Only a model with `any_geometry` has such weights.
+        """
+        if geometry == self.geometry:
+            return self
+        if not self.any_geometry:
+            raise UserError(f"The model is for {self.geometry}, but the data has {geometry}.")
+        if geometry not in self._others:
+            assets = {**self.weights.assets, "geometry": dataclasses.asdict(geometry)}
+            other = Solver(dataclasses.replace(self.weights, assets=assets), self.is_brief)
+            other.name, other.run = self.name, self.run
+            self._others[geometry] = other
+        return self._others[geometry]
 
     def check_takes_panels(self) -> None:
         """Refuses a model that answers no puzzles."""
@@ -205,8 +226,9 @@ class Solver:
     def _outputs_for_batch(self, puzzles: Puzzles) -> Outputs:
         size = 1 if len(puzzles) == 1 else _BATCH_SIZE  # Only two shapes are ever compiled.
         small = np.stack([converted(panels, self.weights.image_size) for panels in puzzles])
-        padded = np.resize(small, (size, *small.shape[1:]))
-        return jax.device_get(self._apply(self.variables, {"panels": padded}))
+        batch = self._puzzle_task.on_host({"panels": small})
+        padded = {key: np.resize(x, (size, *x.shape[1:])) for key, x in batch.items()}
+        return jax.device_get(self._apply(self.variables, padded))
 
     def _outputs_for_any_count(self, panels: Puzzles) -> Outputs:
         """Shows the model its usual number of candidates at a time, and repeats the last."""
@@ -233,7 +255,7 @@ class Solver:
     def _apply(self) -> Any:
         if isinstance(self.task, AnswersTexts):
             return machine.jit(self.task.answer, self.is_brief)
-        return machine.jit(PuzzleTask(self.model).outputs, self.is_brief)
+        return machine.jit(self._puzzle_task.outputs, self.is_brief)
 
     @functools.cached_property
     def _stages(self) -> tuple[Any, Any]:

@@ -9,6 +9,7 @@ from scl_jax.models.scattering import Scattering
 from scl_jax.models.scl.network import SCL
 from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.models.scl_objects.network import SCLObjects
+from scl_jax.models.scl_open.network import SCLOpen
 from scl_jax.models.scl_plus.network import SCLPlus
 from scl_jax.models.scl_plus.pgm import SCLPlusPGM
 
@@ -18,6 +19,7 @@ __all__ = [
     "Outputs",
     "Recipe",
     "SCLObjects",
+    "SCLOpen",
     "SCLPlus",
     "SCLPlusPGM",
     "Scattering",
@@ -33,6 +35,13 @@ register(
     SCLObjects,
     replace(FAST, image_size=160, steps=10_000, most_epochs=80.0),
     scores_alone=True,
+)
+register(
+    "scl_open",
+    SCLOpen,
+    replace(FAST, image_size=128, steps=6000, batch_size=16, weight_decay=0.05),
+    scores_alone=True,
+    sees_colour=True,
 )
 register(
     "detector",

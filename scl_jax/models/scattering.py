@@ -1,5 +1,7 @@
 """Scattering: one shared network, applied to many heads."""
 
+from typing import Any
+
 import flax.linen as nn
 from einops import rearrange
 from jaxtyping import Array, Float
@@ -31,8 +33,8 @@ class Scattering(nn.Module):
         return rearrange(merged, "... head d -> ... (head d)")
 
 
-def over_heads(network: nn.Module, x: Array, axis: int, shared: bool = True) -> Array:
-    """Applies a network to each slice of `x` along an axis."""
+def over_heads(network: nn.Module, x: Any, axis: int, shared: bool = True) -> Any:
+    """Applies a network to each slice of an array, or of a tree of arrays, along an axis."""
     stacked = None if shared else 0
     mapped = nn.vmap(
         lambda module, head: module(head),

@@ -46,6 +46,10 @@ class PuzzleTask:
     def examples(self, split: Split) -> Split:
         return split
 
+    def on_host(self, batch: Batch) -> Batch:
+        """Does to one batch what `examples` does to a split."""
+        return batch
+
     def optimizer(
         self, make: Callable[[float], optax.GradientTransformation]
     ) -> optax.GradientTransformation:

@@ -8,11 +8,15 @@ from scl_jax.data.split import geometry_of
 from scl_jax.models.can.network import Network
 from scl_jax.models.registry import Loss, Measures, build, find_model
 from scl_jax.models.scl_objects.detector import Detector
+from scl_jax.models.scl_open.network import SCLOpen
 from scl_jax.settings import DataSettings
 from scl_jax.tasks.detection import DetectionTask
 from scl_jax.tasks.objective import RavenTask
+from scl_jax.tasks.open_puzzles import OpenTask
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.task import Task
+
+_PUZZLE_TASKS = ((Network, RavenTask), (SCLOpen, OpenTask))
 
 
 def task_for(
@@ -48,7 +52,8 @@ def make_task(
         return DetectionTask(model)
     dataset = DATASETS.get(assets.get("data", DataSettings.name))
     if dataset is None or dataset.task == "puzzles":
-        kind = RavenTask if isinstance(model, Network) else PuzzleTask
+        own = (task for module, task in _PUZZLE_TASKS if isinstance(model, module))
+        kind = next(own, PuzzleTask)
         labels = dataset.panel_labels if dataset else ()
         geometry = geometry_of(assets)
         return kind(

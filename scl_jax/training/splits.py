@@ -18,6 +18,7 @@ from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
 from scl_jax.storage.weights import Weights
+from scl_jax.tasks.open_puzzles import OpenTask
 from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.tasks.registry import gets_colour
 from scl_jax.tasks.task import Metrics, Task
@@ -116,7 +117,7 @@ class Feeds:
             stored["train"], self._layouts = endless_split(
                 splits.dataset, config.data, splits.colour
             )
-        if type(task) is not PuzzleTask:  # Other tasks may change the examples, so none is cached.
+        if type(task) not in (PuzzleTask, OpenTask):  # Others may change the examples unseen.
             stored = {name: dataclasses.replace(x, identity="") for name, x in stored.items()}
         self._splits = {name: task.examples(split) for name, split in stored.items()}
         self._preprocess = machine.jit(task.preprocess)
