@@ -33,7 +33,7 @@ from scl_jax.runtime.devices import Devices
 from scl_jax.settings import Settings
 from scl_jax.training.stepper import MAX_STEPS_PER_CALL, make_stepper
 
-MODELS = ("scl", "scl_plus", "scl_objects")
+MODELS = ("scl", "scl_plus", "scl_objects", "scl_open")
 # The most that each may be.
 TARGETS = {
     ("scl", "H100"): {"MB a problem": 20, "waits for the host": 0},
@@ -42,6 +42,8 @@ TARGETS = {
     ("scl_plus", "T4"): {"waits for the host": 0},
     ("scl_objects", "H100"): {"waits for the host": 0},
     ("scl_objects", "T4"): {"waits for the host": 0},
+    ("scl_open", "H100"): {"waits for the host": 0},
+    ("scl_open", "T4"): {"waits for the host": 0},
 }
 _PROBLEMS = 8_000  # As pixels on the card. Their number changes no cost.
 # The first pattern that an operation's name matches gives its layer.
@@ -54,8 +56,8 @@ _LAYERS = {
     "layer 2": r"blocks_1",
     "layer 1 (in the kernel, 1 and 2)": r"/encoder",
     "objects": r"\._objects",
-    "attributes": r"\._attributes|/attribute/|\._inputs",
-    "relations": r"_relations|/relation|/motion|/steps",
+    "attributes": r"\._attributes|/attribute/|\._inputs|Attributes",
+    "relations": r"_relations|/relation|/motion|/steps|Relations",
     "scores and loss": r"jvp\(",
 }
 
@@ -71,10 +73,9 @@ def resident(config: Settings) -> Batch:
         feed = Feed(split, machine.jit(task.preprocess), Devices(1), "device", views=views)
         return feed.for_training(config.train.batch_size)
     side = config.data.image_size
-    stored = {
-        "panels": jax.ShapeDtypeStruct((_PROBLEMS, STANDARD.panels, side, side), np.uint8),
-        "target": jax.ShapeDtypeStruct((_PROBLEMS,), np.int32),
-    }
+    blank = np.zeros((1, STANDARD.panels, side, side), np.uint8)
+    one = task.on_host({"panels": blank, "target": np.zeros(1, np.int32)})
+    stored = {k: jax.ShapeDtypeStruct((_PROBLEMS, *x.shape[1:]), x.dtype) for k, x in one.items()}
     return jax.eval_shape(task.preprocess, stored)
 
 

@@ -3,12 +3,13 @@
     python benchmarks/solving.py pictures --source=i-raven.tar.xz
 
 Without `--source`, it takes generated validation problems, which are the ones to develop on.
-`calibrate` shows what other limits for `sure` would give. `people` takes an archive of tests that
-were made for people as its source. The exit status is 1 if a target is missed.
+`calibrate` shows what other limits for `sure` would give. The exit status is 1 if a target is
+missed. Without `--model`, `solve` chooses the weights for each puzzle.
 """
 
 import argparse
 import collections
+import functools
 import io
 import itertools
 import json
@@ -16,10 +17,9 @@ import logging
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
 from unittest import mock
@@ -40,6 +40,7 @@ from scl_jax.core.examples import split_of
 from scl_jax.core.geometry import CONTEXT, STANDARD
 from scl_jax.data import pictures as own_sheets
 from scl_jax.files import archives
+from scl_jax.inference.answering import reasoners_for, solve_with
 from scl_jax.inference.raven import doubts
 
 Case = tuple[Problem, np.ndarray]
@@ -96,11 +97,21 @@ def command(names: list[str], *flags: str) -> tuple[list[dict], float]:
         return json.loads(done.stdout), time.perf_counter() - start
 
 
+def model_flag(flags: argparse.Namespace) -> list[str]:
+    """Returns what to pass on to `solve`."""
+    return [f"--model={flags.model}"] if flags.model else []
+
+
+def solver_of(flags: argparse.Namespace) -> Callable[..., scl_jax.Answer]:
+    """Returns `solve` with its weights compiled for many puzzles."""
+    return functools.partial(solve_with, reasoners_for(flags.model, brief=False))
+
+
 def pictures(problems: list[Case], flags: argparse.Namespace) -> bool:
     """A refusal counts as wrong, and so does another count of candidates."""
     with tempfile.TemporaryDirectory() as folder:
         sheets = write_sheets(problems, flags.seed, folder)
-        rows, _ = command(list(sheets), f"--model={flags.model}")
+        rows, _ = command(list(sheets), *model_flag(flags))
     groups = collections.defaultdict(list)
     for row, sheet, (problem, _) in zip(rows, sheets.values(), problems, strict=True):
         is_whole = len(row.get("probabilities", ())) == len(sheet.shown)
@@ -117,57 +128,20 @@ def pictures(problems: list[Case], flags: argparse.Namespace) -> bool:
 
 def plain(problems: list[Case], flags: argparse.Namespace) -> bool:
     """The pictures are those of `generate --format=pictures`."""
-    solver, verdicts = scl_jax.load(flags.model), []
+    solve, verdicts = solver_of(flags), []
     for problem, panels in problems:
         picture = Image.open(io.BytesIO(own_sheets.draw_sheet(panels, STANDARD)))
-        if (answer := scl_jax.solve(picture, solver)).sure:
+        if (answer := solve(picture)).sure:
             verdicts.append(answer.answer == problem.target)
     print(f"sure of {len(verdicts):,} of {len(problems):,}, and then right {sum(verdicts):,} times")
     return met("sure", len(verdicts) / len(problems), least=0.97)
 
 
-def people_tests(archive: Path) -> dict[str, dict[str, np.ndarray]]:
-    """Returns the `context`, `candidates` and `target` of each set's `items.npz`."""
-    sets = {}
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            if member.name.endswith("/items.npz") and (file := tar.extractfile(member)):
-                sets[Path(member.name).parent.name] = dict(np.load(io.BytesIO(file.read())))
-    return sets
-
-
-def write_item(items: dict[str, np.ndarray], index: int, parent: Path) -> Path:
-    """Writes one item as a folder of panels, and returns that."""
-    folder = parent / str(index)
-    folder.mkdir(parents=True)
-    for role in ("context", "candidates"):
-        for number, panel in enumerate(items[role][index]):
-            Image.fromarray(panel).save(folder / f"{role}_{number}.png", compress_level=1)
-    return folder
-
-
-def people(flags: argparse.Namespace) -> bool:
-    """Of all sets together, at most 1 in 50 of the sure answers may be wrong."""
-    solver, verdicts = scl_jax.load(flags.model), []
-    for name, items in people_tests(flags.source).items():
-        with tempfile.TemporaryDirectory() as parent:
-            folders = (write_item(items, k, Path(parent)) for k in range(len(items["target"])))
-            answers = [scl_jax.solve(folder, solver) for folder in folders]
-        is_right = items["target"] == [x.answer for x in answers]
-        when_sure = is_right[[bool(x.sure) for x in answers]]
-        print(
-            f"{name}: {is_right.sum()} right of {len(answers)}; "
-            f"sure of {len(when_sure)}, and then wrong {(~when_sure).sum()} times"
-        )
-        verdicts += when_sure.tolist()
-    return met("wrong when sure", verdicts.count(False) / max(len(verdicts), 1), most=0.02)
-
-
 def rules(problems: list[Case], flags: argparse.Namespace) -> bool:
     """Each rule that a problem states must be named for the same part and attribute."""
-    solver, results = scl_jax.load(flags.model), collections.defaultdict(list)
+    solve, results = solver_of(flags), collections.defaultdict(list)
     for problem, panels in problems:
-        named = {x[:2]: x.rule for x in scl_jax.solve(panels, solver, explain=True).rules}
+        named = {x[:2]: x.rule for x in solve(panels, explain=True).rules}
         for part, stated in enumerate(problem.rules):
             for attribute, rule in stated.items():
                 results[attribute].append(named.get((part, attribute)) == rule)
@@ -191,11 +165,13 @@ def spoiled(problems: list[Case], seed: int) -> Iterator[tuple[str, np.ndarray, 
         yield "PGM's style", pgm_drawing.draw(PgmGenerator(seed).problem(number).scenes), None
 
 
-def sureness(problems: list[Case], flags: argparse.Namespace, solver: scl_jax.Solver) -> dict:
+def sureness(problems: list[Case], flags: argparse.Namespace) -> dict:
     """Returns how often it is sure of each kind, and how often it is then right."""
-    results = collections.defaultdict(list)
+    solve, results = solver_of(flags), collections.defaultdict(list)
     for kind, panels, target in spoiled(problems, flags.seed):
-        answer = scl_jax.solve(panels, solver)
+        answer = solve(panels)
+        if kind == CLEAN:
+            results["right"].append(answer.answer == target)
         results[kind].append(answer.sure)
         if kind == CLEAN and answer.sure:
             results["right when sure"].append(answer.answer == target)
@@ -204,20 +180,20 @@ def sureness(problems: list[Case], flags: argparse.Namespace, solver: scl_jax.So
 
 def doubt(problems: list[Case], flags: argparse.Namespace) -> bool:
     """The panels are given as arrays, so no file's name or labels can help."""
-    shares = sureness(problems, flags, scl_jax.load(flags.model))
+    shares = sureness(problems, flags)
     print(f"{len(problems):,} problems of each kind")
     results = [met("sure of clean problems", shares.pop(CLEAN), least=0.9)]
+    results.append(met("right answers to them", shares.pop("right"), 0.99, form=".2%"))
     results.append(met("right when sure", shares.pop("right when sure"), 0.995, form=".2%"))
     return all(results + [met(f"sure of {kind}", x, most=0.1) for kind, x in shares.items()])
 
 
 def calibrate(problems: list[Case], flags: argparse.Namespace) -> bool:
     """Changes one limit at a time."""
-    solver = scl_jax.load(flags.model)
     for name, values in _LIMITS.items():
         for value in values:
             with mock.patch.object(doubts, name, value):
-                shares = sureness(problems, flags, solver)
+                shares = sureness(problems, flags)
             print(f"{name} = {value}:", ", ".join(f"{k} {x:.2%}" for k, x in shares.items()))
     return True
 
@@ -226,7 +202,7 @@ def speed(problems: list[Case], flags: argparse.Namespace) -> bool:
     """Both figures include starting Python and compiling."""
     with tempfile.TemporaryDirectory() as folder:
         names = list(write_sheets(problems, flags.seed, folder))
-        options = f"--model={flags.model}", "--explain"
+        options = *model_flag(flags), "--explain"
         alone = [command([name], *options)[1] for name in names[:_COLD_STARTS]]
         rate = len(names) / command(names, *options)[1]
     print("seconds for single pictures:", *(f"{x:.1f}" for x in alone))
@@ -240,15 +216,13 @@ def main() -> int:
     """Runs one task."""
     tasks = {task.__name__: task for task in (pictures, plain, rules, doubt, calibrate, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=[*tasks, "people"])
+    parser.add_argument("task", choices=tasks)
     parser.add_argument("--source", type=Path, help="RAVEN's files, with their XML")
     parser.add_argument("--count", type=int, help="of problems")
     parser.add_argument("--seed", type=int, default=0, help="of the problems and the styles")
-    parser.add_argument("--model", default="general")
+    parser.add_argument("--model")
     flags = parser.parse_args()
     logging.getLogger("scl_jax").setLevel(logging.ERROR)
-    if flags.task == "people":
-        return 0 if people(flags) else 1
     problems = cases(flags.source, flags.count or _COUNTS.get(flags.task, 1400), flags.seed)
     return 0 if tasks[flags.task](problems, flags) else 1
 

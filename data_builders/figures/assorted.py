@@ -19,8 +19,8 @@ from scl_jax.core.geometry import STANDARD
 from scl_jax.core.panels import converted
 
 DESCRIPTION = """\
-Generated matrix tests for training, in colour. Each example has a 3 x 3 item, and under `small_` a \
-2 x 2 item. `holds` says which rules are true of it, by attribute, rule and direction."""
+Generated matrix tests for training, in colour. Each example has a 3 x 3 item, and under `small_` \
+a 2 x 2 item. `holds` says which rules are true of it, by attribute, rule and direction."""
 
 PROBLEMS = 10_000
 

@@ -5,7 +5,7 @@ and some may change at random. Nothing checks that a person could see every rule
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -173,7 +173,7 @@ class _Drafter:
             return [self._copies()]
         if scene == "stack":
             self._has_colour |= rng.random() < 0.7  # Black lines would be lost on dark grey.
-            makers = [lambda: self._figure(0j, rng.uniform(0.5, 0.7)), self._corners, self._bundle]
+            makers: list[Callable[[], Draft]] = [self._middle, self._corners, self._bundle]
             chosen = sorted(rng.permutation(3)[: pick(rng, (1, 2, 2, 3))])
             return [makers[index]() for index in chosen]
         if scene == "roaming":
@@ -279,6 +279,9 @@ class _Drafter:
         draft[0].line_width = min(draft[0].line_width, 0.08 * draft[0].radius)
         return self._among(draft, places, False, pick(rng, (ATTRIBUTES["count"], Crowd())))
 
+    def _middle(self) -> Draft:
+        return self._figure(0j, self._rng.uniform(0.5, 0.7))
+
     def _corners(self) -> Draft:
         rng = self._rng
         places = rng.uniform(0.68, 0.85) * around(4, 135)
@@ -325,7 +328,7 @@ class _Drafter:
             options[0], look.radius = options[0]._replace(values=rings), rng.uniform(0.2, 0.3)
         if rng.random() < 0.5:
             return look, [*options, Option(ATTRIBUTES["place"], anywhere[:3], NOMINAL)]
-        line = (grid + 1j * pick(rng, grid)) * pick(rng, (1, 1j))
+        line = (grid + 1j * pick(rng, grid.tolist())) * pick(rng, (1, 1j))
         return look, [*options, Option(ATTRIBUTES["place"], line.tolist(), CYCLIC)]
 
     def _ring(self, inner: float, outer: float) -> Draft:

@@ -16,9 +16,12 @@ from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.puzzle import Sheet, ordinal
 from scl_jax.inference.answering import Answer
 from scl_jax.inference.explanation import Explanation
+from scl_jax.inference.reasoners import Mark
 
 _RIGHT, _WRONG, _RUNNER_UP, _FRAME = "#0b7a4b", "#c5221f", "#e37400", "#9aa0a6"
 _MARKED = ("#1a73e8", "#9334e6", "#12838f")  # The heads that are drawn on the panels.
+_PARTS = (*_MARKED, "#c2185b", "#8d5a00")
+_LEADING = 0.043  # Of a row's height, from one line of text to the next.
 _VERDICTS = {True: ", sure", False: ", not sure", None: ""}
 _BARS, _LINE = 8, 72  # The second is in characters.
 _MOST_FITTED = 12  # Puzzles. For hundreds, Matplotlib would take many minutes to fit the margins.
@@ -65,14 +68,28 @@ def plot_answers(answers: Sequence[Answer], with_features: bool) -> Figure:
             _plot_sheet(parts[0].subplots(), x.sheet, x.geometry, x.answer)
         why = x.explanation if has_features else None
         own = parts[1:] if has_pictures else parts
-        _plot_puzzle(own, x.panels, x.probabilities, x.answer, x.geometry, None, why)
-        sentences = dict.fromkeys(
-            [*(rule.text for rule in x.rules), x.against_runner_up, *x.warnings]
-        )
-        lines = [textwrap.fill(text, _LINE, subsequent_indent="   ") for text in sentences if text]
-        if lines:
-            parts[-1].text(0, 0.5, "\n".join(lines), fontsize=8.5, va="center", linespacing=1.4)
+        _plot_puzzle(own, x.panels, x.probabilities, x.answer, x.geometry, None, why, x.marks)
+        _plot_sentences(parts[-1], x)
     return figure
+
+
+def _plot_sentences(figure: SubFigure, answer: Answer) -> None:
+    """Writes each rule in the colour of its part's marks, if it has any."""
+    marked = {mark.part for mark in answer.marks}
+    colours = {x.text: _of_part(x.part) if x.part in marked else "black" for x in answer.rules}
+    colours |= dict.fromkeys([answer.against_runner_up, *answer.warnings], "black")
+    lines = [
+        (line, colour)
+        for text, colour in colours.items()
+        for line in textwrap.wrap(text, _LINE, subsequent_indent="   ")
+    ]
+    for number, (line, colour) in enumerate(lines):
+        height = 0.5 + _LEADING * ((len(lines) - 1) / 2 - number)
+        figure.text(0, height, line, color=colour, fontsize=8.5, va="center", parse_math=False)
+
+
+def _of_part(part: int) -> str:
+    return _PARTS[part % len(_PARTS)]
 
 
 def plot_panel(
@@ -107,6 +124,7 @@ def _plot_puzzle(
     geometry: Geometry,
     target: int | None,
     why: Explanation | None,
+    marks: Sequence[Mark] = (),
 ) -> None:
     context, across = geometry.context, math.ceil(len(odds) / 2)
     frames = {answer: _RIGHT} if target is None else {answer: _WRONG, target: _RIGHT}
@@ -120,6 +138,10 @@ def _plot_puzzle(
         drawn.append((axes, context + candidate))
     for axes, number in drawn:
         plot_panel(axes, panels[number], frames.get(number - context))
+    in_matrix = {number: axes for axes, number in drawn[: geometry.cells]}
+    for part, panel, left, top, right, bottom in marks:
+        box = Rectangle((left, top), right - left, bottom - top, fill=False, color=_of_part(part))
+        in_matrix[panel].add_patch(box)
     if why:
         _mark(drawn, why, context)
         _plot_margin(parts[2].subplots(gridspec_kw={"left": 0.3}), why)

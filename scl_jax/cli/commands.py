@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import scl_jax
 from scl_jax.cli import printing
 from scl_jax.cli.arguments import Result, load_model, new_file, new_plot
-from scl_jax.cli.solving import solve
+from scl_jax.cli.solving import score, solve
 from scl_jax.core.errors import UserError
 from scl_jax.files.paths import local_path
 from scl_jax.files.writing import check_folder_name
@@ -141,6 +141,7 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {
     "inspect": inspect,
     "eval": evaluate,
     "solve": solve,
+    "score": score,
     "export": export,
     "analyze": analyze,
     "compare": compare,

@@ -56,6 +56,10 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "files": {"nargs": "+", "help": "pictures, folders or .npz files; or else texts"},
     },
+    "score": {
+        "--model": {"help": "weights or a registered reasoner (default: chosen by the puzzle)"},
+        "folder": {"help": "it has a folder for each test, with an items.npz"},
+    },
     "export": {"--model": _MODEL, "--out": _OUT},
     "analyze": _DATA | {"--out": _OUT},
     "compare": {
@@ -130,6 +134,7 @@ _EXAMPLES = {
         "Score shipped weights on your files.": "eval --model=iraven --source=RAVEN-10000.zip",
     },
     "solve": {"Answer a picture, and say why.": "solve puzzle.png --explain"},
+    "score": {"Set a model beside people.": "score tests-for-people --model=open"},
     "export": {"Turn a run into one file.": "export --model=runs/quick --out=quick.safetensors"},
     "analyze": {"See what a run has learned.": "analyze --model=runs/quick --out=report"},
     "compare": {

@@ -55,6 +55,26 @@ def training_summary(results: Mapping[str, Any]) -> str:
     return "\n".join([*lines, mean, "", accuracy_table(results["test"], title, measure)])
 
 
+def scores_table(reports: Mapping[str, Mapping[str, Any]]) -> str:
+    """Returns what `score` found, with a row for each set."""
+    shares = "accuracy", "people", "candidates_alone", "chance", "sure", "right_when_sure"
+    rows = [
+        (name, f"{x['count']:,}", *("-" if x[key] is None else f"{x[key]:.1%}" for key in shares))
+        for name, x in reports.items()
+    ]
+    headers = "", "items", *(key.replace("_", " ") for key in shares)
+    lines = [
+        format_table(rows, headers, "plain", colalign=("left", *["right"] * (len(headers) - 1)))
+    ]
+    for name, x in reports.items():
+        if x["rank_correlation"] is not None:
+            lines.append(
+                f"People's accuracy is known for {x['items_with_people']:,} items of {name}. Its "
+                f"rank correlation with the model's confidence is {x['rank_correlation']:.2f}."
+            )
+    return "\n\n".join(lines)
+
+
 def findings(numbers: Mapping[str, Any]) -> str:
     """Returns what `inspect` found."""
     best = max(numbers["guesses"].values(), key=lambda guess: guess["accuracy"])

@@ -1,10 +1,11 @@
-"""The command `solve`, and its answers as text."""
+"""The commands `solve` and `score`, and the answers as text."""
 
 import argparse
 from collections.abc import Mapping
 from typing import Any
 
 import scl_jax
+from scl_jax.cli import printing
 from scl_jax.cli.arguments import Result, new_plot, run_config
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
@@ -30,7 +31,7 @@ def solve(flags: argparse.Namespace) -> Result:
         model = scl_jax.load(model, brief)
         if not model.takes_panels:
             return _reply(model, flags)
-        if flags.explain:
+        if flags.explain and not model.any_geometry:
             check_explains(model)
         with_features = not model.finds_objects
 
@@ -46,8 +47,18 @@ def solve(flags: argparse.Namespace) -> Result:
         from scl_jax.files.figures import save_figure
 
         save_figure(plot_answers(drawn, with_features), plot)
-    lines = [_answer_lines(row, with_features) for row in rows if "error" not in row]
+    lines = [_answer_lines(row, with_features, model is None) for row in rows if "error" not in row]
     return rows, "\n".join(lines)
+
+
+def score(flags: argparse.Namespace) -> Result:
+    """Score a model on a folder of tests for people, beside people's own accuracy."""
+    from scl_jax.analysis.scoring import score_sets
+    from scl_jax.inference.answering import reasoners_for
+
+    run_config(flags)
+    reports = score_sets(reasoners_for(flags.model, brief=False), flags.folder)
+    return reports, printing.scores_table(reports)
 
 
 def _reply(solver: "scl_jax.Solver", flags: argparse.Namespace) -> Result:
@@ -63,7 +74,7 @@ def _reply_line(reply: Mapping[str, Any]) -> str:
     return f"{reply['input']} -> {reply.get('answer', odds)}"
 
 
-def _answer_lines(answer: Mapping[str, Any], with_features: bool) -> str:
+def _answer_lines(answer: Mapping[str, Any], with_features: bool, names_model: bool) -> str:
     """Returns one answer of `solve`, any rules, and the features that weighed most."""
     from scl_jax.core.puzzle import ordinal  # It imports OpenCV, which `--help` does not need.
 
@@ -71,7 +82,8 @@ def _answer_lines(answer: Mapping[str, Any], with_features: bool) -> str:
     line = f"{answer['file']}: the {ordinal(choice)} of {len(probabilities)} candidates"
     if answer.get("place"):
         line += f", in {answer['place']}"
-    line += f" ({probabilities[choice]:.1%})"
+    model = f", by {answer['model']}" if names_model else ""
+    line += f" ({probabilities[choice]:.1%}{model})"
     why = answer.get("explanation") if with_features or not answer.get("rules") else None
     if why:
         line += f", ahead of the {ordinal(why['runner_up'])} by {why['margin']:.2f}"

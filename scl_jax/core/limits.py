@@ -8,6 +8,7 @@ NPZ_BYTES = 64 * MIB  # Of a file, and of each of its arrays once unpacked.
 BUNDLE_PROBLEMS = 2_000_000  # In one Parquet table or packed .npz file.
 BUNDLE_IN_ARCHIVE_BYTES = 4096 * MIB  # Such a file is copied out of an archive to be read.
 ROW_GROUP_BYTES = 2048 * MIB  # Of Parquet, unpacked.
+ITEM_SET_BYTES = 4096 * MIB  # Of one test for people, unpacked.
 XML_BYTES = 8 * MIB
 ARCHIVE_HEADER_BYTES = MIB  # A tar stores long names and attributes apart from its headers.
 PICTURE_BYTES = 256 * MIB

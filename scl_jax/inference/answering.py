@@ -16,17 +16,26 @@ from scl_jax.core.geometry import Geometry
 from scl_jax.core.puzzle import Doubt, Puzzle, Sheet, label_of
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.inference.explanation import Explanation
+from scl_jax.inference.open.reasoner import OpenReasoner
 from scl_jax.inference.raven.reasoner import RavenReasoner, learned_raven
-from scl_jax.inference.reasoners import REASONERS, Expectation, ModelReasoner, Reasoner, RuleText
+from scl_jax.inference.reasoners import (
+    REASONERS,
+    Expectation,
+    Mark,
+    ModelReasoner,
+    Reasoner,
+    Reasoning,
+    RuleText,
+)
 from scl_jax.inference.solver import Solver, default_solver, load
 from scl_jax.pages.panel_names import CONTEXTS
 from scl_jax.pages.puzzle_files import Form, Source, open_puzzle, try_to_open
-from scl_jax.storage.weights import DEFAULT
+from scl_jax.storage.weights import DEFAULT, OPEN
 
 logger = logging.getLogger(__name__)
 
 _REVERSED = "The files with letters were taken for the context, since only they follow rules."
-_REMEMBERED = 4  # The solvers whose reasoners are kept.
+_REMEMBERED = 6  # The solvers whose reasoners are kept.
 _PICTURES_FOR_A_WORKER = 10  # Fewer take less time to read than it takes to start.
 _AHEAD = 60  # So many pictures can be read while the model compiles.
 
@@ -52,6 +61,7 @@ class Answer:
       is_explained: Whether an explanation was asked for. Otherwise the fields below are empty.
       rules: Those that the context follows.
       expected: What they want in the missing cell.
+      marks: Where the parts that they are about lie.
       against_runner_up: A sentence on what is wrong with the second choice.
       explanation: How a network's own features share in its choice.
     """
@@ -70,6 +80,7 @@ class Answer:
     is_explained: bool
     rules: list[RuleText]
     expected: list[Expectation]
+    marks: list[Mark] = dataclasses.field(repr=False)
     against_runner_up: str
     explanation: Explanation | None = dataclasses.field(repr=False)
 
@@ -100,6 +111,7 @@ class Answer:
         if self.is_explained:
             row["rules"] = [rule._asdict() for rule in self.rules]
             row["expected"] = [expectation._asdict() for expectation in self.expected]
+            row["marks"] = [mark._asdict() for mark in self.marks]
             row["against_runner_up"] = self.against_runner_up
             row["explanation"] = self.explanation.to_json() if self.explanation else None
         return row
@@ -128,13 +140,19 @@ def solve(
       puzzle: The path of a picture, of a folder of panels or of an `.npz` file. Or else a
         picture as a Pillow image or an array, or the panels as an array (panel, side, side).
       model: What `--model` takes, or a solver from `load`. Without it, the first registered
-        reasoner that accepts the puzzle answers, or else the default weights.
+        reasoner that accepts the puzzle answers, or else `general` or `open`, whichever suits it.
       explain: Whether to name the rules.
       context: `numbers` or `letters`: which files are the context, in a folder that has both.
     """
     if context not in (None, *CONTEXTS):
         raise UserError(f"context must be {' or '.join(CONTEXTS)}, and not {context!r}.")
-    reasoners = reasoners_for(model)
+    return solve_with(reasoners_for(model), puzzle, explain, context)
+
+
+def solve_with(
+    reasoners: Reasoners, puzzle: Source, explain: bool = False, context: str | None = None
+) -> Answer:
+    """Does the same with reasoners that are already loaded."""
     return _answer(reasoners, open_puzzle(puzzle, _forms_of(*reasoners.values()), context), explain)
 
 
@@ -163,21 +181,24 @@ def solve_files(
 def reasoners_for(model: str | os.PathLike[str] | Solver | None, brief: bool = True) -> Reasoners:
     """Returns the reasoners that `solve` may use for its `model`.
 
-    Any weights but the default are loaded anew at each call, since a file may change.
+    Any weights but `general` and `open` are loaded anew at each call, since a file may change.
     """
     if model is None:
         reasoners = dict(reversed(REASONERS.items()))
-        reasoners.setdefault(DEFAULT, _reasoner_of(default_solver(brief)))
+        for name in (DEFAULT, OPEN):
+            reasoners.setdefault(name, _reasoner_of(default_solver(brief, name)))
         return reasoners
     if isinstance(model, str) and model in REASONERS:
         return {model: REASONERS[model]}
     if not isinstance(model, Solver):
-        model = default_solver(brief) if model == DEFAULT else load(model, brief)
+        model = default_solver(brief, model) if model in (DEFAULT, OPEN) else load(model, brief)
     return {model.name: _reasoner_of(model)}
 
 
 @functools.lru_cache(_REMEMBERED)
 def _reasoner_of(solver: Solver) -> Reasoner:
+    if solver.any_geometry:
+        return OpenReasoner(solver)
     return RavenReasoner(solver) if learned_raven(solver) else ModelReasoner(solver)
 
 
@@ -188,11 +209,11 @@ def _forms_of(*reasoners: Reasoner) -> list[Form]:
 
 def _answer(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
     """Also tries the puzzle's reverse where that may be meant, and logs any warnings."""
-    result = _ask(reasoners, puzzle, explain)
+    result = ask(reasoners, puzzle, explain)
     if puzzle.reverse and puzzle.is_ambiguous:
-        result = _either(result, _ask(reasoners, puzzle.reverse, explain))
+        result = _either(result, ask(reasoners, puzzle.reverse, explain))
     elif puzzle.reverse and result.doubts and not puzzle.doubts:
-        reverse = _ask(reasoners, puzzle.reverse, explain)
+        reverse = ask(reasoners, puzzle.reverse, explain)
         if reverse.sure:
             result = reverse
     for warning in result.warnings:
@@ -212,25 +233,35 @@ def _either(by_numbers: Answer, by_letters: Answer) -> Answer:
     )
 
 
-def _choose(reasoners: Reasoners, puzzle: Puzzle) -> tuple[str, bool]:
-    """Returns the first reasoner that accepts a puzzle, or else the last that can take it at all.
+def _reasoning(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> tuple[str, Reasoning, bool]:
+    """Asks those that accept a puzzle, until one finds it to be of its kind.
 
-    It also returns whether the puzzle was accepted.
+    If none accepts it, one that can take it at all answers. Whether one did is returned too.
     """
     able = [
         name
         for name, reasoner in reasoners.items()
         if any(form.fits(puzzle.geometry) for form in _forms_of(reasoner))
     ]
+    if not able:
+        raise UserError(
+            f"{puzzle.name} is {puzzle.geometry}, which {' or '.join(reasoners)} cannot take."
+        )
+    found = None
     for name in able:
         if reasoners[name].accepts(puzzle):
-            return name, True
-    return able[-1], False
+            found = name, reasoners[name].reason(puzzle, explain), True
+            if not found[1].is_other_kind:
+                break
+    if found:
+        return found
+    name = DEFAULT if DEFAULT in able else able[-1]
+    return name, reasoners[name].reason(puzzle, explain), False
 
 
-def _ask(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
-    name, is_accepted = _choose(reasoners, puzzle)
-    reasoning = reasoners[name].reason(puzzle, explain)
+def ask(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
+    """Answers a puzzle that is already read, just as it is."""
+    name, reasoning, is_accepted = _reasoning(reasoners, puzzle, explain)
     puzzle = reasoning.puzzle or puzzle
     probabilities = np.asarray(reasoning.probabilities)
     if probabilities.shape != (puzzle.geometry.candidates,):
@@ -259,6 +290,7 @@ def _ask(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
         is_explained=explain,
         rules=list(reasoning.rules) if explain else [],
         expected=list(reasoning.expected) if explain else [],
+        marks=list(reasoning.marks) if explain else [],
         against_runner_up=reasoning.against_runner_up if explain else "",
         explanation=reasoning.explanation if explain else None,
     )

@@ -47,6 +47,8 @@ def evaluate(
       `accuracy`, `count`, `loss`, the tables such as `by_layout`, `split`, `data`,
       `left_out_as_trained_on`, and `warnings` about problems of a kind that the weights never saw.
     """
+    if solver.any_geometry:
+        solver = solver.for_geometry(geometry_of(dataset.assets))
     warnings = check_fit(solver, dataset, split)
     task = solver.task
     problems, is_seen = unseen_split(solver, dataset, split)
@@ -90,6 +92,8 @@ def check_fit(solver: Solver, dataset: Dataset, split: str) -> list[str]:
         raise UserError(f"The model is for {solver.geometry}, but the data has {geometry}.")
     if labels and labels != own["labels"]:
         raise UserError(f"The model predicts {own['labels']}, but the data has {labels}.")
+    if solver.any_geometry:  # It is made for problems of any kind.
+        return []
     known = solver.training_data
     traits = traits_in(dataset.split(split), geometry.context)
     warnings = [doubt.text for doubt in known.doubts(traits)]

@@ -38,6 +38,17 @@ class Expectation(NamedTuple):
     value: Any
 
 
+class Mark(NamedTuple):
+    """A box round a piece of one part, in one panel. Its edges are shares of the panel's side."""
+
+    part: int
+    panel: int
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Reasoning:
     """What a reasoner makes of one puzzle. Only the probabilities are needed.
@@ -54,6 +65,9 @@ class Reasoning:
       explanation: How a network's own features share in its choice.
       puzzle: The puzzle with any notes on what the reasoner changed.
       panels: What a model got, if not the puzzle's own panels.
+      marks: Where the parts that the rules are about lie.
+      is_other_kind: Whether the puzzle turned out not to be of its kind after all. The next
+        reasoner that accepts it then answers, if there is one.
     """
 
     probabilities: Float[np.ndarray, " candidate"]
@@ -66,6 +80,8 @@ class Reasoning:
     explanation: Explanation | None = None
     puzzle: Puzzle | None = None
     panels: UInt8[np.ndarray, "panel side side *rgb"] | None = None
+    marks: Sequence[Mark] = ()
+    is_other_kind: bool = False
 
 
 @runtime_checkable

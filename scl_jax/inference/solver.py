@@ -15,7 +15,7 @@ from jaxtyping import Float, UInt8
 
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
-from scl_jax.core.geometry import Geometry
+from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.panels import converted, resize
 from scl_jax.core.puzzle import INVERTED, Doubt
 from scl_jax.data.split import Batch, geometry_of
@@ -24,9 +24,10 @@ from scl_jax.models.outputs import Outputs
 from scl_jax.models.protocols import PRETRAINED, FindsObjects
 from scl_jax.models.registry import build, changed_code, find_model
 from scl_jax.models.scl_objects.scenes import Scenes
+from scl_jax.models.scl_open.network import Weighing
+from scl_jax.models.scl_open.views import Views, find_views
 from scl_jax.runtime import machine
 from scl_jax.storage.weights import (
-    DEFAULT,
     SHIPPED,
     Weights,
     check_finite,
@@ -123,6 +124,8 @@ class Solver:
         """
         panels = self._checked(panels)
         puzzles, context = self._as_batch(panels), self.geometry.context
+        if self.any_geometry:  # It finds the paper for itself.
+            return panels, False, []
         traits = traits_of(puzzles, context)
         must_invert = bool(traits[DARK].any()) and self.training_data.needs_light_paper
         if must_invert:
@@ -163,6 +166,24 @@ class Solver:
         outputs = Outputs(outputs.scores[0, :candidates], outputs.features[0, :count])
         scenes = jax.tree.map(lambda field: np.asarray(field)[0, :count], scenes)
         return outputs, scenes.in_32_bits(), contributions
+
+    def weigh(
+        self, panels: UInt8[np.ndarray, "panel side side *rgb"], geometry: Geometry
+    ) -> tuple[Views, Weighing]:
+        """Returns one puzzle's views, and what `scl_open` makes of them."""
+        views, count = find_views(panels, geometry.context), geometry.candidates
+        # Up to the usual number of candidates, one compiled program serves all.
+        usual = dataclasses.replace(geometry, candidates=max(count, STANDARD.candidates))
+        padded = Views(*(x.take(range(usual.panels), 0, mode="clip")[None] for x in views))
+        weighed = jax.device_get(self.for_geometry(usual)._weigh(self.variables, padded))
+        weighing = Weighing(*(x[0] for x in weighed))
+        return views, weighing._replace(
+            scores=weighing.scores[:count], broken=weighing.broken[..., :count]
+        )
+
+    @functools.cached_property
+    def _weigh(self) -> Any:
+        return machine.jit(self.model.apply, self.is_brief)
 
     @functools.cached_property
     def contributions(self) -> Any:
@@ -287,9 +308,9 @@ def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:
 
 
 @functools.cache
-def default_solver(brief: bool) -> Solver:
-    """Returns that of the default weights, which is loaded and compiled only once."""
-    return load(DEFAULT, brief)
+def default_solver(brief: bool, name: str) -> Solver:
+    """Returns that of shipped weights, which is loaded and compiled only once."""
+    return load(name, brief)
 
 
 def shipped_for(dataset: str) -> list[str]:

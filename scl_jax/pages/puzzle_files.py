@@ -57,15 +57,18 @@ def open_puzzle(
 
     `context` says whether the numbers or the letters name the context, in a folder with both.
     """
-    errors = []
+    errors = {}
     for form in forms:
         try:
             return _open(source, form, context)
         except UserError as error:
-            errors.append(error)
+            errors[form] = error
     # An error in a form that the puzzle may have says more than one about its number of panels.
-    telling = [error for error in errors if not isinstance(error, OtherGeometry)]
-    raise (telling or errors)[-1]
+    raise errors[
+        max(
+            errors, key=lambda x: (not isinstance(errors[x], OtherGeometry), x.geometry == STANDARD)
+        )
+    ]
 
 
 def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> Puzzle | str:

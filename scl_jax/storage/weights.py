@@ -30,7 +30,8 @@ _CARD = {
 }
 _ABOUT = {"model": {"name": str}, "image_size": int, "card": _CARD, "assets": run_files.ASSETS}
 SHIPPED = Path(__file__).parents[1] / "pretrained"
-DEFAULT = "general"  # The weights that `solve` uses unless it is given others.
+# Unless `solve` is given other weights, it uses the first for RAVEN's kind, and else the second.
+DEFAULT, OPEN = "general", "open"
 
 logger = logging.getLogger(__name__)
 

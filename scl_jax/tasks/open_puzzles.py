@@ -19,7 +19,7 @@ from scl_jax.core.geometry import Geometry
 from scl_jax.data.split import Batch, Rows, Split
 from scl_jax.models.outputs import Outputs
 from scl_jax.models.scl_open import hypotheses, views
-from scl_jax.models.scl_open.network import RULES, SCLOpen, Weighing, rule_of
+from scl_jax.models.scl_open.network import RULES, Weighing, rule_of
 from scl_jax.models.scl_open.relations import DIRECTIONS
 from scl_jax.models.scl_open.views import Views, find_views
 from scl_jax.tasks.puzzles import PuzzleTask
@@ -34,7 +34,7 @@ _NEVER = -1e4
 
 
 class OpenTask(PuzzleTask):
-    """A `PuzzleTask` whose examples have their `Views`, which the host finds, in place of panels."""
+    """A `PuzzleTask` whose examples have `Views`, which the host finds, in place of panels."""
 
     model: Any
 
@@ -98,7 +98,7 @@ class OpenTask(PuzzleTask):
             "log_probabilities": jax.nn.log_softmax(self.outputs(variables, batch).scores)
         }
 
-    def _model_for(self, prefix: str) -> SCLOpen:
+    def _model_for(self, prefix: str) -> Any:
         return self.model.clone(geometry=SMALL) if prefix else self.model
 
 

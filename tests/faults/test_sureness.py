@@ -8,7 +8,6 @@ import pytest
 import reference_data
 from PIL import Image, ImageDraw, ImageOps
 from plain_sheets import problem_of, sheet
-from solving import people_tests, write_item
 
 import scl_jax
 from data_builders.raven.generator import RavenGenerator
@@ -111,7 +110,9 @@ def test_the_text_names_a_candidate_only_by_its_place(tmp_path, capsys, monkeypa
     monkeypatch.chdir(tmp_path)
     sheet(with_answer_last(PROBLEM, PANELS), columns=3, label=(0.5, 1.14))[0].save("page.png")
     first, *_, last = printed(capsys, "page.png", "--explain", "--plot=plot.svg").splitlines()
-    assert first == "page.png: the 8th of 8 candidates, in row 3, column 2 (100.0%). Sure."
+    assert (
+        first == "page.png: the 8th of 8 candidates, in row 3, column 2 (100.0%, by general). Sure."
+    )
     assert last.startswith("  The runner-up, the ")
     plot = (tmp_path / "plot.svg").read_text()
     assert "page.png: the 8th candidate, sure" in plot and str(tmp_path) not in plot
@@ -170,7 +171,7 @@ def test_plain_shades_of_one_ink_are_no_doubt(colours):
 
 
 def test_hatching_is_a_doubt_and_gets_no_rule_of_shade():
-    answer = scl_jax.solve(filled(hatched), explain=True)
+    answer = scl_jax.solve(filled(hatched), "general", explain=True)
     assert (answer.sure, answer.rules) == (False, [])
     assert "fills or marks that are no objects" in answer.warnings[0]
 
@@ -184,7 +185,7 @@ def as_page(panels):
 def test_hues_are_a_doubt_and_get_no_rule_of_shade(form, tmp_path):
     panels = filled(plain(RED, GREEN, BLUE))
     forms = {"array": np.asarray, "folder": lambda x: folder_of(tmp_path, x), "page": as_page}
-    answer = scl_jax.solve(forms[form](panels), explain=True)
+    answer = scl_jax.solve(forms[form](panels), "general", explain=True)
     assert (answer.sure, answer.rules) == (False, [])
     assert "several hues" in answer.warnings[0]
 
@@ -312,17 +313,3 @@ def test_it_is_sure_of_the_original_problems(solver):
     answers = [(scl_jax.solve(panels, solver), x.target) for x, panels in problems]
     assert sum(x.sure for x, _ in answers) >= 97
     assert all(x.answer == target for x, target in answers if x.sure)
-
-
-@pytest.mark.slow
-@reference_data.needed
-def test_at_most_one_in_fifty_sure_answers_to_tests_for_people_is_wrong(solver, tmp_path):
-    """Every fourth item, and the five of which it once was sure and wrong."""
-    hard = {"mars": (18, 34, 64), "sandia": (59,), "omss": (), "marvel": (11,)}
-    verdicts = []
-    for name, items in people_tests(reference_data.FOLDER / "tests-for-people.tar.xz").items():
-        for k in {*range(0, len(items["target"]), 4), *hard[name]}:
-            folder = write_item(items, k, tmp_path / name)
-            if (answer := scl_jax.solve(folder, solver)).sure:
-                verdicts.append(answer.answer == items["target"][k])
-    assert 50 * verdicts.count(False) <= len(verdicts)

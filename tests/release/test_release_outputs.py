@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 from reference_data import ROOT
 
+import scl_jax
 from data_builders.can import scan
 from data_builders.pgm import drawing as pgm_drawing
 from data_builders.pgm.generator import PgmGenerator
 from data_builders.raven.generator import RavenGenerator
 from data_builders.raven.layouts import LAYOUTS, RANDOM
 from scl_jax.core.panels import resize
-from scl_jax.models import MODELS, SCLObjects
+from scl_jax.models import MODELS, SCLObjects, SCLOpen
 from scl_jax.models.registry import build
 from scl_jax.models.scl_objects.detector import Detector
 from scl_jax.runtime import machine
@@ -44,6 +45,8 @@ def discs():
 def scores(settings):
     """Returns a model's outputs for one problem, with weights that depend on their names."""
     model = build(json.loads(settings))
+    if isinstance(model, SCLOpen):  # The shipped weights mean something only with these views.
+        return scl_jax.load("open", brief=True).weigh(discs(), model.geometry)[1].scores
     if hasattr(model, "labels"):
         model, inputs = model.clone(tokens=8, labels=8), (TOKENS,)
     elif hasattr(model, "tokens"):

@@ -21,6 +21,7 @@ from scl_jax.pages.sheets import loose
 from scl_jax.storage.weights import DEFAULT, find_weights
 
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
+_STRANGE = ("unknown_figures", "empty_panels", "no_rule", "none_fits")  # Signs of another test.
 _FEW_UNEXPLAINED = 0.25  # Of the context. The rules allow for so many misread panels.
 
 
@@ -38,7 +39,8 @@ class RavenReasoner(ModelReasoner):
     """
 
     def accepts(self, puzzle: Puzzle) -> bool:
-        return super().accepts(puzzle) and not _has_hues(puzzle)
+        has_too_many = puzzle.geometry.candidates > STANDARD.candidates
+        return super().accepts(puzzle) and not has_too_many and not _has_hues(puzzle)
 
     def reason(self, puzzle: Puzzle, explain: bool) -> Reasoning:
         """Where panels were cut out, a doubt may come from the cut. Other zooms then get a try."""
@@ -54,7 +56,8 @@ class RavenReasoner(ModelReasoner):
                 other = attempt(dataclasses.replace(puzzle, greys=zoomed(puzzle.greys, zoom)))
                 if other.is_checked and not other.doubts:  # One of several tries may pass by luck.
                     return dataclasses.replace(other, doubts=[doubts.OTHER_ZOOM])
-        return first
+        is_strange = not first.is_checked or any(x.code in _STRANGE for x in first.doubts)
+        return dataclasses.replace(first, is_other_kind=is_strange)
 
     def _attempt(self, puzzle: Puzzle, explain: bool, is_cut: bool, has_hues: bool) -> Reasoning:
         puzzle, found = self._prepared(puzzle)
@@ -101,7 +104,7 @@ class RavenReasoner(ModelReasoner):
         prediction = predict(self.solver, panels, explain)
         scenes = prediction.scenes
         if scenes is None:
-            _, scenes, _ = default_solver(self.solver.is_brief).find_objects(panels)
+            _, scenes, _ = default_solver(self.solver.is_brief, DEFAULT).find_objects(panels)
         return prediction, Objects.of(scenes)
 
 

@@ -22,6 +22,10 @@ Rings = Complex[Array, "panel _ring _harmonic"]
 Distances = Float[Array, "cell panel"]  # From each cell of the context.
 
 _HARMONICS = 20
+_DESCRIBED = (
+    *("mass", "size", "area", "box", "breadth", "colour", "hue", "filling", "line", "build"),
+    *("hatching", "sides"),
+)
 _COARSE = MASK_SIDE // 2  # The side at which a view's layout is taken.
 
 
@@ -131,7 +135,7 @@ def _unit(rings: Rings, length: float) -> Rings:
 
 
 def _rings(view: Views, context: int) -> dict[str, Rings]:
-    """Returns the attributes that can turn."""
+    """Returns the attributes that can turn. Those of the largest piece are about its centre."""
     m, totals = Measures(*view.measures.T), Totals(*view.totals.T)
     polar = _series(view.polar.astype(jnp.float32), _HARMONICS) / (255 * ANGLES)
     outline, figure = 2 * polar[:, 0], _unit(polar[:, 1], 2)
@@ -141,18 +145,12 @@ def _rings(view: Views, context: int) -> dict[str, Rings]:
     fits = _by_angle(jnp.pad((uneven**2).sum(axis=1), ((0, 0), (1, 0))))
     axis = _series(jnp.exp(12 * (fits - fits.max(axis=1, keepdims=True))), 4)
     slopes = _series(view.slopes[:, 0], SLOPES // 3)
-    longest = (m.xx - m.yy - 2j * m.xy) / (
-        0.05 * (m.xx + m.yy) + jnp.hypot(m.xx - m.yy, 2 * m.xy) + 1e-3
-    )
+    stretch = m.xx - m.yy - 2j * m.xy
+    longest = stretch / (0.05 * (m.xx + m.yy) + abs(stretch) + 1e-3)
 
+    # Where a figure stands, as seen from the middle of all the places that it takes.
     is_there = totals.count > 0
-    places = m.x + 1j * m.y
-    ends = [
-        f(jnp.where(is_there, x, blank)[:context])
-        for x in (m.x, m.y)
-        for f, blank in ((jnp.min, SIDE), (jnp.max, 0))
-    ]
-    offsets = places - (ends[0] + ends[1] + 1j * (ends[2] + ends[3])) / 2
+    offsets = m.x - _middle(m.x, is_there, context) + 1j * (m.y - _middle(m.y, is_there, context))
     bearing = offsets.conj() / (abs(offsets) + 3)
     return {
         "outline": outline,
@@ -166,6 +164,11 @@ def _rings(view: Views, context: int) -> dict[str, Rings]:
         "across": _round_trip(m.x, is_there, context),
         "down": _round_trip(m.y, is_there, context),
     }
+
+
+def _middle(places: Array, is_there: Array, context: int) -> Array:
+    lowest = jnp.where(is_there, places, SIDE)[:context].min()
+    return (lowest + jnp.where(is_there, places, 0)[:context].max()) / 2
 
 
 def _round_trip(places: Array, is_there: Array, context: int) -> Rings:
@@ -202,9 +205,8 @@ def _layout(bits: Array) -> Rings:
 def _by_angle(series: Complex[Array, "*shape harmonic"]) -> Float[Array, "*shape turn"]:
     """Returns the values of a Fourier series at each of the `TURNS`."""
     phases = np.outer(np.arange(series.shape[-1]), np.linspace(0, 2 * np.pi, TURNS, endpoint=False))
-    return series.real @ np.cos(phases, dtype=np.float32) - series.imag @ np.sin(
-        phases, dtype=np.float32
-    )
+    cosines, sines = np.cos(phases, dtype=np.float32), np.sin(phases, dtype=np.float32)
+    return series.real @ cosines - series.imag @ sines
 
 
 def _turned(
@@ -220,6 +222,8 @@ def _turned(
 def _description(
     vectors: dict[str, Array], rings: dict[str, Rings]
 ) -> Float[Array, "panel feature"]:
+    """Returns the measures, and Fourier series: their strengths, and a few with their phases."""
+
     def strengths(name: str, groups: int, harmonics: int) -> Array:
         power = reduce(
             abs(rings[name][..., :harmonics]) ** 2, "p (g ring) k -> p (g k)", "sum", g=groups
@@ -232,21 +236,7 @@ def _description(
         rings["slopes"][:, 0, 2:6:2],
     ]
     phases = jnp.concatenate(turned, axis=1)
-    kept = (
-        "mass",
-        "size",
-        "area",
-        "box",
-        "breadth",
-        "colour",
-        "hue",
-        "filling",
-        "line",
-        "build",
-        "hatching",
-        "sides",
-    )
-    columns = [vectors[name] for name in kept]
+    columns = [vectors[name] for name in _DESCRIBED]
     columns += [jnp.log1p(vectors["count"]), jnp.log1p(vectors["holes"]), phases.real, phases.imag]
     columns += [
         strengths("outline", 2, 11),

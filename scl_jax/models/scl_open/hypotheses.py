@@ -10,10 +10,11 @@ from einops import rearrange
 from jaxtyping import Array, Float
 
 from scl_jax.core.geometry import Geometry
-from scl_jax.models.scl_open import parts, relations
+from scl_jax.models.scl_open import fitting, parts, relations
 from scl_jax.models.scl_open.attributes import between, compare
+from scl_jax.models.scl_open.fitting import Fits
 from scl_jax.models.scl_open.pieces import Measures
-from scl_jax.models.scl_open.relations import Fits, Relation
+from scl_jax.models.scl_open.relations import Relation
 from scl_jax.models.scl_open.views import Totals, Views
 
 DISTANCES = (
@@ -21,27 +22,13 @@ DISTANCES = (
     *("size", "radius", "area", "box", "breadth", "place", "across", "down"),
     *("colour", "shade", "hue", "filling", "line", "hatching", "build", "sides", "roundness"),
     *("outline", "figure", "layout", "slopes"),
-    *(
-        "posed_outline",
-        "posed_figure",
-        "posed_layout",
-        "posed_slopes",
-        "posed_axis",
-        "posed_length",
-    ),
+    *("posed_outline", "posed_figure", "posed_layout"),  # Unlike those above, they see a turn.
+    *("posed_slopes", "posed_axis", "posed_length"),
 )
 CHANGES = (
-    *("turn_outline", "turn_figure", "turn_layout", "turn_spots", "turn_slopes"),
-    *(
-        "turn_axis",
-        "turn_length",
-        "turn_bearing",
-        "turn_across",
-        "turn_down",
-        "mirror_outline",
-        "mirror_figure",
-        "mirror_layout",
-    ),
+    *("turn_outline", "turn_figure", "turn_layout", "turn_spots", "turn_slopes", "turn_axis"),
+    *("turn_length", "turn_bearing", "turn_across", "turn_down"),
+    *("mirror_outline", "mirror_figure", "mirror_layout"),
 )
 PARTS = ("parts", "places")
 FORMULAS = (*DISTANCES, *CHANGES, *PARTS)
@@ -77,13 +64,16 @@ def all_relations(geometry: Geometry) -> list[Relation]:
 
 def attributes_of(learned: int) -> np.ndarray:
     """Returns the attribute of each of a view's hypotheses. The learned follow the `FORMULAS`."""
-    kept = [3] * len(DISTANCES) + [2] * len(CHANGES) + [parts.KEPT] * len(PARTS) + [3] * learned
+    of_distance = fitting.KEPT + 1
+    kept = [of_distance] * len(DISTANCES) + [fitting.KEPT] * len(CHANGES)
+    kept += [parts.KEPT] * len(PARTS) + [of_distance] * learned
     return np.repeat(np.arange(len(kept)), kept)
 
 
 def hypotheses_of(geometry: Geometry, views: Views) -> Hypotheses:
     """Scatters the formulas over the views of one puzzle."""
-    hypotheses = jax.vmap(functools.partial(_of_view, geometry), in_axes=1)(views)
+    with jax.default_matmul_precision("highest"):  # A GPU would round small distances away.
+        hypotheses = jax.vmap(functools.partial(_of_view, geometry), in_axes=1)(views)
     return jax.tree.map(lambda x: x if x.dtype == bool else x.astype(jnp.float16), hypotheses)
 
 
@@ -94,17 +84,17 @@ def _of_view(geometry: Geometry, view: Views) -> Hypotheses:
     is_known = is_there[None] | (np.arange(len(DISTANCES)) < _ALWAYS_KNOWN)[:, None]
     amounts = jnp.stack([found.amounts.get(name, 0.0 * is_there) for name in DISTANCES])
     has_amounts = jnp.array([name in found.amounts for name in DISTANCES])
-    fit = jax.vmap(functools.partial(relations.fit_distances, geometry))
+    fit = jax.vmap(functools.partial(fitting.fit_distances, geometry))
     of_distances = fit(distances, is_known, amounts, has_amounts)
 
     changes = jnp.stack([found.changes[name] for name in CHANGES])
-    of_changes = jax.vmap(lambda x: relations.fit_changes(geometry, x, is_there))(changes)
+    of_changes = jax.vmap(lambda x: fitting.fit_changes(geometry, x, is_there))(changes)
     of_parts = jax.vmap(functools.partial(parts.fit, geometry), in_axes=1)(view.masks)
     before = len(relations.relations_of(geometry))
     of_changes = of_changes._replace(relation=of_changes.relation + before)
     before += len(relations.changes_of(geometry))
     of_parts = of_parts._replace(relation=of_parts.relation + before)
-    fits = relations.joined(*map(_flat, (of_distances, of_changes, of_parts)))
+    fits = fitting.joined(*map(_flat, (of_distances, of_changes, of_parts)))
     return Hypotheses(fits, _about(view, context), found.description, is_there)
 
 
@@ -115,7 +105,7 @@ def fit_learned(
 
     def fit(vectors: Array) -> Fits:
         distances = between(vectors, geometry.context)
-        return relations.fit_distances(
+        return fitting.fit_distances(
             geometry, distances, is_there, 0.0 * is_there, jnp.array(False)
         )
 

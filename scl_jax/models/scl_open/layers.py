@@ -150,7 +150,8 @@ def _gaps(values: np.ndarray, is_given: Passed, count: int) -> Iterator[Test]:
 def _clusters(distances: np.ndarray, is_given: Passed, most: int) -> Iterator[Passed]:
     """Yields the pieces that are nearest to each of a few typical pieces of the context."""
     is_near = distances[is_given] < 1
-    is_left, centres = np.ones(len(is_near), bool), []
+    is_left = np.ones(len(is_near), bool)
+    centres: list[int] = []
     while is_left.any() and len(centres) < most:
         centres.append(int((is_near[:, is_left].sum(axis=1) * is_left).argmax()))
         is_left &= ~is_near[centres[-1]]
@@ -202,7 +203,8 @@ def _varied(views: Layers, pieces: Pieces, is_given: Passed, most: int) -> list[
 
     worth = views.merit + views.is_whole + 10 * (np.arange(len(sizes)) == 0)
     worth -= 0.15 * (views.cut > 0)
-    penalty, chosen = np.zeros(len(sizes)), []
+    penalty = np.zeros(len(sizes))
+    chosen: list[int] = []
     while len(chosen) < most and np.isfinite(penalty).any():
         chosen.append(int((worth - penalty).argmax()))
         penalty = np.maximum(penalty, 1.2 * likeness[chosen[-1]] ** 2)

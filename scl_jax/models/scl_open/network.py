@@ -20,8 +20,9 @@ from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.models.registry import check_positive
 from scl_jax.models.scattering import over_heads
 from scl_jax.models.scl_open import hypotheses
+from scl_jax.models.scl_open.fitting import NOISE, Fits
 from scl_jax.models.scl_open.hypotheses import FORMULAS, Hypotheses
-from scl_jax.models.scl_open.relations import DIRECTIONS, NOISE, Fits, Relation
+from scl_jax.models.scl_open.relations import DIRECTIONS, Relation
 from scl_jax.models.scl_open.views import VIEWS, Views
 
 # The rules that can be named. They and the `TOPICS` are in the order of the label `holds`.
@@ -163,8 +164,8 @@ class SCLOpen(nn.Module):
         relation = jnp.rint(jax.lax.stop_gradient(fits.relation)).astype(int)
         is_valid = (fits.checks > 0) & is_there[:, : self.geometry.context].any(axis=1)[:, None]
         inputs = self._numbers(fits, relation), found.about, is_valid
-        network = Relations(self.width, self.learned)
-        read, summaries = over_heads(network, inputs, axis=0, shared=self.shared)
+        reader = Relations(self.width, self.learned)
+        read, summaries = over_heads(reader, inputs, axis=0, shared=self.shared)
 
         # The network corrects rules of thumb, and so begins with sensible answers.
         clarity = jnp.log((fits.contrast + NOISE) / (fits.error + NOISE))

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
 from scl_jax.core.geometry import Geometry
-from scl_jax.models.scl_open.relations import DIRECTIONS, NOISE, Fits, Relation, lines_of
+from scl_jax.models.scl_open.fitting import NOISE, Fits
+from scl_jax.models.scl_open.relations import DIRECTIONS, Relation, lines_of
 
 KEPT = 4
 

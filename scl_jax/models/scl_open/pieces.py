@@ -84,14 +84,12 @@ class Piece:
     """One piece, in a box with a margin.
 
     Attributes:
-      corner: The panel's column and row at which the box begins.
       ink: The strength of the piece's own ink.
       slopes: How much of its edges runs in each direction: of all, and of those well inside it.
     """
 
     patch: Patch
     measures: Measures
-    corner: tuple[int, int]
     silhouette: UInt8[np.ndarray, "height width"]
     ink: UInt8[np.ndarray, "height width"]
     slopes: Float[np.ndarray, "2 slope"]
@@ -106,12 +104,12 @@ class Piece:
         both = cv2.merge([255 * self.silhouette, self.ink])
         both = cv2.blur(both, (3, 3)) if reach > _FINE else both
         places = (np.complex64(centre) + np.float32(reach) * _POLAR).view(np.float32)
-        rings = cv2.remap(both, places.reshape(2 * RINGS, ANGLES, 2), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        rings = cv2.remap(both, places.reshape(2 * RINGS, ANGLES, 2), None, cv2.INTER_LINEAR)
         return cv2.addWeighted(rings[::2], 0.5, rings[1::2], 0.5, 0).transpose(2, 0, 1)
 
     @functools.cached_property
     def masks(self) -> UInt8[np.ndarray, "2 row byte"]:
-        """Returns its pixels, and a spot at its centre, at half the side and with a bit for each."""
+        """Returns its pixels, and a spot at its centre, as bits at half the side."""
         whole = np.zeros((SIDE, SIDE), np.uint8)
         whole[self.patch.box] = self.patch.mask
         masks = np.zeros((2, MASK_SIDE, MASK_SIDE), np.uint8)
@@ -158,7 +156,7 @@ def _distinct(patches: list[Patch]) -> list[tuple[Patch, set[str]]]:
     """Returns each piece once, with the cuts that found it."""
     found: dict[tuple[int, ...], tuple[Patch, set[str]]] = {}
     for patch in patches:
-        key = patch.top, patch.left, *patch.mask.shape, np.count_nonzero(patch.mask)
+        key = patch.top, patch.left, *patch.mask.shape, int(np.count_nonzero(patch.mask))
         found.setdefault(key, (patch, set()))[1].add(patch.cut)
     return list(found.values())
 
@@ -173,11 +171,15 @@ class _Maps(NamedTuple):
 
     @classmethod
     def of(cls, ink: np.ndarray) -> "_Maps":
-        ink = cv2.copyMakeBorder(ink, *[_MARGIN] * 4, cv2.BORDER_CONSTANT, value=0)
+        ink = _with_margin(ink)
         grey = cv2.GaussianBlur(cv2.cvtColor(ink, cv2.COLOR_RGB2GRAY).astype(np.float32), (3, 3), 0)
         edge, angle = cv2.cartToPolar(cv2.Scharr(grey, -1, 1, 0), cv2.Scharr(grey, -1, 0, 1))
         slope = (angle * np.float32(SLOPES / np.pi) + np.float32(0.5)).astype(np.uint8) % SLOPES
         return cls(ink, strength_of(ink), edge / np.float32(32 * 255), slope)
+
+
+def _with_margin(picture: np.ndarray) -> np.ndarray:
+    return cv2.copyMakeBorder(picture, _MARGIN, _MARGIN, _MARGIN, _MARGIN, cv2.BORDER_CONSTANT)
 
 
 def _measured(patch: Patch, maps: _Maps) -> Piece:
@@ -186,7 +188,7 @@ def _measured(patch: Patch, maps: _Maps) -> Piece:
         patch.top : patch.top + height + 2 * _MARGIN, patch.left : patch.left + width + 2 * _MARGIN
     ]
     corner = patch.left - _MARGIN, patch.top - _MARGIN
-    own = cv2.copyMakeBorder(patch.mask.view(np.uint8), *[_MARGIN] * 4, cv2.BORDER_CONSTANT)
+    own = _with_margin(patch.mask.view(np.uint8))
     joined = cv2.morphologyEx(own, cv2.MORPH_CLOSE, _BRIDGE) if patch.cut == GROUPED else own
     silhouette = filled(joined.view(bool)).view(np.uint8)
     contours, nesting = cv2.findContours(own, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
@@ -239,7 +241,7 @@ def _measured(patch: Patch, maps: _Maps) -> Piece:
         holes=holes,
         low=2 * (moments["m01"] / mass - middle) / height,
     )
-    return Piece(patch, measures, corner, silhouette, ink, np.array(histograms, np.float32))
+    return Piece(patch, measures, silhouette, ink, np.array(histograms, np.float32))
 
 
 def _usual(

@@ -76,7 +76,7 @@ def ink_of(
     elif paper.min() < 160:  # Figures cover most of the rim.
         paper = np.percentile(given[:, ::4, ::4].reshape(-1, 3), 98, axis=0)
     gains = 255 / np.maximum(paper, 1)
-    ink = (255 - cv2.multiply(strip, (*gains, 0))).reshape(panels.shape)  # type: ignore[call-overload]
+    ink = (255 - cv2.multiply(strip, (*gains, 0))).reshape(panels.shape)
 
     _remove_frames(ink, context)
     _remove_guides(ink, context)
@@ -128,8 +128,8 @@ def patches_of(ink: Ink) -> Iterator[Patch]:
     yield from _enclosed(ink, is_ink)
 
     areas = _opened(painted, _SQUARE)
-    edges = cv2.dilate(areas, _DISC[7]) & ~cv2.erode(areas, _SQUARE)
-    strokes = lines & ~edges
+    edges = cv2.subtract(cv2.dilate(areas, _DISC[7]), cv2.erode(areas, _SQUARE))
+    strokes = cv2.subtract(lines, edges)
     if cv2.countNonZero(strokes) > 0.15 * cv2.countNonZero(lines):  # Otherwise they are corners.
         yield from _components(STROKES, strokes, fewest=_SMALL)
 
@@ -148,7 +148,7 @@ def _paints(ink: Ink, is_ink: Mask, lines: Mask) -> Iterator[Mask]:
     red, green, blue = cv2.split(ink)
     most = cv2.max(cv2.max(red, green), blue)
     chroma = most - cv2.min(cv2.min(red, green), blue)
-    is_coloured = ((chroma > _COLOURED) & (chroma > most >> 2)).view(np.uint8) & is_ink
+    is_coloured = ((chroma > _COLOURED) & (chroma > most // 4)).view(np.uint8) & is_ink
     if cv2.countNonZero(is_coloured) >= _SMALL:
         hues = cv2.cvtColor(ink, cv2.COLOR_RGB2HSV_FULL)[..., 0].copy()
         counts = cv2.calcHist([hues], [0], is_coloured, [256], [0, 256]).ravel()
@@ -166,7 +166,7 @@ def _enclosed(ink: Ink, is_ink: Mask) -> Iterator[Patch]:
     """Yields the flat areas other than the paper round the figures, each grown up to its edge."""
     change = strength_of(cv2.morphologyEx(ink, cv2.MORPH_GRADIENT, _CROSS))
     flooded = cv2.copyMakeBorder(1 - is_ink, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=1)
-    cv2.floodFill(flooded, None, (0, 0), 2)  # type: ignore[call-overload]
+    cv2.floodFill(flooded, None, (0, 0), 2)
     is_outside = flooded[1:-1, 1:-1] == 2
     is_flat = ((change < _FLAT) & ~is_outside).view(np.uint8)
     holes = np.zeros((SIDE, SIDE), np.uint8)

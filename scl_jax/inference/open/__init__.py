@@ -1,0 +1,1 @@
+"""The reasoner for matrices of any figures, which runs `scl_open`."""

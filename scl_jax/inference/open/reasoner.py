@@ -1,0 +1,106 @@
+"""Answers a matrix of any figures with `scl_open`, and says when it is not sure."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from scl_jax.core.geometry import STANDARD, Geometry
+from scl_jax.core.puzzle import Doubt, Puzzle, ordinal
+from scl_jax.inference.open import words
+from scl_jax.inference.open.reading import Claim, Reading
+from scl_jax.inference.reasoners import Mark, Reasoning, RuleText
+from scl_jax.inference.solver import Solver, softmax
+
+# `benchmarks/open_report.py calibrate` shows what other limits give on validation problems.
+LEAST_PROBABILITY = 0.9  # Of the answer, among the candidates.
+LEAST_FIT = 0.6  # The probability that the answer is right, as against that none is.
+
+_RIVAL = 0.05  # A candidate with so much of the answer's probability is named as fitting too.
+
+
+class OpenReasoner:
+    """A `Reasoner` for any puzzle that is not known to be of another dataset."""
+
+    scores_alone = True
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+        usual = (solver.geometry, STANDARD, Geometry(2, 2, STANDARD.candidates))
+        self.geometries: Sequence[Geometry] = tuple(dict.fromkeys(usual))
+
+    def accepts(self, puzzle: Puzzle) -> bool:
+        return not self.solver.training_data.is_foreign(puzzle.dataset)
+
+    def reason(self, puzzle: Puzzle, explain: bool) -> Reasoning:
+        reading = self.read(puzzle)
+        scores = reading.weighing.scores
+        reasoning = Reasoning(softmax(scores), doubts=list(doubts(scores, reading.weighing.none)))
+        return _explained(reasoning, reading) if explain else reasoning
+
+    def read(self, puzzle: Puzzle) -> Reading:
+        """Returns the puzzle's views, and the network's hypotheses about them."""
+        views, weighing = self.solver.weigh(puzzle.panels, puzzle.geometry)
+        return Reading(puzzle.geometry, views, weighing, int(weighing.scores.argmax()))
+
+
+def doubts(scores: Float[np.ndarray, " candidate"], none: Float[np.ndarray, ""]) -> Iterator[Doubt]:
+    """A rule that the model does not know leaves several candidates fitting, or none."""
+    probabilities = softmax(scores)
+    if softmax(np.array([scores.max(), none]))[0] < LEAST_FIT:
+        yield Doubt("none_fits", "No candidate clearly keeps all that the matrix shows.")
+    if probabilities.max() < LEAST_PROBABILITY:
+        order = np.argsort(-probabilities, kind="stable")
+        count = max(2, (probabilities > _RIVAL * probabilities.max()).sum())
+        *others, last = map(ordinal, sorted(order[:count].tolist()))
+        yield Doubt("several_fit", f"Several candidates fit: the {', '.join(others)} and {last}.")
+
+
+def _explained(reasoning: Reasoning, reading: Reading) -> Reasoning:
+    rules = reading.rules()
+    runner_up = int(np.argsort(-reading.weighing.scores, kind="stable")[1])
+    objection = reading.objection(runner_up, rules)
+
+    layers: list[int] = []  # The first view of each.
+    for claim in [*rules, *filter(None, [objection])]:
+        if not any(reading.is_same_layer(claim.view, view) for view in layers):
+            layers.append(claim.view)
+    names = words.names_of(reading, layers)
+
+    def part(claim: Claim) -> int:
+        return [reading.is_same_layer(claim.view, view) for view in layers].index(True)
+
+    rules.sort(key=part)
+    texts = [
+        RuleText(
+            part(x),
+            x.topic,
+            x.rule,
+            words.rule_text(reading, x, names[part(x)]),
+        )
+        for x in rules
+    ]
+    return dataclasses.replace(
+        reasoning,
+        rules=texts,
+        marks=[
+            mark
+            for number in sorted(set(map(part, rules)))
+            for mark in _marks(reading, layers[number], number)
+        ],
+        against_runner_up=words.against(
+            reading, runner_up, objection, objection and names[part(objection)]
+        ),
+    )
+
+
+def _marks(reading: Reading, view: int, part: int) -> Iterator[Mark]:
+    """Yields a box round each piece of a view, in the context and in the answer."""
+    for panel in reading.cells:
+        mask = reading.masks[view, panel].view(np.uint8)
+        contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        for left, top, width, height in map(cv2.boundingRect, contours):
+            edges = left, top, left + width, top + height
+            yield Mark(part, panel, *(edge / len(mask) for edge in edges))
