@@ -4,8 +4,9 @@
     python benchmarks/open_report.py words --matrix=2x2
     python benchmarks/open_report.py calibrate
     python benchmarks/open_report.py speed
+    python benchmarks/open_report.py ablation --source=tests-for-people --runs runs/a runs/b
 
-`doubt` takes a folder as `scl-jax score` does, and the others generate their items. `calibrate`
+A source is a folder as `scl-jax score` takes it, and all other items are generated. `calibrate`
 shows what other limits for `sure` would give. The exit status is 1 if a target is missed.
 """
 
@@ -36,8 +37,15 @@ from scl_jax.core.puzzle import Puzzle
 from scl_jax.inference.answering import ask, reasoners_for
 from scl_jax.inference.open import reasoner
 from scl_jax.inference.open.reading import Claim, Reading
+from scl_jax.models.scl_open.views import find_views
 
 _ON_THE_LAYER = 0.5  # So much of what a rule marks must lie on a layer that follows it.
+# A sentence on the first topic is true of a change in these attributes too.
+_ALSO_SAID_OF = {
+    "angle": ("mirroring", "flipping"),
+    "count": ("presence", "parts"),
+    "shade": ("filling",),
+}
 
 
 def items(generator: FiguresGenerator, split: str, count: int) -> Iterator[Item]:
@@ -128,19 +136,30 @@ def variable_of(claim: Claim, reading: Reading, item: Item) -> int | None:
     return None
 
 
+def is_true_fault(claim: Claim, reading: Reading, item: Item, candidate: int) -> bool:
+    """Returns whether a candidate differs from the answer in what is held against it."""
+    own, answer = (item.levels[item.geometry.context + k] for k in (candidate, reading.answer))
+    names = {
+        x.attribute.name for x, a, b in zip(item.variables, own, answer, strict=True) if a != b
+    }
+    return bool(names & {claim.topic, *_ALSO_SAID_OF.get(claim.topic, ())})
+
+
 def words(flags: argparse.Namespace) -> bool:
     """A rule that is named a second time counts as wrong."""
     model = reasoner.OpenReasoner(scl_jax.load(flags.model or "open"))
+    generator, faults = FiguresGenerator(flags.seed, matrix=flags.matrix), []
     named = right = ruled = 0
-    for item in items(FiguresGenerator(flags.seed, matrix=flags.matrix), flags.split, flags.count):
+    for item in items(generator, flags.split, flags.count):
         reading = model.read(puzzle_of(item))
-        variables = [variable_of(claim, reading, item) for claim in reading.rules()]
-        named += len(variables)
-        right += len(set(variables) - {None})
+        rules = reading.rules()
+        named += len(rules)
+        right += len({variable_of(claim, reading, item) for claim in rules} - {None})
         ruled += sum(x.rule is not None for x in item.variables)
-    print(
-        f"{right:,} of the {ruled:,} rules of {flags.count:,} items are named: {right / ruled:.1%}"
-    )
+        if (objection := reading.objection(rules)) and objection.topic:
+            faults.append(is_true_fault(objection, reading, item, reading.runner_up))
+    print(f"{right:,} of the items' {ruled:,} rules are named: {right / ruled:.1%}")
+    print(f"{len(faults):,} runners-up get a fault by name, and {np.mean(faults):.1%} have it")
     return met(f"right, of {named:,} named rules", right / named, least=0.9)
 
 
@@ -157,13 +176,39 @@ def speed(flags: argparse.Namespace) -> bool:
     return met(f"puzzles a second, of {len(names):,}", rate, least=10, form=".1f")
 
 
+def ablation(flags: argparse.Namespace) -> bool:
+    """Scores several runs, which share the work of finding each item's views."""
+    solvers = [scl_jax.load(run) for run in flags.runs]
+    tests = {}
+    for matrix, candidates in (("3x3", 8), ("2x2", 6)):
+        generator = FiguresGenerator(flags.seed, matrix=matrix, candidates=candidates)
+        own = items(generator, flags.split, flags.count)
+        tests[generator.describe()] = ((puzzle_of(x), x.target) for x in own)
+    for path in find_sets(flags.source):
+        given = read_set(path, path.parent.name)
+        tests[given.name] = zip(given.puzzles(), given.target, strict=True)
+    print(*flags.runs)
+    for name, cases in tests.items():
+        marks = []
+        for puzzle, target in cases:
+            views = find_views(puzzle.panels, puzzle.geometry.context)
+            marks.append(
+                [x.weigh(views, puzzle.geometry).scores.argmax() == target for x in solvers]
+            )
+        print(
+            *(f"{x:.1%}" for x in np.mean(marks, axis=0)), f"of {len(marks):,}: {name}", flush=True
+        )
+    return True
+
+
 def main() -> int:
     """Runs one task."""
-    tasks = {task.__name__: task for task in (doubt, calibrate, words, speed)}
+    tasks = {task.__name__: task for task in (doubt, calibrate, words, speed, ablation)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--source", type=Path, help="a folder of tests for people")
     parser.add_argument("--model", help="default: as solve chooses, or else open")
+    parser.add_argument("--runs", nargs="+", default=["open"], help="weights for the ablation")
     parser.add_argument("--count", type=int, default=600, help="of generated items")
     parser.add_argument("--matrix", default="3x3")
     parser.add_argument("--split", default="test", choices=("val", "test"))

@@ -25,7 +25,7 @@ from scl_jax.models.protocols import PRETRAINED, FindsObjects
 from scl_jax.models.registry import build, changed_code, find_model
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_open.network import Weighing
-from scl_jax.models.scl_open.views import Views, find_views
+from scl_jax.models.scl_open.views import Views
 from scl_jax.runtime import machine
 from scl_jax.storage.weights import (
     SHIPPED,
@@ -167,17 +167,15 @@ class Solver:
         scenes = jax.tree.map(lambda field: np.asarray(field)[0, :count], scenes)
         return outputs, scenes.in_32_bits(), contributions
 
-    def weigh(
-        self, panels: UInt8[np.ndarray, "panel side side *rgb"], geometry: Geometry
-    ) -> tuple[Views, Weighing]:
-        """Returns one puzzle's views, and what `scl_open` makes of them."""
-        views, count = find_views(panels, geometry.context), geometry.candidates
+    def weigh(self, views: Views, geometry: Geometry) -> Weighing:
+        """Returns what `scl_open` makes of one puzzle's views."""
+        count = geometry.candidates
         # Up to the usual number of candidates, one compiled program serves all.
         usual = dataclasses.replace(geometry, candidates=max(count, STANDARD.candidates))
         padded = Views(*(x.take(range(usual.panels), 0, mode="clip")[None] for x in views))
         weighed = jax.device_get(self.for_geometry(usual)._weigh(self.variables, padded))
         weighing = Weighing(*(x[0] for x in weighed))
-        return views, weighing._replace(
+        return weighing._replace(
             scores=weighing.scores[:count], broken=weighing.broken[..., :count]
         )
 

@@ -13,7 +13,6 @@ from plain_sheets import problem_of
 import scl_jax
 from data_builders.figures import FiguresGenerator, draw
 from scl_jax.analysis import scoring
-from scl_jax.inference.answering import reasoners_for
 from scl_jax.inference.open.reasoner import doubts
 from scl_jax.storage.weights import locate
 
@@ -116,12 +115,10 @@ def test_the_command_says_which_weights_it_chose(tmp_path, run):
 @pytest.mark.slow
 @pytest.mark.parametrize(("matrix", "least"), [("3x3", 36), ("2x2", 32), ("3x5", 34)])
 def test_the_weights_solve_generated_items(matrix, least):
-    reasoners, generator = reasoners_for("open", brief=False), FiguresGenerator(3, matrix=matrix)
+    generator = FiguresGenerator(3, matrix=matrix)
     items = [generator.item(number) for number in range(40)]
-    panels, targets = np.stack([draw(x) for x in items]), np.array([x.target for x in items])
-    solver = reasoners["open"].solver
-    answers = [solver.weigh(x, generator.geometry)[1].scores.argmax() for x in panels]
-    assert (answers == targets).sum() >= least
+    solver = scl_jax.load("open", brief=True).for_geometry(generator.geometry)
+    assert sum(solver(draw(x)).argmax() == x.target for x in items) >= least
 
 
 def test_the_weights_are_small():

@@ -22,6 +22,7 @@ from scl_jax.core.panels import resize
 from scl_jax.models import MODELS, SCLObjects, SCLOpen
 from scl_jax.models.registry import build
 from scl_jax.models.scl_objects.detector import Detector
+from scl_jax.models.scl_open.views import find_views
 from scl_jax.runtime import machine
 from scl_jax.storage.weights import find_weights
 
@@ -46,7 +47,7 @@ def scores(settings):
     """Returns a model's outputs for one problem, with weights that depend on their names."""
     model = build(json.loads(settings))
     if isinstance(model, SCLOpen):  # The shipped weights mean something only with these views.
-        return scl_jax.load("open", brief=True).weigh(discs(), model.geometry)[1].scores
+        return scl_jax.load("open", brief=True).weigh(find_views(discs(), 8), model.geometry).scores
     if hasattr(model, "labels"):
         model, inputs = model.clone(tokens=8, labels=8), (TOKENS,)
     elif hasattr(model, "tokens"):

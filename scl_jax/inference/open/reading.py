@@ -16,53 +16,54 @@ from scl_jax.models.scl_open.pieces import Measures
 from scl_jax.models.scl_open.relations import DIRECTIONS
 from scl_jax.models.scl_open.views import Totals, Views
 
-LEAST_CLAIM = 0.0  # The log odds from which a hypothesis is taken for a rule.
-LEAST_WEIGHT = -1.0  # As a logarithm. A lighter hypothesis decides nothing.
+LEAST_CLAIM = 0.5  # The log odds, over all views together, from which a rule is named.
+LEAST_WEIGHT = -2.0  # As a logarithm. A lighter hypothesis decides nothing.
 
+_BEHIND = 1.5  # A hypothesis speaks for a rule if its log odds are so near to the best one's.
 _CERTAIN = 3  # Beyond such log odds, the plainer of two true sentences is chosen.
 _PLAINNESS = {"Constant": 3, "Progression": 2, "Distribute": 1.5, "Alternation": 1}
 # Of these attributes' turns, the angle is known. The others repeat after half a turn.
 _WHOLE_TURNS = ("turn_outline", "turn_figure", "turn_layout", "turn_spots", "turn_bearing")
-# What a broken hypothesis is about, by the first word that its attribute's name has.
-_ABOUT = {
-    "place": ("place", "across", "down", "spots", "bearing", "layout"),
-    "angle": ("turn", "posed", "mirror"),
-    "count": ("count",),
-    "size": ("size", "radius", "area", "box", "breadth"),
-    "hue": ("colour", "hue"),
-    "shade": ("shade", "filling"),
-    "line_width": ("line",),
-    "hatching": ("hatching",),
-    "outline": ("outline", "figure", "build", "sides", "roundness", "slopes"),
-}
+_OF_GROUPS = ("parts", "presence", "place", "count")  # Any other topic is true of each copy.
+_SAME_OUTLINE = 0.07  # The root mean square of the difference between two polar pictures.
 
 
 class Claim(NamedTuple):
     """One hypothesis, as a person would state it.
 
     Attributes:
-      hypothesis: Its number in its view.
+      hypothesis: Its view, and its number there.
+      view: The view that shows its whole layer, with any copies of its figure.
       topic: One of the `TOPICS`.
       rule: One of the `RULES`, or nothing.
       degrees: Its clockwise turn from each cell to the next, if that is known.
     """
 
+    hypothesis: tuple[int, int]
     view: int
-    hypothesis: int
     topic: str
-    rule: str
-    direction: str
+    rule: str = ""
+    direction: str = ""
     degrees: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reading:
-    """One puzzle's views, what the network made of them, and the candidate that it chose."""
+    """One puzzle's views, and what the network made of them."""
 
     geometry: Geometry
     views: Views
     weighing: Weighing
-    answer: int
+
+    @property
+    def answer(self) -> int:
+        """The candidate with the best score."""
+        return int(self.weighing.scores.argmax())
+
+    @property
+    def runner_up(self) -> int:
+        """The one with the next best."""
+        return int(np.argsort(-self.weighing.scores, kind="stable")[1])
 
     @functools.cached_property
     def masks(self) -> Bool[np.ndarray, "view panel side side"]:
@@ -81,30 +82,27 @@ class Reading:
 
     def rules(self) -> list[Claim]:
         """Returns the rules that have weight and that the answer keeps, from the surest."""
-        weighing = self.weighing
+        merits = self._claims()
         found: list[Claim] = []
-        counts = (weighing.weight > LEAST_WEIGHT) & (weighing.broken[..., self.answer] < 0.5)
-        is_claimed = counts & (weighing.topics.max(axis=-1) > LEAST_CLAIM)
-        claims = [self._claim(*place) for place in np.argwhere(is_claimed).tolist()]
-        for claim in sorted((x for x in claims if x.rule), key=self._merit, reverse=True):
+        for claim in sorted(merits, key=merits.__getitem__, reverse=True):
             if not any(self._say_the_same(claim, other) for other in found):
                 found.append(claim)
         return found
 
-    def objection(self, candidate: int, rules: list[Claim]) -> Claim | None:
-        """Returns what most sets a candidate behind the answer, and if it can, one of the rules."""
-        broken = self.weighing.broken
+    def objection(self, rules: list[Claim]) -> Claim | None:
+        """Returns what sets the runner-up behind the answer, and if it can, one of the rules."""
+        broken, candidate = self.weighing.broken, self.runner_up
         is_worse = broken[..., candidate] - broken[..., self.answer] > 0.5
         for claim in rules:
-            if is_worse[claim.view, claim.hypothesis]:
+            if is_worse[claim.hypothesis]:
                 return claim
         weights = np.where(is_worse, self.weighing.weight, -np.inf)
-        if weights.max() < LEAST_WEIGHT:
+        heaviest = weights.max(axis=1)
+        if heaviest.max() < LEAST_WEIGHT:
             return None
-        view, hypothesis = map(int, np.unravel_index(weights.argmax(), weights.shape))
-        words = set(self._attribute(hypothesis).split("_"))
-        topic = next((name for name, own in _ABOUT.items() if words.intersection(own)), "")
-        return Claim(view, hypothesis, topic, "", "")
+        view = int((0.3 * heaviest + 3 * self._merits[: len(heaviest)]).argmax())
+        topic = self._difference(view, candidate)
+        return Claim((view, int(weights[view].argmax())), self._layer_of(view, topic), topic)
 
     def is_same_layer(self, one: int, other: int) -> bool:
         """Returns whether two views, perhaps of different cuts, show the same figures."""
@@ -126,28 +124,98 @@ class Reading:
         own, others = (x.reshape(len(x), -1).astype(np.float32) for x in (masks, near))
         return own @ others.T / own.sum(axis=1, keepdims=True).clip(1)
 
-    def _attribute(self, hypothesis: int) -> str:
-        numbers = hypotheses.attributes_of(learned=0)
-        return hypotheses.FORMULAS[numbers[hypothesis]] if hypothesis < len(numbers) else "learned"
+    @functools.cached_property
+    def _are_copies(self) -> Bool[np.ndarray, "view view"]:
+        """Whether two views have figures of one size, shape and colour in every cell."""
+        m = Measures(*self.views.measures[: self.geometry.context].T)
+        looks = np.stack(
+            [np.log1p(m.radius), np.log1p(m.area) / 2, m.red, m.green, m.blue], axis=-1
+        )
+        looks = np.concatenate([looks, np.stack([m.warm, m.cool], axis=-1) / 3], axis=-1)
+        return abs(looks[:, None] - looks[None]).max(axis=-1).mean(axis=-1) < 0.07
 
-    def _claim(self, view: int, hypothesis: int) -> Claim:
-        relation = hypotheses.all_relations(self.geometry)[self.weighing.relation[view, hypothesis]]
-        topic, degrees = TOPICS[self.weighing.topics[view, hypothesis].argmax()], None
-        if relation.kind == "Progression" and self._attribute(hypothesis) in _WHOLE_TURNS:
-            degrees = round(360 * float(self.weighing.turn[view, hypothesis]) / TURNS)
-            degrees = 180 - (180 - degrees) % 360
-        return Claim(view, hypothesis, topic, *rule_of(relation), degrees)
+    @property
+    def _merits(self) -> Float[np.ndarray, " view"]:
+        """How much each view looks like a layer."""
+        return self.views.origin[0, :, -2]
 
-    def _merit(self, claim: Claim) -> float:
-        """A plain rule in a view that looks like one layer makes the best sentence."""
-        place = claim.view, claim.hypothesis
-        odds = float(self.weighing.topics[place].max())
-        plainness = _PLAINNESS.get(claim.rule, 0) if claim.direction in DIRECTIONS[:2] else 0
-        plainness += 0.5 * (claim.direction == "rows") + (claim.degrees is not None)
-        is_layer = float(self.views.origin[0, claim.view, -2])
-        return min(odds, _CERTAIN) + 0.1 * odds + 0.6 * plainness + 3 * is_layer
+    def _layer_of(self, view: int, topic: str) -> int:
+        """Returns the view that has a view's figure with the most of its copies."""
+        if topic in _OF_GROUPS:
+            return view
+        counts = Totals(*self.views.totals[: self.geometry.context].T).count.mean(axis=1)
+        is_around = self._are_copies[view] & (self._covered[view] > 0.8)
+        wider = np.where(is_around & (counts > 1.4 * counts[view]), counts, 0)
+        return int(wider.argmax()) if wider.any() else view
+
+    def _claims(self) -> dict[Claim, float]:
+        """Returns each way to state a rule, with how good a sentence it would make."""
+        weighing, relations = self.weighing, hypotheses.all_relations(self.geometry)
+        counts = (weighing.weight > LEAST_WEIGHT) & (weighing.broken[..., self.answer] < 0.5)
+        is_likely = counts[..., None] & (weighing.topics > LEAST_CLAIM - 2 * _BEHIND)
+        speakers: dict[tuple[str, str, str], dict[tuple[int, int], float]] = {}
+        for view, number, topic in np.argwhere(is_likely).tolist():
+            rule, direction = rule_of(relations[weighing.relation[view, number]])
+            if rule:
+                odds = float(weighing.topics[view, number, topic])
+                speakers.setdefault((TOPICS[topic], rule, direction), {})[view, number] = odds
+
+        merits = {}
+        for (topic, rule, direction), own in speakers.items():
+            together = np.logaddexp.reduce(2 * np.array(list(own.values()))) / 2  # As in training.
+            enough = min(max(own.values()) - _BEHIND, LEAST_CLAIM)
+            plainness = _PLAINNESS.get(rule, 0) if direction in DIRECTIONS[:2] else 0
+            for place, odds in own.items():
+                if together > LEAST_CLAIM and odds > enough:
+                    layer, degrees = self._layer_of(place[0], topic), self._degrees(place)
+                    merit = (
+                        min(together, _CERTAIN)
+                        + 0.5 * (odds - together)
+                        + 3 * self._merits[place[0]]
+                    )
+                    merit += 0.7 * plainness + 0.3 * (direction == "rows") + (degrees is not None)
+                    merits[Claim(place, layer, topic, rule, direction, degrees)] = merit
+        return merits
+
+    def _degrees(self, hypothesis: tuple[int, int]) -> int | None:
+        relation = hypotheses.all_relations(self.geometry)[self.weighing.relation[hypothesis]]
+        formulas = [hypotheses.FORMULAS[x] for x in hypotheses.attributes_of(learned=0)]
+        number = hypothesis[1]
+        is_turn = number < len(formulas) and formulas[number] in _WHOLE_TURNS
+        if relation.kind != "Progression" or not is_turn:
+            return None
+        degrees = round(360 * float(self.weighing.turn[hypothesis]) / TURNS)
+        return 180 - (180 - degrees) % 360
 
     def _say_the_same(self, claim: Claim, other: Claim) -> bool:
         views = claim.view, other.view
         overlap = max(self._covered[views], self._covered[views[::-1]])
-        return claim.topic == other.topic and (overlap > 0.6 or self.is_same_layer(*views))
+        is_one = overlap > 0.6 or self._are_copies[views] or self.is_same_layer(*views)
+        return claim.topic == other.topic and bool(is_one)
+
+    def _difference(self, view: int, candidate: int) -> str:
+        """Returns the topic in which a candidate most plainly differs from the answer, if any."""
+        m, totals = self.measures(view)
+        panels = [self.geometry.context + self.answer, self.geometry.context + candidate]
+
+        def gap(*fields: np.ndarray) -> float:
+            return float(np.linalg.norm([np.ptp(x[panels]) for x in fields]))
+
+        right, wrong = self.views.polar[panels, view, 0] / 255
+        turns = np.array(
+            [np.roll(x, k, axis=1) for x in (wrong, wrong[:, ::-1]) for k in range(x.shape[1])]
+        )
+        errors = np.sqrt(((turns - right[None]) ** 2).mean(axis=(1, 2)))
+        inner = self.views.slopes[panels, view, 1] / (m.area[panels, None] + 1)
+        differences = {
+            "count": gap(totals.count) > 0,
+            "outline": errors.min() > 1.5 * _SAME_OUTLINE,
+            "hue": gap(m.warm, m.cool) > 0.3 and np.hypot(m.warm, m.cool)[panels].min() > 0.6,
+            "size": gap(np.log1p(m.radius)) > 0.15,
+            "angle": errors[0] > errors.min() + _SAME_OUTLINE,
+            "place": gap(m.x, m.y) > 6,
+            "hatching": abs(inner[0] - inner[1]).sum() > 0.06,
+            "shade": gap(m.red, m.green, m.blue) > 0.15,
+            "line_width": gap(np.log1p(m.line)) > 0.3,
+        }
+        return next((topic for topic, differs in differences.items() if differs), "")

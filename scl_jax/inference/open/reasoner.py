@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,10 +14,11 @@ from scl_jax.inference.open import words
 from scl_jax.inference.open.reading import Claim, Reading
 from scl_jax.inference.reasoners import Mark, Reasoning, RuleText
 from scl_jax.inference.solver import Solver, softmax
+from scl_jax.models.scl_open.views import find_views
 
 # `benchmarks/open_report.py calibrate` shows what other limits give on validation problems.
 LEAST_PROBABILITY = 0.9  # Of the answer, among the candidates.
-LEAST_FIT = 0.6  # The probability that the answer is right, as against that none is.
+LEAST_FIT = 0.7  # The probability that the answer is right, as against that none is.
 
 _RIVAL = 0.05  # A candidate with so much of the answer's probability is named as fitting too.
 
@@ -42,11 +44,12 @@ class OpenReasoner:
 
     def read(self, puzzle: Puzzle) -> Reading:
         """Returns the puzzle's views, and the network's hypotheses about them."""
-        views, weighing = self.solver.weigh(puzzle.panels, puzzle.geometry)
-        return Reading(puzzle.geometry, views, weighing, int(weighing.scores.argmax()))
+        views = find_views(puzzle.panels, puzzle.geometry.context)
+        weighing = self.solver.weigh(views, puzzle.geometry)
+        return Reading(puzzle.geometry, views, weighing)
 
 
-def doubts(scores: Float[np.ndarray, " candidate"], none: Float[np.ndarray, ""]) -> Iterator[Doubt]:
+def doubts(scores: Float[np.ndarray, " candidate"], none: Any) -> Iterator[Doubt]:
     """A rule that the model does not know leaves several candidates fitting, or none."""
     probabilities = softmax(scores)
     if softmax(np.array([scores.max(), none]))[0] < LEAST_FIT:
@@ -60,8 +63,7 @@ def doubts(scores: Float[np.ndarray, " candidate"], none: Float[np.ndarray, ""])
 
 def _explained(reasoning: Reasoning, reading: Reading) -> Reasoning:
     rules = reading.rules()
-    runner_up = int(np.argsort(-reading.weighing.scores, kind="stable")[1])
-    objection = reading.objection(runner_up, rules)
+    objection = reading.objection(rules)
 
     layers: list[int] = []  # The first view of each.
     for claim in [*rules, *filter(None, [objection])]:
@@ -72,28 +74,14 @@ def _explained(reasoning: Reasoning, reading: Reading) -> Reasoning:
     def part(claim: Claim) -> int:
         return [reading.is_same_layer(claim.view, view) for view in layers].index(True)
 
-    rules.sort(key=part)
     texts = [
-        RuleText(
-            part(x),
-            x.topic,
-            x.rule,
-            words.rule_text(reading, x, names[part(x)]),
-        )
-        for x in rules
+        RuleText(part(x), x.topic, x.rule, words.rule_text(reading, x, names[part(x)]))
+        for x in sorted(rules, key=part)
     ]
-    return dataclasses.replace(
-        reasoning,
-        rules=texts,
-        marks=[
-            mark
-            for number in sorted(set(map(part, rules)))
-            for mark in _marks(reading, layers[number], number)
-        ],
-        against_runner_up=words.against(
-            reading, runner_up, objection, objection and names[part(objection)]
-        ),
-    )
+    parts = sorted({text.part for text in texts})
+    marks = [mark for number in parts for mark in _marks(reading, layers[number], number)]
+    against = words.against(reading, objection, names[part(objection)] if objection else None)
+    return dataclasses.replace(reasoning, rules=texts, marks=marks, against_runner_up=against)
 
 
 def _marks(reading: Reading, view: int, part: int) -> Iterator[Mark]:

@@ -117,7 +117,7 @@ def names_of(reading: Reading, views: Sequence[int]) -> list[Name]:
     """Returns a name for each of some layers, so that no two are the same."""
     names: list[Name] = []
     for view in views:
-        name = _name(reading, view)
+        name = _name(reading, view, is_alone=len(views) == 1)
         if twins := sum(
             x.where == name.where and set(name.adjectives) <= set(x.adjectives) for x in names
         ):
@@ -128,13 +128,13 @@ def names_of(reading: Reading, views: Sequence[int]) -> list[Name]:
     return names
 
 
-def _name(reading: Reading, view: int) -> Name:
+def _name(reading: Reading, view: int, is_alone: bool) -> Name:
     m, totals = reading.measures(view)
     cells = np.flatnonzero(totals.count[: reading.geometry.context])
     is_several = bool(np.median(totals.count[cells]) > 1)
     colours = {_colour(reading, view, cell) for cell in cells.tolist()}
     adjectives = tuple(colours) if len(colours) == 1 and any(colours) else ()
-    if reading.share(view) > 0.9:
+    if is_alone and reading.share(view) > 0.9:
         return Name(adjectives, "", is_several)
     x, y = m.x[cells] - SIDE / 2, m.y[cells] - SIDE / 2
     across = "left" if (x < -_OFF_CENTRE).all() else "right" if (x > _OFF_CENTRE).all() else ""
@@ -253,8 +253,9 @@ def _values(reading: Reading, view: int, measure: str) -> Any:
     return (m._asdict() | derived)[measure]
 
 
-def against(reading: Reading, candidate: int, claim: Claim | None, name: Name | None) -> str:
+def against(reading: Reading, claim: Claim | None, name: Name | None) -> str:
     """Says what is wrong with the runner-up."""
+    candidate = reading.runner_up
     start = f"The runner-up, the {ordinal(candidate)} candidate,"
     if claim is None or name is None:
         return f"{start} breaks no rule that the answer keeps."
