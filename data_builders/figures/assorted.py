@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import tensorflow_datasets as tfds
 
@@ -26,6 +27,7 @@ PROBLEMS = 10_000
 
 _FIRST_SEED = 2**40  # Far past the seeds that anybody gives `figures`, so that no item is in both.
 _HELD_OUT = 40  # One example in so many is for validation, and another for the test.
+_ASKEW = 0.25  # So many items are out of register.
 
 Generators = Sequence[generator.FiguresGenerator]
 
@@ -61,7 +63,7 @@ class Assorted(PuzzleBuilder, skip_registration=True):  # type: ignore[call-arg]
         balanced, people, varied = _generators(seed, **chosen)
         large = balanced, varied, people, balanced, varied, people, varied
         balanced, people, varied = _generators(seed, matrix="2x2", candidates=6, **chosen)
-        small = balanced, people, balanced, people, varied
+        small = balanced, varied, people
         self.image_size = image_size
         about = plain.describe().replace("figures, 3 x 3, 8 candidates", "assorted figures")
         self.notice = {"data": about, "revision": loose.REVISION}
@@ -93,16 +95,30 @@ def _split_of(number: int) -> str:
     return {1: "val", 2: "test"}.get(number % _HELD_OUT, "train")
 
 
+def _out_of_register(rng: np.random.Generator, panels: np.ndarray) -> np.ndarray:
+    """Now and then, shifts and scales each panel a little, as if it were cut from a page."""
+    if rng.random() > _ASKEW:
+        return panels
+    strength, moved = rng.uniform(0.3, 1), []
+    for panel in panels:
+        zoom = 1 + strength * rng.uniform(-0.04, 0.04)
+        shift = (1 - zoom) * SIDE / 2 + strength * rng.uniform(-2.5, 2.5, (2, 1))
+        matrix = np.hstack([zoom * np.eye(2), shift])
+        moved.append(cv2.warpAffine(panel, matrix, (SIDE, SIDE), borderMode=cv2.BORDER_REPLICATE))
+    return np.stack(moved)
+
+
 def _example(large: Generators, small: Generators, side: int, number: int) -> Example:
     # The count of blocks moves the held-out numbers on through all the generators.
     turn = number + number // _HELD_OUT
     item, other = (x[turn % len(x)].item(number) for x in (large, small))
+    rng = np.random.default_rng(number)
     return {
         "id": f"{number}_{_split_of(number)}.npz",
-        "panels": converted(draw(item), side),
+        "panels": converted(_out_of_register(rng, draw(item)), side),
         "target": item.target,
         "holds": rules_that_hold(item).astype(np.int8),
-        "small_panels": converted(draw(other), side),
+        "small_panels": converted(_out_of_register(rng, draw(other)), side),
         "small_target": np.array([other.target], np.int32),
         "small_holds": rules_that_hold(other).astype(np.int8),
     }

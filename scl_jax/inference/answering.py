@@ -247,14 +247,15 @@ def _reasoning(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> tuple[str
         raise UserError(
             f"{puzzle.name} is {puzzle.geometry}, which {' or '.join(reasoners)} cannot take."
         )
-    found = None
-    for name in able:
-        if reasoners[name].accepts(puzzle):
-            found = name, reasoners[name].reason(puzzle, explain), True
-            if not found[1].is_other_kind:
-                break
+    found: tuple[str, Reasoning] | None = None
+    for name in filter(lambda x: reasoners[x].accepts(puzzle), able):
+        reasoning = reasoners[name].reason(puzzle, explain)
+        if found is None or found[1].is_other_kind or not reasoning.doubts:
+            found = name, reasoning
+        if found[1].is_other_kind is False:
+            break
     if found:
-        return found
+        return *found, True
     name = DEFAULT if DEFAULT in able else able[-1]
     return name, reasoners[name].reason(puzzle, explain), False
 

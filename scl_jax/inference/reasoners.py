@@ -67,7 +67,8 @@ class Reasoning:
       panels: What a model got, if not the puzzle's own panels.
       marks: Where the parts that the rules are about lie.
       is_other_kind: Whether the puzzle turned out not to be of its kind after all. The next
-        reasoner that accepts it then answers, if there is one.
+        reasoner that accepts it then answers, if there is one. None means perhaps, and then that
+        one answers only if it has no doubts.
     """
 
     probabilities: Float[np.ndarray, " candidate"]
@@ -81,7 +82,7 @@ class Reasoning:
     puzzle: Puzzle | None = None
     panels: UInt8[np.ndarray, "panel side side *rgb"] | None = None
     marks: Sequence[Mark] = ()
-    is_other_kind: bool = False
+    is_other_kind: bool | None = False
 
 
 @runtime_checkable

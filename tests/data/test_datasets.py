@@ -118,7 +118,7 @@ def test_help_shows_a_users_settings(flags, capsys):
         (["mesh=True"], "data.mesh is for raven, not dots"),
         (["name=raven", "choices=3"], "data.choices is for dots, not raven"),
         (["name=pgm", "regime=neutral"], "data.source, but none is set"),
-        (["name=drawings", "mask_context=True"], "or figures or dots, not drawings"),
+        (["name=drawings", "mask_context=True"], "or assorted or dots, not drawings"),
     ],
 )
 def test_a_setting_is_checked_by_the_dataset_that_owns_it(settings, cause, refused):

@@ -89,7 +89,6 @@ def test_solve_uses_it_where_only_colour_decides(colour, target, names, register
 
 def test_the_command_uses_the_reasoner_that_a_config_registers(config, tmp_path, run, refused):
     folder = folder_of(tmp_path, [GREEN, GREEN, BLUE, RED, GREEN, BLUE, PINK])
-    assert "holds 7 images" in refused("solve", folder)
     (row,) = run("solve", f"--config={config}", "--explain", f"--plot={tmp_path}/a.png", folder)
     assert (row["model"], row["answer"], row["place"]) == ("same-colour", 2, "5.png")
     assert (row["sure"], row["doubts"], row["cells"]) == (True, [], None)
@@ -109,7 +108,7 @@ def test_its_doubts_reach_the_json(registered):
 
 def test_it_is_never_sure_of_a_puzzle_that_it_does_not_accept(registered, tmp_path):
     greys = ["black", "black", "grey", "black", "grey", "silver", "silver"]
-    answer = scl_jax.solve(folder_of(tmp_path, greys))
+    answer = scl_jax.solve(folder_of(tmp_path, greys), "same-colour")
     assert (answer.answer, [doubt.code for doubt in answer.doubts]) == (1, ["other_kind"])
 
 

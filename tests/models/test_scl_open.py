@@ -136,18 +136,31 @@ def test_a_longer_row_has_its_relations_too():
     ("rule", "combine"),
     [("Union", np.logical_or), ("Intersection", np.logical_and), ("ExclusiveOr", np.logical_xor)],
 )
-def test_a_rule_on_pixels_holds_in_spite_of_a_small_shift(rule, combine):
+@pytest.mark.parametrize("shift", [1, 2])
+def test_a_rule_on_pixels_holds_in_spite_of_a_small_shift(rule, combine, shift):
     rng = np.random.default_rng(0)
     first, second = rng.random((2, 3, 6, 6)) < 0.5
     cells = np.stack([first, second, combine(first, second)], axis=1).reshape(9, 6, 6)
     tiles = np.kron([*cells, ~cells[-1]], np.pad(np.ones((4, 4), bool), 3)[None])
     masks = np.pad(tiles, ((0, 0), (2, 2), (2, 2)))
-    masks[1::2] = np.roll(masks[1::2], 1, axis=2)
+    masks[1::2] = np.roll(masks[1::2], shift, axis=2)
     bits = np.packbits(masks, axis=-1, bitorder="little")
-    fits = jax.jit(parts.fit, static_argnums=0)(STANDARD, bits)
+    fits = jax.jit(parts.fit, static_argnums=0)(STANDARD, bits, shift > 1)
     best = parts.relations_of(STANDARD)[int(fits.relation[0])]
     assert (best.kind, best.direction, fits.error[0], fits.miss[0, 0]) == (rule, "rows", 0, 0)
     assert fits.miss[0, 1] > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quarters", [1, 3])
+def test_pixels_that_turn_are_found_with_their_angle(quarters):
+    starts = np.kron(np.random.default_rng(0).random((3, 8, 8)) < 0.3, np.ones((1, 8, 8), bool))
+    cells = [np.rot90(start, -quarters * step) for start in starts for step in range(3)]
+    bits = np.packbits([*cells, cells[-2]], axis=-1, bitorder="little")
+    fits = jax.jit(parts.fit, static_argnums=0)(STANDARD, bits, False)
+    best = parts.relations_of(STANDARD)[int(fits.relation[0])]
+    assert (best.kind, best.direction, fits.turn[0]) == ("Progression", "rows", 18 * quarters)
+    assert fits.miss[0, 0] == 0 < fits.miss[0, 1]
 
 
 @pytest.mark.slow

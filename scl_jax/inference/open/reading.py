@@ -10,10 +10,9 @@ from scipy import ndimage
 
 from scl_jax.core.geometry import Geometry
 from scl_jax.models.scl_open import hypotheses
-from scl_jax.models.scl_open.attributes import TURNS
 from scl_jax.models.scl_open.network import TOPICS, Weighing, rule_of
 from scl_jax.models.scl_open.pieces import Measures
-from scl_jax.models.scl_open.relations import DIRECTIONS
+from scl_jax.models.scl_open.relations import DIRECTIONS, TURNS
 from scl_jax.models.scl_open.views import Totals, Views
 
 LEAST_CLAIM = 0.5  # The log odds, over all views together, from which a rule is named.
@@ -23,7 +22,10 @@ _BEHIND = 1.5  # A hypothesis speaks for a rule if its log odds are so near to t
 _CERTAIN = 3  # Beyond such log odds, the plainer of two true sentences is chosen.
 _PLAINNESS = {"Constant": 3, "Progression": 2, "Distribute": 1.5, "Alternation": 1}
 # Of these attributes' turns, the angle is known. The others repeat after half a turn.
-_WHOLE_TURNS = ("turn_outline", "turn_figure", "turn_layout", "turn_spots", "turn_bearing")
+_WHOLE_TURNS = (
+    *("turn_outline", "turn_figure", "turn_layout", "turn_spots", "turn_bearing"),
+    *hypotheses.PARTS,
+)
 _OF_GROUPS = ("parts", "presence", "place", "count")  # Any other topic is true of each copy.
 _SAME_OUTLINE = 0.07  # The root mean square of the difference between two polar pictures.
 

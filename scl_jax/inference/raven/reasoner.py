@@ -21,7 +21,6 @@ from scl_jax.pages.sheets import loose
 from scl_jax.storage.weights import DEFAULT, find_weights
 
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
-_STRANGE = ("unknown_figures", "empty_panels", "no_rule", "none_fits")  # Signs of another test.
 _FEW_UNEXPLAINED = 0.25  # Of the context. The rules allow for so many misread panels.
 
 
@@ -56,8 +55,7 @@ class RavenReasoner(ModelReasoner):
                 other = attempt(dataclasses.replace(puzzle, greys=zoomed(puzzle.greys, zoom)))
                 if other.is_checked and not other.doubts:  # One of several tries may pass by luck.
                     return dataclasses.replace(other, doubts=[doubts.OTHER_ZOOM])
-        is_strange = not first.is_checked or any(x.code in _STRANGE for x in first.doubts)
-        return dataclasses.replace(first, is_other_kind=is_strange)
+        return first
 
     def _attempt(self, puzzle: Puzzle, explain: bool, is_cut: bool, has_hues: bool) -> Reasoning:
         puzzle, found = self._prepared(puzzle)
@@ -70,15 +68,16 @@ class RavenReasoner(ModelReasoner):
 
         probabilities, _, why = prediction
         answer = favourite = int(probabilities.argmax())
-        reading, of_panels = None, [doubts.HUES]
+        reading, of_panels, unexplained = None, [doubts.HUES], 0
         if not has_hues:
-            reading, of_panels = _read(panels, objects, answer)
+            reading, of_panels, unexplained = _read(panels, objects, answer)
         found = found or of_panels
         unread = Reasoning(
             probabilities, doubts=found, explanation=why, puzzle=puzzle, panels=panels
         )
         if reading is None:
-            return dataclasses.replace(unread, is_checked=False)
+            has_context = all(x.code != "blank_context" for x in found)
+            return dataclasses.replace(unread, is_checked=False, is_other_kind=has_context)
 
         # A borrowed reading only checks a model, whose own answer is what its user asks for.
         is_allowed = reading.is_allowed
@@ -95,6 +94,7 @@ class RavenReasoner(ModelReasoner):
             answer=answer,
             rules=words.rule_texts(reading),
             doubts=found,
+            is_other_kind=_is_other_kind({x.code for x in found}, unexplained),
             expected=list(words.expectations(reading)),
             against_runner_up=words.against(reading, why.runner_up) if why else "",
             explanation=why,
@@ -134,13 +134,21 @@ def _as_raven_draws_it(puzzle: Puzzle) -> tuple[Puzzle, bool]:
     return puzzle, False
 
 
-def _read(panels: Panels, objects: Objects, answer: int) -> tuple[Reading | None, list[Doubt]]:
-    """Returns the rules, unless they would be made up, and any doubts about the panels."""
+def _read(panels: Panels, objects: Objects, answer: int) -> tuple[Reading | None, list[Doubt], int]:
+    """Returns the rules, unless they would be made up, and any doubts about the panels.
+
+    Last comes the number of panels that the objects do not account for.
+    """
     is_unexplained = doubts.unexplained_panels(resize(panels, SIDE), objects)
-    of_panels = doubts.about_panels(objects, is_unexplained)
+    of_panels, count = doubts.about_panels(objects, is_unexplained), int(is_unexplained.sum())
     if is_unexplained[:CONTEXT].mean() > _FEW_UNEXPLAINED:
-        return None, of_panels
+        return None, of_panels, count
     reading = read_rules(objects, answer)
-    if not reading.parts:
-        return None, of_panels
-    return reading, of_panels
+    return reading if reading.parts else None, of_panels, count
+
+
+def _is_other_kind(codes: set[str], unexplained: int) -> bool | None:
+    """One odd panel may be a blot. Where the rules hold and no candidate fits, one is missing."""
+    if unexplained > 1 or codes & {"empty_panels", "no_rule"}:
+        return True
+    return None if codes & {"unknown_figures", "several_fit", "breaks_rule"} else False

@@ -11,11 +11,11 @@ from einops import rearrange, reduce
 from jaxtyping import Array, Complex, Float
 
 from scl_jax.models.scl_open import parts
+from scl_jax.models.scl_open.fitting import FAR
 from scl_jax.models.scl_open.pieces import ANGLES, MASK_SIDE, SLOPES, Measures
+from scl_jax.models.scl_open.relations import TURNS
 from scl_jax.models.scl_open.segmentation import SIDE
 from scl_jax.models.scl_open.views import Totals, Views
-
-TURNS = 72  # The angles by which a picture is turned, and about which it is mirrored.
 
 # A picture as rings about a centre, each as its Fourier series. A turn only shifts their phases.
 Rings = Complex[Array, "panel _ring _harmonic"]
@@ -52,10 +52,7 @@ def compare(view: Views, context: int) -> Comparisons:
     vectors = _vectors(view, context)
     rings = _rings(view, context)
     turns = {name: _turned(x, x[:context]) for name, x in rings.items()}
-    mirrors = {
-        name: _turned(rings[name], rings[name][:context].conj())
-        for name in ("outline", "figure", "layout")
-    }
+    mirrors = {name: _mirrored(rings[name], context) for name in ("outline", "figure", "layout")}
 
     distances = {name: between(x, context) for name, x in vectors.items()}
     distances |= {f"posed_{name}": x[..., 0] for name, x in turns.items()}
@@ -217,6 +214,15 @@ def _turned(
     squares = (abs(rings) ** 2).sum(axis=(1, 2))
     both = squares[: len(cells), None] + squares[None]
     return jnp.sqrt(abs(both[..., None] - 2 * _by_angle(products)))
+
+
+def _mirrored(rings: Rings, context: int) -> Float[Array, "cell panel turn"]:
+    """Mirrors each cell from top to bottom, and after half a turn from left to right.
+
+    Any turn of a symmetric figure is a mirroring about some other axis, so those are ruled out.
+    """
+    is_upright = np.arange(TURNS)[None, None] % (TURNS // 2) == 0
+    return jnp.where(is_upright, _turned(rings, rings[:context].conj()), FAR)
 
 
 def _description(

@@ -21,8 +21,8 @@ from scl_jax.models.scl_open.relations import Relation, changes_of, lines_of, re
 KEPT = 2  # The relations of one attribute that go on to the network.
 UNKNOWN = -1.0  # The miss of a candidate in which a view is empty.
 NOISE = 0.03  # Distances below this mean nothing.
+FAR = 9  # Past any distance that matters.
 
-_FAR = 9  # Past any distance that matters.
 _dot = functools.partial(jnp.matmul, precision="highest")  # Squares nearly cancel.
 
 
@@ -274,7 +274,7 @@ def _familiar(number: int, distances: Array, is_known: Array) -> Fits:
     context, panels = distances.shape
     known = is_known[:context]
     is_pair = known[:, None] & is_known[None] & (np.eye(context, panels) == 0)
-    nearest = jnp.where(is_pair, distances, _FAR).min(axis=0)
+    nearest = jnp.where(is_pair, distances, FAR).min(axis=0)
     count, errors = jnp.maximum(known.sum(), 2), known * nearest[:context]
     gaps = (is_pair * distances)[:, :context]
     contrast, checks = gaps.sum() / (count * (count - 1)), known.mean() * (known.sum() > 1)

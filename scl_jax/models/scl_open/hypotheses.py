@@ -30,7 +30,7 @@ CHANGES = (
     *("turn_length", "turn_bearing", "turn_across", "turn_down"),
     *("mirror_outline", "mirror_figure", "mirror_layout"),
 )
-PARTS = ("parts", "places")
+PARTS = ("parts", "rough_parts", "places")
 FORMULAS = (*DISTANCES, *CHANGES, *PARTS)
 
 _ALWAYS_KNOWN = 5
@@ -89,7 +89,10 @@ def _of_view(geometry: Geometry, view: Views) -> Hypotheses:
 
     changes = jnp.stack([found.changes[name] for name in CHANGES])
     of_changes = jax.vmap(lambda x: fitting.fit_changes(geometry, x, is_there))(changes)
-    of_parts = jax.vmap(functools.partial(parts.fit, geometry), in_axes=1)(view.masks)
+    pixels, spots = view.masks.swapaxes(0, 1)
+    of_parts = jax.vmap(functools.partial(parts.fit, geometry))(
+        jnp.stack([pixels, pixels, spots]), jnp.array([name == "rough_parts" for name in PARTS])
+    )
     before = len(relations.relations_of(geometry))
     of_changes = of_changes._replace(relation=of_changes.relation + before)
     before += len(relations.changes_of(geometry))

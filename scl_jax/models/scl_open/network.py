@@ -22,7 +22,7 @@ from scl_jax.models.scattering import over_heads
 from scl_jax.models.scl_open import hypotheses
 from scl_jax.models.scl_open.fitting import NOISE, Fits
 from scl_jax.models.scl_open.hypotheses import FORMULAS, Hypotheses
-from scl_jax.models.scl_open.relations import DIRECTIONS, Relation
+from scl_jax.models.scl_open.relations import DIRECTIONS, TURNS, Relation
 from scl_jax.models.scl_open.views import VIEWS, Views
 
 # The rules that can be named. They and the `TOPICS` are in the order of the label `holds`.
@@ -53,7 +53,7 @@ class Weighing(NamedTuple):
         fields below have the axes view and hypothesis.
       weight: The logarithm of its weight.
       broken: How far each candidate breaks it, from 0 to 1.
-      turn: The angle of its turn or mirroring, counted in `attributes.TURNS`.
+      turn: The angle of its turn or mirroring, counted in `relations.TURNS`.
       topics: For each of the `TOPICS`, the log odds that it is a true rule about that.
     """
 
@@ -184,6 +184,7 @@ class SCLOpen(nn.Module):
         numbers = [jnp.log(x + NOISE) / 1.5 + 1 for x in lengths]
         numbers += [x.clip(-3) / 4 for x in (fits.evidence, fits.rival)]
         numbers += [fits.checks, 2 * fits.ties]
+        numbers += [1 - jnp.cos(2 * np.pi * k * fits.turn / TURNS) for k in (1, 2)]
         table = np.array(
             [self._flags(x) for x in hypotheses.all_relations(self.geometry)], np.float32
         )

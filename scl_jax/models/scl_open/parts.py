@@ -1,6 +1,6 @@
 """Relations of pixels: unions, intersections and the like, which need no piece to be found.
 
-A mask has a bit for each pixel. A pixel *is in* another mask if one lies within a pixel of it. Each
+A mask has a bit for each pixel. A pixel *is in* another mask if it lies near one of that mask. Each
 relation marks the pixels that break it. Where the context breaks it, a candidate may do so too, so
 that it can hold for one part of a picture alone.
 """
@@ -8,18 +8,18 @@ that it can hold for one part of a picture alone.
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, ArrayLike, Float, UInt8
 
 from scl_jax.core.geometry import Geometry
 from scl_jax.models.scl_open.fitting import NOISE, Fits
-from scl_jax.models.scl_open.relations import DIRECTIONS, Relation, lines_of
+from scl_jax.models.scl_open.relations import DIRECTIONS, TURNS, Relation, lines_of
 
-KEPT = 4
+KEPT = 5
 
 
 class _Mask(NamedTuple):
@@ -34,6 +34,12 @@ class _Mask(NamedTuple):
 
     def at(self, index: int | slice) -> "_Mask":
         return _Mask(self.on[index], self.near[index])
+
+    def turned(self) -> "_Mask":
+        """Returns it turned clockwise by a quarter."""
+        octets = jax.lax.bitcast_convert_type(self.on, jnp.uint8).reshape(*self.on.shape[:2], -1)
+        pixels = jnp.rot90(jnp.unpackbits(octets, axis=-1, bitorder="little"), -1, axes=(1, 2))
+        return _Mask.of(_words(jnp.packbits(pixels, axis=-1, bitorder="little")))
 
 
 Line = Sequence[_Mask]
@@ -123,64 +129,83 @@ def _same_change(line: Line, first: Line) -> Array:
     return _any(unmatched(*own, *other) | unmatched(*other, *own) for own, other in steps)
 
 
+def _clockwise(line: Line, first: Line) -> Array:
+    return _any(_differ(a.turned(), b) for a, b in itertools.pairwise(line))
+
+
+def _anticlockwise(line: Line, first: Line) -> Array:
+    return _any(_differ(a, b.turned()) for a, b in itertools.pairwise(line))
+
+
 class _Kind(NamedTuple):
     """`breaks` takes a line and the first line. A relation needs lines of so many `cells`."""
 
+    name: str
     breaks: Callable[[Line, Line], Array]
     cells: range
     strength: float
+    turn: int = 0
 
 
-_KINDS = {
-    "Constant": _Kind(_constant, range(2, 99), 3),
-    "Union": _Kind(_union, range(3, 5), 2),
-    "Intersection": _Kind(_intersection, range(3, 5), 2),
-    "ExclusiveOr": _Kind(_exclusive_or, range(3, 4), 2),
-    "Removal": _Kind(_removal, range(3, 5), 2),
-    "Partition": _Kind(_partition, range(3, 6), 1.8),
-    "SameChange": _Kind(_same_change, range(2, 5), 1.7),
-}
+_KINDS = (
+    _Kind("Constant", _constant, range(2, 99), 3),
+    _Kind("Union", _union, range(3, 5), 2),
+    _Kind("Intersection", _intersection, range(3, 5), 2),
+    _Kind("ExclusiveOr", _exclusive_or, range(3, 4), 2),
+    _Kind("Removal", _removal, range(3, 5), 2),
+    _Kind("Partition", _partition, range(3, 6), 1.8),
+    _Kind("SameChange", _same_change, range(2, 5), 1.7),
+    _Kind("Progression", _clockwise, range(3, 5), 2.5, TURNS // 4),
+    _Kind("Progression", _anticlockwise, range(3, 5), 2.5, 3 * TURNS // 4),
+)
+
+
+def _kinds_of(geometry: Geometry) -> Iterator[tuple[_Kind, str]]:
+    """Yields each kind with each direction that it may take."""
+    for kind, (way, lines) in itertools.product(_KINDS, lines_of(geometry).items()):
+        if len(lines[0]) in kind.cells and (kind.name == "Constant" or way in DIRECTIONS[:2]):
+            yield kind, way
 
 
 @functools.cache
 def relations_of(geometry: Geometry) -> list[Relation]:
     """Returns the relations of pixels."""
-    return [
-        Relation(name, way, strength=kind.strength)
-        for name, kind in _KINDS.items()
-        for way, lines in lines_of(geometry).items()
-        if len(lines[0]) in kind.cells and (name == "Constant" or way in DIRECTIONS[:2])
-    ]
+    return [Relation(kind.name, way, strength=kind.strength) for kind, way in _kinds_of(geometry)]
 
 
-def fit(geometry: Geometry, masks: UInt8[Array, "panel row byte"]) -> Fits:
-    """Returns the best relations for one view's masks. What every cell has is left aside."""
-    context, whole = geometry.context, _Mask.of(_words(masks))
+def fit(geometry: Geometry, masks: UInt8[Array, "panel row byte"], is_rough: ArrayLike) -> Fits:
+    """Returns the best relations for one view's masks. What every cell has is left aside.
+
+    A rough fit thickens the lines and reaches twice as far, for cells that are out of register.
+    """
+    context, exact = geometry.context, _Mask.of(_words(masks))
+    rough = _Mask(exact.near, _grown(_grown(exact.near)))
+    whole = _Mask(*(jnp.where(is_rough, *pair) for pair in zip(rough, exact, strict=True)))
     still = _all(whole.near[:context])[None]
     panels = _Mask(whole.on & ~still, whole.near)
-    rows = []
-    for number, relation in enumerate(relations_of(geometry)):
-        *given, last = lines_of(geometry)[relation.direction]
+    rows, turns = [], []
+    for number, (kind, way) in enumerate(_kinds_of(geometry)):
+        *given, last = lines_of(geometry)[way]
+        own = whole if kind.turn else panels  # What stays in place may be turning too.
         # The axis of each mask is the whole lines, or else the candidates.
-        lines = [_Mask(panels.on[x, ...], panels.near[x, ...]) for x in zip(*given, strict=True)]
+        lines = [_Mask(own.on[x, ...], own.near[x, ...]) for x in zip(*given, strict=True)]
         first = [x.at(slice(0, 1)) for x in lines]
-        asked = [panels.at(slice(x, x + 1)) for x in last[:-1]]
-        breaks = _KINDS[relation.kind].breaks
-        broken = breaks(lines, first)
-        if relation.kind == "Constant":
+        asked = [own.at(slice(x, x + 1)) for x in last[:-1]]
+        broken = kind.breaks(lines, first)
+        if kind.name in ("Constant", "SameChange", "Progression") and len(asked) > 1:
+            broken |= kind.breaks(asked, first[:-1])
+        if kind.name == "Constant":
             changing = _differ(_merged(lines), _merged(asked))
-            if len(asked) > 1:
-                broken |= breaks(asked, first)
         else:
             changing = _any(_differ(*pair) for pair in itertools.pairwise(lines))
-        if relation.kind == "SameChange" and len(asked) > 1:
-            broken |= breaks(asked, first[:-1])
         is_fair = ~_grown(_any(broken)[None])
-        miss = _length(is_fair & breaks([*asked, panels.at(slice(context, None))], first))
+        miss = _length(is_fair & kind.breaks([*asked, own.at(slice(context, None))], first))
         error, shown = _length(broken), _length(is_fair & changing)
-        evidence = relation.strength * jnp.log((shown.mean() + NOISE) / (error.mean() + 0.3))
+        evidence = kind.strength * jnp.log((shown.mean() + NOISE) / (error.mean() + 0.3))
         rows.append(
             (number, error.mean(), error.max(), shown.mean(), shown.min(), 1, evidence, miss)
         )
-    fits = Fits.of(*(jnp.array(x, jnp.float32) for x in zip(*rows, strict=True))).best(KEPT)
+        turns.append(kind.turn)
+    fits = Fits.of(*(jnp.array(x, jnp.float32) for x in zip(*rows, strict=True)))
+    fits = fits._replace(turn=jnp.array(turns, jnp.float32)).best(KEPT)
     return fits.among(distances(masks, context), jnp.ones(len(masks), bool))

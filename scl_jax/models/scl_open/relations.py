@@ -14,6 +14,7 @@ import numpy as np
 from scl_jax.core.geometry import Geometry
 
 DIRECTIONS = ("rows", "columns", "falling", "rising")
+TURNS = 72  # The angles by which a picture is turned.
 
 Analogy = tuple[int, int, int, int]
 
@@ -60,7 +61,7 @@ def relations_of(geometry: Geometry) -> list[Relation]:
 @functools.cache
 def changes_of(geometry: Geometry) -> list[Relation]:
     """Returns the relations of turns and mirrorings, which can be seen only from a to b."""
-    return [*_progressions(geometry), *_analogies(geometry, is_directed=True)]
+    return [*_progressions(geometry), *_analogies(geometry, is_directed=True), *_series(geometry)]
 
 
 def _equalities(geometry: Geometry) -> Iterator[Relation]:
@@ -108,6 +109,16 @@ def _analogies(geometry: Geometry, is_directed: bool) -> Iterator[Relation]:
         if not is_directed:
             apart += [(a, c) for a, _, c, _ in analogies]
         yield Relation("Analogy", f"{along} {across}", analogies, apart, 2.5)
+
+
+def _series(geometry: Geometry) -> Iterator[Relation]:
+    """Every line takes the same steps, though these differ and need not lead back to its start."""
+    for way in DIRECTIONS[:2]:
+        steps = [list(itertools.pairwise(line)) for line in lines_of(geometry)[way]]
+        if len(steps[0]) > 1:
+            pairs = itertools.combinations(steps, 2)
+            analogies = [(*x, *y) for pair in pairs for x, y in zip(*pair, strict=True)]
+            yield Relation("Analogy", way, analogies, list(itertools.chain(*steps)), 2.5)
 
 
 def _sums(geometry: Geometry) -> Iterator[Relation]:
