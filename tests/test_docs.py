@@ -288,7 +288,10 @@ def test_the_readme_shows_what_its_first_command_prints(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     (_, _, command), (_, _, shown), *_ = FENCE.findall((ROOT / "README.md").read_text())
     assert main(shlex.split(OURS.search(command)[1])) == 0
-    assert capsys.readouterr().out == shown
+    printed, probability = capsys.readouterr().out, re.compile(r"[\d.]+(?=%)")
+    assert probability.sub("", printed) == probability.sub("", shown)
+    # Each version of OpenCV cuts the panels out a little differently.
+    assert abs(float(probability.search(printed)[0]) - float(probability.search(shown)[0])) < 2
 
 
 # Links

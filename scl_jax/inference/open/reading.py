@@ -15,7 +15,7 @@ from scl_jax.models.scl_open.pieces import Measures
 from scl_jax.models.scl_open.relations import DIRECTIONS, TURNS
 from scl_jax.models.scl_open.views import Totals, Views
 
-LEAST_CLAIM = 0.5  # The log odds, over all views together, from which a rule is named.
+LEAST_CLAIM = 1.0  # The log odds, over all views together, from which a rule is named.
 LEAST_WEIGHT = -2.0  # As a logarithm. A lighter hypothesis decides nothing.
 
 _BEHIND = 1.5  # A hypothesis speaks for a rule if its log odds are so near to the best one's.
@@ -209,13 +209,16 @@ class Reading:
         )
         errors = np.sqrt(((turns - right[None]) ** 2).mean(axis=(1, 2)))
         inner = self.views.slopes[panels, view, 1] / (m.area[panels, None] + 1)
+        # Loose lines have no outline to speak of, and a much smaller piece is some other figure.
+        is_alike = errors.min() < 2 * _SAME_OUTLINE
+        are_shapes = m.convexity[panels].min() > 0.55 and gap(np.log1p(m.radius)) < 0.15
         differences = {
             "count": gap(totals.count) > 0,
-            "outline": errors.min() > 1.5 * _SAME_OUTLINE,
+            "outline": are_shapes and errors.min() > 3 * _SAME_OUTLINE,
             "hue": gap(m.warm, m.cool) > 0.3 and np.hypot(m.warm, m.cool)[panels].min() > 0.6,
-            "size": gap(np.log1p(m.radius)) > 0.15,
-            "angle": errors[0] > errors.min() + _SAME_OUTLINE,
-            "place": gap(m.x, m.y) > 6,
+            "size": is_alike and gap(np.log1p(m.radius)) > 0.15,
+            "angle": is_alike and errors[0] > errors.min() + _SAME_OUTLINE,
+            "place": is_alike and gap(m.x, m.y) > 6,
             "hatching": abs(inner[0] - inner[1]).sum() > 0.06,
             "shade": gap(m.red, m.green, m.blue) > 0.15,
             "line_width": gap(np.log1p(m.line)) > 0.3,

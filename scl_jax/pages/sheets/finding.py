@@ -40,7 +40,7 @@ _CAUSES = {
     _NO_MATRIX: "there is no 3 x 3 matrix whose last cell is missing. No other size can be read",
     _NO_SHAPES: (
         "its 3 x 3 matrix has other figures than closed, regular shapes, such as lines or arrows. "
-        "For a guess, give its panels as a folder"
+        "Give its panels as a folder"
     ),
     _NO_CANDIDATES: "there are no 4 to 8 candidates below or beside its matrix",
     _TOO_MANY: "its matrix has {} candidates, and not 4 to 8",
