@@ -152,7 +152,7 @@ def rules(problems: list[Case], flags: argparse.Namespace) -> bool:
 
 
 def spoiled(problems: list[Case], seed: int) -> Iterator[tuple[str, np.ndarray, int | None]]:
-    """Yields each problem with its answer, and then in forms that have none."""
+    """Yields each problem with its answer, then in forms that have none, and then one of PGM."""
     rng = Random(seed)
     for number, (problem, panels) in enumerate(problems):
         candidates = panels[CONTEXT:]
@@ -162,7 +162,8 @@ def spoiled(problems: list[Case], seed: int) -> Iterator[tuple[str, np.ndarray, 
         unrelated = [rng.choice(peers)[rng.randrange(CONTEXT)] for _ in range(CONTEXT)]
         yield "unrelated panels of its layout", np.concatenate([unrelated, candidates]), None
         yield "a blank context", np.concatenate([panels[:CONTEXT] | 255, candidates]), None
-        yield "PGM's style", pgm_drawing.draw(PgmGenerator(seed).problem(number).scenes), None
+        other = PgmGenerator(seed).problem(number)
+        yield "a wrong answer in PGM's style", pgm_drawing.draw(other.scenes), other.target
 
 
 def sureness(problems: list[Case], flags: argparse.Namespace) -> dict:
@@ -172,7 +173,7 @@ def sureness(problems: list[Case], flags: argparse.Namespace) -> dict:
         answer = solve(panels)
         if kind == CLEAN:
             results["right"].append(answer.answer == target)
-        results[kind].append(answer.sure)
+        results[kind].append(answer.sure and (kind == CLEAN or answer.answer != target))
         if kind == CLEAN and answer.sure:
             results["right when sure"].append(answer.answer == target)
     return {kind: float(np.mean(own)) for kind, own in results.items()}

@@ -16,7 +16,7 @@ from scl_jax.core.geometry import Geometry
 from scl_jax.core.puzzle import Doubt, Puzzle, Sheet, label_of
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.inference.explanation import Explanation
-from scl_jax.inference.open.reasoner import OpenReasoner
+from scl_jax.inference.open.reasoner import OpenReasoner, with_views
 from scl_jax.inference.raven.reasoner import RavenReasoner, learned_raven
 from scl_jax.inference.reasoners import (
     REASONERS,
@@ -37,7 +37,8 @@ logger = logging.getLogger(__name__)
 _REVERSED = "The files with letters were taken for the context, since only they follow rules."
 _REMEMBERED = 6  # The solvers whose reasoners are kept.
 _PICTURES_FOR_A_WORKER = 10  # Fewer take less time to read than it takes to start.
-_AHEAD = 60  # So many pictures can be read while the model compiles.
+_MANY_ARRAYS = 100  # From so many folders and arrays on, workers find their views too.
+_AHEAD = 120  # So many pictures can be read while the models compile.
 
 Reasoners = Mapping[str, Reasoner]  # By name, in the order in which they are asked.
 
@@ -160,11 +161,15 @@ def solve_files(
     reasoners: Reasoners, names: Sequence[str], explain: bool = False, context: str | None = None
 ) -> Iterator[Answer | Failure]:
     """Yields a result for each file, in order. An unreadable one costs only its own answer."""
-    pictures = sum(not name.lower().endswith(".npz") for name in names)
-    workers = worker_count(0, pictures // _PICTURES_FOR_A_WORKER)
-    has_folders = any(map(os.path.isdir, names))  # Their panels may take a hundred megabytes.
-    ahead = 2 if has_folders else 2 + _AHEAD // workers
+    arrays = sum(name.lower().endswith(".npz") for name in names)
+    folders = sum(map(os.path.isdir, names))
     read = functools.partial(try_to_open, forms=_forms_of(*reasoners.values()), context=context)
+    jobs = len(names) - arrays
+    needs_views = any(isinstance(x, OpenReasoner) for x in reasoners.values())
+    if needs_views and arrays + folders >= _MANY_ARRAYS:
+        read, jobs = functools.partial(with_views, read), len(names)
+    workers = worker_count(0, jobs // _PICTURES_FOR_A_WORKER)
+    ahead = 2 if folders else 2 + _AHEAD // workers  # A folder may take a hundred megabytes.
     puzzles = parallel_map(read, names, workers, ahead=ahead)
     # Between our small products, idle threads of BLAS would spin on the workers' cores.
     with threadpoolctl.threadpool_limits(1, "blas"):

@@ -181,7 +181,7 @@ class Solver:
 
     @functools.cached_property
     def _weigh(self) -> Any:
-        return machine.jit(self.model.apply, self.is_brief)
+        return machine.jit(self.model.apply, brief=True, level=0 if self.is_brief else 2)
 
     @functools.cached_property
     def contributions(self) -> Any:

@@ -13,6 +13,7 @@ from plain_sheets import problem_of
 import scl_jax
 from data_builders.figures import FiguresGenerator, draw
 from scl_jax.analysis import scoring
+from scl_jax.inference import answering
 from scl_jax.inference.open.reasoner import doubts
 from scl_jax.storage.weights import locate
 
@@ -110,6 +111,36 @@ def test_the_command_says_which_weights_it_chose(tmp_path, run):
     assert [(x["model"], x["answer"]) for x in rows] == [("general", problem.target), ("open", 2)]
     assert "by general" in run.messages and "by open" in run.messages
     assert "turns a quarter to the right" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.slow
+def test_views_that_workers_find_give_the_same_answers(tmp_path, run, monkeypatch):
+    files = [tmp_path / f"{k}.npz" for k in range(3)]
+    for shift, file in enumerate(files[:2]):
+        np.savez(file, image=np.concatenate([PUZZLE[:8], np.roll(PUZZLE[8:], shift, axis=0)]))
+    np.savez(files[2], image=problem_of("Center")[1])
+    rows = run("solve", *files, "--explain")
+    monkeypatch.setattr(answering, "_MANY_ARRAYS", 1)
+    monkeypatch.setattr(answering, "_PICTURES_FOR_A_WORKER", 1)
+    assert run("solve", *files, "--explain") == rows
+    assert [x["answer"] for x in rows[:2]] == [2, 3]
+
+
+@pytest.mark.slow
+def test_raven_stays_with_general_without_its_answer():
+    problem, panels = problem_of("2x2")
+    answer = scl_jax.solve(np.delete(panels, 8 + problem.target, axis=0))
+    assert (answer.model, answer.sure) == ("general", False)
+
+
+@pytest.mark.slow
+def test_four_quarters_make_a_symmetric_whole():
+    """A turn would fit too, and would lead back to the first cell."""
+    corner = np.full((128, 128, 3), 255, np.uint8)
+    cv2.rectangle(corner, (20, 20), (107, 107), (0, 0, 0), 2)
+    corner[70:108, 70:108] = 0
+    cells = [corner, corner[:, ::-1], corner[::-1]]
+    assert scl_jax.solve(np.stack([*cells, *cells, corner[::-1, ::-1]])).answer == 3
 
 
 @pytest.mark.slow

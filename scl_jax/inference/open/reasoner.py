@@ -1,7 +1,7 @@
 """Answers a matrix of any figures with `scl_open`, and says when it is not sure."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -14,13 +14,32 @@ from scl_jax.inference.open import words
 from scl_jax.inference.open.reading import Claim, Reading
 from scl_jax.inference.reasoners import Mark, Reasoning, RuleText
 from scl_jax.inference.solver import Solver, softmax
-from scl_jax.models.scl_open.views import find_views
+from scl_jax.models.scl_open.views import Views, find_views
 
 # `benchmarks/open_report.py calibrate` shows what other limits give on validation problems.
 LEAST_PROBABILITY = 0.9  # Of the answer, among the candidates.
 LEAST_FIT = 0.7  # The probability that the answer is right, as against that none is.
 
 _RIVAL = 0.05  # A candidate with so much of the answer's probability is named as fitting too.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class _Seen(Puzzle):
+    views: Views
+
+
+def with_views(read: Callable[[str], Puzzle | str], name: str) -> Puzzle | str:
+    """Reads a puzzle and finds its views, so that a worker can do both. RAVEN's files need none."""
+    puzzle = read(name)
+    if isinstance(puzzle, str) or puzzle.dataset:
+        return puzzle
+    return _Seen(**vars(puzzle), views=_views_of(puzzle))
+
+
+def _views_of(puzzle: Puzzle) -> Views:
+    if isinstance(puzzle, _Seen):
+        return puzzle.views
+    return find_views(puzzle.panels, puzzle.geometry.context)
 
 
 class OpenReasoner:
@@ -39,12 +58,13 @@ class OpenReasoner:
     def reason(self, puzzle: Puzzle, explain: bool) -> Reasoning:
         reading = self.read(puzzle)
         scores = reading.weighing.scores
-        reasoning = Reasoning(softmax(scores), doubts=list(doubts(scores, reading.weighing.none)))
+        found = [*puzzle.doubts, *doubts(scores, reading.weighing.none)]  # The cause comes first.
+        reasoning = Reasoning(softmax(scores), doubts=found)
         return _explained(reasoning, reading) if explain else reasoning
 
     def read(self, puzzle: Puzzle) -> Reading:
         """Returns the puzzle's views, and the network's hypotheses about them."""
-        views = find_views(puzzle.panels, puzzle.geometry.context)
+        views = _views_of(puzzle)
         weighing = self.solver.weigh(views, puzzle.geometry)
         return Reading(puzzle.geometry, views, weighing)
 
