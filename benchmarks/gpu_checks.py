@@ -35,6 +35,7 @@ from scl_jax.models.scl.fast.patch_encoder import Patches
 from scl_jax.runtime import machine
 from scl_jax.runtime.devices import Devices
 from scl_jax.storage.weights import find_weights
+from scl_jax.tasks.puzzles import PuzzleTask
 from scl_jax.training.encoders import distance
 from scl_jax.training.loop import Interrupted
 from scl_jax.training.stepper import make_stepper
@@ -182,6 +183,8 @@ def model(name: str, size: Size, folder: Path) -> Figures:
     data, assets = _four_examples(name, config.data.image_size)
     devices = Devices(1)
     stepper = make_stepper(config, devices, 100, 100, assets)
+    if isinstance(stepper.task, PuzzleTask):
+        data = stepper.task.on_host(data)
     data = devices.replicate(machine.jit(stepper.task.preprocess)(data))
     state = stepper.init(0, data)
     rows = np.tile(np.arange(4), (1, size.steps, 1))

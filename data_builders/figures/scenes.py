@@ -188,7 +188,7 @@ class Drafter:
             options = [Option(ATTRIBUTES["outline"], outlines, ORDERED)]
         if radius > 0.25 and rng.random() < 0.7:
             count, least = pick(rng, (3, 3, 5)), rng.uniform(0.25, 0.6)
-            spacing = pick(rng, (np.linspace, np.geomspace))
+            spacing: Any = pick(rng, (np.linspace, np.geomspace))
             options.append(Option(ATTRIBUTES["size"], spacing(least, 1, count).tolist(), ORDERED))
         if turns:
             options.append(self._angles())

@@ -156,11 +156,11 @@ class Reading:
         counts = (weighing.weight > LEAST_WEIGHT) & (weighing.broken[..., self.answer] < 0.5)
         is_likely = counts[..., None] & (weighing.topics > LEAST_CLAIM - 2 * _BEHIND)
         speakers: dict[tuple[str, str, str], dict[tuple[int, int], float]] = {}
-        for view, number, topic in np.argwhere(is_likely).tolist():
+        for view, number, index in np.argwhere(is_likely).tolist():
             rule, direction = rule_of(relations[weighing.relation[view, number]])
             if rule:
-                odds = float(weighing.topics[view, number, topic])
-                speakers.setdefault((TOPICS[topic], rule, direction), {})[view, number] = odds
+                odds = float(weighing.topics[view, number, index])
+                speakers.setdefault((TOPICS[index], rule, direction), {})[view, number] = odds
 
         merits = {}
         for (topic, rule, direction), own in speakers.items():
