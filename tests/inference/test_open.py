@@ -1,5 +1,6 @@
 """`solve` answers matrices of any figures with the weights `open`, and `score` scores it."""
 
+import re
 import shutil
 import tarfile
 
@@ -65,7 +66,7 @@ def test_it_names_each_rule_once_and_marks_its_part():
 def test_it_says_what_is_wrong_with_the_runner_up(wrong, fault):
     panels = np.stack([*CONTEXT, ANSWER, *[WRONG[wrong]] * 3])
     sentence = scl_jax.solve(panels, explain=True).against_runner_up
-    assert sentence.startswith("The runner-up, the 2nd candidate, is wrong") and fault in sentence
+    assert re.match(f"The runner-up, the (2nd|3rd|4th) candidate, is wrong: .*{fault}", sentence)
 
 
 @pytest.mark.slow

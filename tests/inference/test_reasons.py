@@ -164,9 +164,10 @@ SPOILS = {
 @pytest.mark.parametrize("layout", ["Center", "2x2", "O-IC"])
 def test_it_is_sure_of_a_clean_problem_and_says_why_not_of_a_spoiled_one(layout, cause):
     problem, panels = problem_of(layout, 3)
-    clean, spoiled = scl_jax.solve(panels), scl_jax.solve(SPOILS[cause](problem, panels))
+    clean, spoilt = scl_jax.solve(panels), SPOILS[cause](problem, panels)
+    spoiled = scl_jax.solve(spoilt, "general")
     assert (clean.answer, clean.sure, clean.warnings) == (problem.target, True, [])
-    assert not spoiled.sure
+    assert not spoiled.sure and not scl_jax.solve(spoilt).sure
     assert cause in [doubt.code for doubt in spoiled.doubts]
     assert spoiled.warnings == [doubt.text for doubt in spoiled.doubts]
 

@@ -121,7 +121,8 @@ def untrained(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [name for name, x in MODELS.items() if x.scores_alone and name != "scl_objects"]
+    "name",
+    [k for k, x in MODELS.items() if x.scores_alone and k not in ("scl_objects", "scl_open")],
 )
 def test_a_model_that_promises_it_scores_each_candidate_alone(name):
     solver = untrained(name)

@@ -84,7 +84,7 @@ class Reading:
 
     def rules(self) -> list[Claim]:
         """Returns the rules that have weight and that the answer keeps, from the surest."""
-        merits = self._claims()
+        merits = self._claims(LEAST_CLAIM) or self._claims(0)  # A likely rule is better than none.
         found: list[Claim] = []
         for claim in sorted(merits, key=merits.__getitem__, reverse=True):
             if not any(self._say_the_same(claim, other) for other in found):
@@ -150,11 +150,11 @@ class Reading:
         wider = np.where(is_around & (counts > 1.4 * counts[view]), counts, 0)
         return int(wider.argmax()) if wider.any() else view
 
-    def _claims(self) -> dict[Claim, float]:
+    def _claims(self, least: float) -> dict[Claim, float]:
         """Returns each way to state a rule, with how good a sentence it would make."""
         weighing, relations = self.weighing, hypotheses.all_relations(self.geometry)
         counts = (weighing.weight > LEAST_WEIGHT) & (weighing.broken[..., self.answer] < 0.5)
-        is_likely = counts[..., None] & (weighing.topics > LEAST_CLAIM - 2 * _BEHIND)
+        is_likely = counts[..., None] & (weighing.topics > least - 2 * _BEHIND)
         speakers: dict[tuple[str, str, str], dict[tuple[int, int], float]] = {}
         for view, number, index in np.argwhere(is_likely).tolist():
             rule, direction = rule_of(relations[weighing.relation[view, number]])
@@ -165,10 +165,10 @@ class Reading:
         merits = {}
         for (topic, rule, direction), own in speakers.items():
             together = np.logaddexp.reduce(2 * np.array(list(own.values()))) / 2  # As in training.
-            enough = min(max(own.values()) - _BEHIND, LEAST_CLAIM)
+            enough = min(max(own.values()) - _BEHIND, least)
             plainness = _PLAINNESS.get(rule, 0) if direction in DIRECTIONS[:2] else 0
             for place, odds in own.items():
-                if together > LEAST_CLAIM and odds > enough:
+                if together > least and odds > enough:
                     layer, degrees = self._layer_of(place[0], topic), self._degrees(place)
                     merit = (
                         min(together, _CERTAIN)
