@@ -21,7 +21,6 @@ from data_builders.figures.rules import (
     ORDERED,
     SET,
     Scale,
-    in_words,
 )
 from data_builders.figures.zones import (
     BORDER,
@@ -32,6 +31,7 @@ from data_builders.figures.zones import (
     Zone,
 )
 from scl_jax.core.geometry import Geometry
+from scl_jax.core.wording import in_words
 
 
 @dataclasses.dataclass(frozen=True)

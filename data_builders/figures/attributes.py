@@ -31,7 +31,6 @@ from data_builders.figures.rules import (
     ORDERED,
     SET,
     Scale,
-    in_words,
 )
 from data_builders.figures.zones import (
     BORDER,
@@ -43,6 +42,7 @@ from data_builders.figures.zones import (
     STRAIGHT,
     Zone,
 )
+from scl_jax.core.wording import in_words
 
 UNLIKE = 0.24  # Figures that are this far apart, in their radii, are plainly different.
 _ALIKE = 0.1

@@ -37,7 +37,7 @@ def labels_of(item: Item) -> Example:
     families = _families_shown(item)
     return {
         "target": item.target,
-        "rules": rules_label(item.variables),
+        "rules": _rules_label(item.variables),
         "levels": levels,
         "distractors": np.array([KINDS.index(x) if x else ABSENT for x in kinds], np.int8),
         "families": np.array([name in families for name in FAMILIES], np.int8),
@@ -46,7 +46,7 @@ def labels_of(item: Item) -> Example:
     }
 
 
-def rules_label(variables: Sequence[Variable]) -> Integer[np.ndarray, "variable 4"]:
+def _rules_label(variables: Sequence[Variable]) -> Integer[np.ndarray, "variable 4"]:
     """Returns the label `rules`."""
     rules = np.full((MOST_VARIABLES, 4), ABSENT, np.int32)
     for row, variable in zip(rules, variables, strict=False):

@@ -16,6 +16,7 @@ from numpy.random import Generator
 
 from data_builders.figures.chance import pick
 from scl_jax.core.geometry import Geometry
+from scl_jax.core.wording import in_words
 
 Lines = Integer[np.ndarray, "line cell"]
 
@@ -29,8 +30,6 @@ KINDS = (NOMINAL, ORDERED, CYCLIC, NUMBER, SET)
 
 # The order is that of the label `rules`. A diagonal falls or rises to the right, and wraps round.
 DIRECTIONS = ("rows", "columns", "falling", "rising", "both")
-
-_NUMBER_WORDS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 class Scale(NamedTuple):
@@ -85,11 +84,6 @@ class Rule:
         """Returns the phrase, for a layer with this name."""
         topic, cells = f"the {variable.attribute.noun} of {layer}", in_words(lines.shape[1])
         return self.phrase.format(topic=topic, layer=layer, cells=cells)
-
-
-def in_words(number: int) -> str:
-    """Spells out a small number."""
-    return _NUMBER_WORDS[number] if number < len(_NUMBER_WORDS) else str(number)
 
 
 @functools.cache

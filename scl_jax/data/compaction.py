@@ -23,7 +23,6 @@ _REVISION = 2  # It rises when the cached numbers or tables change.
 _FIRST_VERDICT = 1024  # So many problems show whether a split repeats itself.
 _MOST_DISTINCT = 0.5  # The tables may take this share of what the pixels would.
 _MOST_CACHE_BYTES = 8 << 30
-_UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile)
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +48,8 @@ class Compaction:
         done = 0
         for batch in batches:
             numbered = batch | {"panels": numbering(batch["panels"])}
-            if not data:
-                data = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), numbered)
-            for whole, part in zip(jax.tree.leaves(data), jax.tree.leaves(numbered), strict=True):
-                whole[done : done + len(part)] = part
+            data = data or _room_for(count, numbered)
+            _fill(data, done, numbered)
             done += len(batch["panels"])
             pixels = max(done, _FIRST_VERDICT) * batch["panels"][0].size * numbering.views
             size = numbering.nbytes + bytes_in(data)
@@ -62,14 +59,9 @@ class Compaction:
 
     def recall(self, identity: str, example: Batch) -> Batch | None:
         """Returns the split of this `identity`, if the cache has it whole and like the example."""
-        path = _path(identity, self)
-        try:
-            with np.load(path) as stored:
-                data = jax.tree.map_with_path(lambda at, _: stored[keystr(at)], example)
-                tables = [stored[name] for name in stored if name.startswith("table/")]
-            path.touch()
-        except _UNREADABLE:
+        if (kept := _read(identity, self, example)) is None:
             return None
+        data, tables = kept
         return data | {"panels": self._panels(data["panels"], tables)}
 
     def keep(self, identity: str, data: Batch) -> None:
@@ -96,30 +88,31 @@ class Descriptors:
         data: Batch = {}
         done = 0
         for batch in batches:
-            if not data:
-                data = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), batch)
-                if bytes_in(data) > most_bytes:
-                    return None
-            for whole, part in zip(jax.tree.leaves(data), jax.tree.leaves(batch), strict=True):
-                whole[done : done + len(part)] = part
+            data = data or _room_for(count, batch)
+            if bytes_in(data) > most_bytes:
+                return None
+            _fill(data, done, batch)
             done += len(batch["target"])
         return data
 
     def recall(self, identity: str, example: Batch) -> Batch | None:
-        path = _path(identity, self)
-        try:
-            with np.load(path) as stored:
-                data = jax.tree.map_with_path(lambda at, _: stored[keystr(at)], example)
-            path.touch()
-        except _UNREADABLE:
-            return None
-        return data
+        kept = _read(identity, self, example)
+        return kept[0] if kept else None
 
     def keep(self, identity: str, data: Batch) -> None:
         _write(identity, self, _by_name(data))
 
 
 Form = Compaction | Descriptors
+
+
+def _room_for(count: int, batch: Batch) -> Batch:
+    return jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), batch)
+
+
+def _fill(data: Batch, start: int, batch: Batch) -> None:
+    for whole, part in zip(jax.tree.leaves(data), jax.tree.leaves(batch), strict=True):
+        whole[start : start + len(part)] = part
 
 
 def _by_name(data: Batch) -> dict[str, Any]:
@@ -129,6 +122,19 @@ def _by_name(data: Batch) -> dict[str, Any]:
 def _path(identity: str, form: Form) -> Path:
     digest = hashlib.sha256(repr((_REVISION, identity, form)).encode()).hexdigest()
     return machine.cache_folder() / "splits" / f"{digest[:32]}.npz"
+
+
+def _read(identity: str, form: Form, example: Batch) -> tuple[Batch, list[np.ndarray]] | None:
+    """Returns the arrays that the example has, and any tables."""
+    path = _path(identity, form)
+    try:
+        with np.load(path) as stored:
+            data = jax.tree.map_with_path(lambda at, _: stored[keystr(at)], example)
+            tables = [stored[name] for name in stored if name.startswith("table/")]
+        path.touch()
+    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        return None
+    return data, tables
 
 
 def _write(identity: str, form: Form, arrays: dict[str, Any]) -> None:

@@ -64,11 +64,8 @@ def open_puzzle(
         except UserError as error:
             errors[form] = error
     # An error in a form that the puzzle may have says more than one about its number of panels.
-    raise errors[
-        max(
-            errors, key=lambda x: (not isinstance(errors[x], OtherGeometry), x.geometry == STANDARD)
-        )
-    ]
+    telling = [form for form, error in errors.items() if not isinstance(error, OtherGeometry)]
+    raise errors[max(telling or errors, key=lambda form: form.geometry == STANDARD)]
 
 
 def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> Puzzle | str:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.puzzle import Doubt, Puzzle, ordinal
+from scl_jax.core.wording import listed
 from scl_jax.inference.open import words
 from scl_jax.inference.open.reading import Claim, Reading
 from scl_jax.inference.reasoners import Mark, Reasoning, RuleText
@@ -77,8 +78,8 @@ def doubts(scores: Float[np.ndarray, " candidate"], none: Any) -> Iterator[Doubt
     if probabilities.max() < LEAST_PROBABILITY:
         order = np.argsort(-probabilities, kind="stable")
         count = max(2, (probabilities > _RIVAL * probabilities.max()).sum())
-        *others, last = map(ordinal, sorted(order[:count].tolist()))
-        yield Doubt("several_fit", f"Several candidates fit: the {', '.join(others)} and {last}.")
+        rivals = listed(map(ordinal, sorted(order[:count].tolist())))
+        yield Doubt("several_fit", f"Several candidates fit: the {rivals}.")
 
 
 def _explained(reasoning: Reasoning, reading: Reading) -> Reasoning:

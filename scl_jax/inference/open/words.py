@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Complex
 
 from scl_jax.core.puzzle import ordinal
+from scl_jax.core.wording import in_words
 from scl_jax.inference.open.reading import Claim, Reading
 from scl_jax.models.scl_open.relations import lines_of
 from scl_jax.models.scl_open.segmentation import SIDE
 
-_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _LINES = {
     "rows": "row",
     "columns": "column",
@@ -178,7 +178,7 @@ def rule_text(reading: Reading, claim: Claim, name: Name) -> str:
     """Returns a sentence for one rule."""
     line, subject = _LINES[claim.direction], name.subject(claim.topic)
     way = f"{'down' if line == 'column' else 'along'} each {line}"
-    length = _number(len(lines_of(reading.geometry)[claim.direction][0]))
+    length = in_words(len(lines_of(reading.geometry)[claim.direction][0]))
     if claim.rule in _OF_PARTS:
         owner = name.of("figures") if claim.rule in ("Sum", "Difference") else name.subject("parts")
         return f"In each {line}, {_OF_PARTS[claim.rule].format(owner)}."
@@ -211,7 +211,7 @@ def _change(reading: Reading, claim: Claim, name: Name) -> str:
         return f"{subject} {rises if step(_values(reading, claim.view, measure)) > 0 else falls}"
     if claim.topic == "count":
         change = round(step(totals.count))
-        does = f"{'rises' if change > 0 else 'falls'} by {_number(abs(change))}"
+        does = f"{'rises' if change > 0 else 'falls'} by {in_words(abs(change))}"
         return f"the number of {name.of('figures')} {does if change else 'changes in even steps'}"
     if claim.topic == "presence":
         return f"{subject} {'appears' if step(totals.count) > 0 else 'vanishes'}"
@@ -271,7 +271,7 @@ def _fault(reading: Reading, candidate: int, claim: Claim, name: Name) -> str:
         return f"{name.subject('presence')} {'is missing' if wanted else 'should not be there'}"
     if claim.topic == "count" and count != wanted:
         noun = name.of("figure" if count == 1 else "figures")
-        return f"it has {_number(count)} {noun} instead of {_number(wanted)}"
+        return f"it has {in_words(count)} {noun} instead of {in_words(wanted)}"
     if claim.topic in _ORDERED:
         measure, *_, low, high = _ORDERED[claim.topic]
         values = _values(reading, claim.view, measure)
@@ -286,7 +286,3 @@ def _fault(reading: Reading, candidate: int, claim: Claim, name: Name) -> str:
     if claim.topic in _NOUNS:
         return f"{subject} has the wrong {_NOUNS[claim.topic][0]}"
     return f"{name.subject('')} does not fit the others"
-
-
-def _number(count: int) -> str:
-    return _NUMBERS[count] if count < len(_NUMBERS) else str(count)

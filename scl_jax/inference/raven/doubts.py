@@ -11,6 +11,7 @@ from PIL import Image
 from scl_jax.core.geometry import CONTEXT
 from scl_jax.core.ink import Panels
 from scl_jax.core.puzzle import Doubt, ordinal
+from scl_jax.core.wording import listed
 from scl_jax.inference.raven import drawing, words
 from scl_jax.inference.raven.reading import Objects, Reading
 from scl_jax.models.scl_objects import lines
@@ -80,10 +81,10 @@ def about_rules(reading: Reading, answer: int, favourite: int) -> list[Doubt]:
     """Says where the rules do not single out the answer, or the network's favourite is another."""
     doubts = []
     if without_rule := words.without_rule(reading):
-        text = f"The context follows no known rule in {words.listed(without_rule)}."
+        text = f"The context follows no known rule in {listed(without_rule)}."
         doubts.append(Doubt("no_rule", text))
     if objections := words.objections(reading, favourite):
-        clauses = words.listed(objections)
+        clauses = listed(objections)
         breach = f"The network prefers the {ordinal(favourite)} candidate, but {clauses}."
         if not reading.is_allowed.any():
             return doubts or [Doubt("none_fits", f"No candidate fits. {breach}")]
@@ -131,4 +132,4 @@ def _are_close(
 
 
 def _ordinals(is_chosen: Bool[np.ndarray, " candidate"]) -> str:
-    return "the " + words.listed([ordinal(k) for k in np.flatnonzero(is_chosen).tolist()])
+    return "the " + listed([ordinal(k) for k in np.flatnonzero(is_chosen).tolist()])

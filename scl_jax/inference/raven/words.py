@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from scl_jax.core.geometry import CONTEXT
 from scl_jax.core.puzzle import ordinal
+from scl_jax.core.wording import in_words, listed
 from scl_jax.inference.raven.reading import Reading
 from scl_jax.inference.raven.readout import OUTLINES
 from scl_jax.inference.raven.rules import LAST_ROW, Posterior, Rule
@@ -20,7 +21,6 @@ _NOUNS = {
     "color": "shade",
 }
 _SHADES = ("white", *["light grey"] * 3, *["mid-grey"] * 2, *["dark grey"] * 3, "black")
-_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 # Each pair has the word for less, and then the word for more.
 _VERBS = {
     "number": ("falls", "grows"),
@@ -91,12 +91,6 @@ def without_rule(reading: Reading) -> list[str]:
         for posterior, in_part in _with_parts(reading)
         if posterior.rule.name is None
     ]
-
-
-def listed(words: list[str]) -> str:
-    """Returns `a`, `a and b`, or `a, b and c`."""
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _with_parts(reading: Reading) -> Iterator[tuple[Posterior, str]]:
@@ -242,7 +236,7 @@ def _outline(level: int) -> str:
 
 
 def _counted(count: int, noun: str = "") -> str:
-    number = _NUMBERS[count] if count < len(_NUMBERS) else str(count)
+    number = in_words(count)
     if not noun:
         return number
     return f"{number} {noun}" if count == 1 else f"{number} {noun}s"

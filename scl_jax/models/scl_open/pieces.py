@@ -52,7 +52,6 @@ class Measures(NamedTuple):
       mass: The sum of its ink, in black pixels.
       line: The mean width of its ink.
       holes: The number of areas that it encloses.
-      low: The ink in the lower half of its box, less that in the upper, as a share.
     """
 
     x: Any
@@ -76,7 +75,6 @@ class Measures(NamedTuple):
     mass: Any
     line: Any
     holes: Any
-    low: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,7 +201,7 @@ def _measured(patch: Patch, maps: _Maps) -> Piece:
     near = cv2.dilate(own, _SQUARE)
     ink = maps.strength[box] * near
     moments = cv2.moments(cv2.max(ink, own))
-    mass, middle = moments["m00"], _MARGIN + (height - 1) / 2
+    mass = moments["m00"]
     depth = cv2.distanceTransform(silhouette, cv2.DIST_L2, 3)
     is_inside = depth >= min(_EDGE, 0.7 * depth.max())
     # A figure's colour is that of its own pixels, unless it is an outline round bare paper.
@@ -239,7 +237,6 @@ def _measured(patch: Patch, maps: _Maps) -> Piece:
         mass=mass / 255,
         line=2 * mass / 255 / len(rim),
         holes=holes,
-        low=2 * (moments["m01"] / mass - middle) / height,
     )
     return Piece(patch, measures, silhouette, ink, np.array(histograms, np.float32))
 
