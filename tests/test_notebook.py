@@ -24,6 +24,11 @@ def execute(*ids):
     return names
 
 
+def path_in(requirements):
+    assert requirements[0].endswith("[web]")
+    return Path(requirements[0].removesuffix("[web]"))
+
+
 @pytest.fixture(autouse=True)
 def colab(monkeypatch, tmp_path):
     colab = SimpleNamespace(drive=SimpleNamespace(mount=lambda _: None), files=SimpleNamespace())
@@ -77,7 +82,7 @@ def test_runs_go_to_drive_unless_it_is_refused(colab, capsys):
 )
 def test_a_url_is_installed_with_jax_held(url, prefix, install):
     held = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "jaxlib")]
-    assert install(url) == [prefix + url, "scikit-learn", *held]
+    assert install(url) == [f"scl-jax[web] @ {prefix}{url}", "scikit-learn", *held]
 
 
 @pytest.mark.parametrize("folder", ["", "scl-jax-main/"])
@@ -85,12 +90,12 @@ def test_the_project_is_found_in_a_zip(folder, install):
     with zipfile.ZipFile("copy.zip", "w") as archive:
         archive.writestr(f"{folder}setup.cfg", "ours")
         archive.writestr(f"__MACOSX/{folder}._setup.cfg", "")
-    assert Path(install("copy.zip")[0], "setup.cfg").read_text() == "ours"
+    assert (path_in(install("copy.zip")) / "setup.cfg").read_text() == "ours"
 
 
 def test_an_upload_gets_a_name_that_pip_accepts(colab, install):
     colab.files.upload = lambda: Path(WHEEL.replace(".whl", " (1).whl")).write_text("ours")
-    wheel = Path(install("")[0])
+    wheel = path_in(install(""))
     assert (wheel.name, wheel.read_text()) == (WHEEL, "ours")
 
 
@@ -98,7 +103,7 @@ def test_a_bare_name_never_reaches_pypi(install, tmp_path):
     with pytest.raises(SystemExit, match="no such file"):
         install("scl-jax")
     Path("scl-jax").mkdir()
-    assert install("scl-jax")[0] == str(tmp_path / "scl-jax")
+    assert path_in(install("scl-jax")) == tmp_path / "scl-jax"
 
 
 def test_a_failed_installation_stops_the_notebook(install):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import scl_jax
 from scl_jax.cli import printing
 from scl_jax.cli.arguments import Result, load_model, new_file, new_plot
+from scl_jax.cli.serving import serve
 from scl_jax.cli.solving import score, solve
 from scl_jax.core.errors import UserError
 from scl_jax.files.paths import local_path
@@ -141,6 +142,7 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], Result]] = {
     "inspect": inspect,
     "eval": evaluate,
     "solve": solve,
+    "serve": serve,
     "score": score,
     "export": export,
     "analyze": analyze,

@@ -18,6 +18,7 @@ _MODEL = {
     "help": "a run folder, a weights file, a .pth file, or a shipped name such as general",
     "required": True,
 }
+_REASONER = {"help": "weights or a registered reasoner (default: chosen by the puzzle)"}
 _OUT = {"help": "where to write; never overwritten", "required": True}
 _SPLITS = ("train", "val", "test", "all")
 _RUNS: dict[str, dict[str, Any]] = {
@@ -47,7 +48,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "eval": _DATA | {"--predictions": {"help": "a CSV file to write, a row for each problem"}},
     "solve": {
-        "--model": {"help": "weights or a registered reasoner (default: chosen by the puzzle)"},
+        "--model": _REASONER,
         "--plot": {"help": "an image file that shows what was found, and the answers"},
         "--explain": {"action": "store_true", "help": "name the rules, and the runner-up's fault"},
         "--context": {
@@ -56,8 +57,12 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "files": {"nargs": "+", "help": "pictures, folders or .npz files; or else texts"},
     },
+    "serve": {
+        "--port": {"type": int, "default": 7860, "help": "0 takes a free one (default: 7860)"},
+        "--model": _REASONER,
+    },
     "score": {
-        "--model": {"help": "weights or a registered reasoner (default: chosen by the puzzle)"},
+        "--model": _REASONER,
         "folder": {"help": "it has a folder for each test, with an items.npz"},
     },
     "export": {"--model": _MODEL, "--out": _OUT},
@@ -134,6 +139,7 @@ _EXAMPLES = {
         "Score shipped weights on your files.": "eval --model=iraven --source=RAVEN-10000.zip",
     },
     "solve": {"Answer a picture, and say why.": "solve puzzle.png --explain"},
+    "serve": {"Offer the page at http://127.0.0.1:8000.": "serve --port=8000"},
     "score": {"Set a model beside people.": "score tests-for-people --model=open"},
     "export": {"Turn a run into one file.": "export --model=runs/quick --out=quick.safetensors"},
     "analyze": {"See what a run has learned.": "analyze --model=runs/quick --out=report"},
