@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from scl_jax.core.puzzle import Puzzle as Puzzle
     from scl_jax.inference.answering import Answer as Answer
     from scl_jax.inference.answering import solve as solve
+    from scl_jax.inference.answering import solve_all as solve_all
     from scl_jax.inference.evaluation import evaluate as evaluate
     from scl_jax.inference.reasoners import Expectation as Expectation
     from scl_jax.inference.reasoners import Reasoner as Reasoner
@@ -63,6 +64,7 @@ _HOMES = {
     "prepare": "api",
     "register_reasoner": "inference.reasoners",
     "solve": "inference.answering",
+    "solve_all": "inference.answering",
     "train": "api",
 }
 __version__ = "0.1.0"

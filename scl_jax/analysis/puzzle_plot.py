@@ -61,7 +61,7 @@ def plot_answers(answers: Sequence[Answer], with_features: bool) -> Figure:
         widths.append(4.5)
     if any(x.rules or x.warnings for x in answers):
         widths.append(4)
-    titles = [f"{x.file}: the {ordinal(x.answer)} candidate{_VERDICTS[x.sure]}" for x in answers]
+    titles = [f"{x.title}: {x.choice}{_VERDICTS[x.sure]}" for x in answers]
     figure, rows = _rows(titles, widths)
     for x, parts in zip(answers, rows, strict=True):
         if x.sheet:
@@ -150,7 +150,7 @@ def _plot_puzzle(
 def _plot_sheet(axes: Axes, sheet: Sheet, geometry: Geometry, answer: int) -> None:
     """Outlines each cell that was found in a picture, and names the candidates."""
     height, width = sheet.shape
-    axes.imshow(sheet.preview, cmap="gray", vmin=0, vmax=255, extent=(0, width, height, 0))
+    axes.imshow(sheet.preview, extent=(0, width, height, 0))
     axes.set_axis_off()
     outline = functools.partial(Polygon, fill=False, linewidth=1.5)
     for cell, corners in enumerate(sheet.corners[: geometry.cells]):

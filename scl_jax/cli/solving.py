@@ -35,19 +35,20 @@ def solve(flags: argparse.Namespace) -> Result:
             check_explains(model)
         with_features = not model.finds_objects
 
-    rows, drawn = [], []
+    rows, lines, drawn = [], [], []
     for result in solve_files(
         reasoners_for(model, brief), flags.files, flags.explain, flags.context
     ):
         rows.append(result.to_json())
-        if plot and isinstance(result, Answer):
-            drawn.append(result)
+        if isinstance(result, Answer):
+            lines.append(_answer_lines(result, with_features, names_model=model is None))
+            if plot:
+                drawn.append(result)
     if plot and drawn:
         from scl_jax.analysis.puzzle_plot import plot_answers
         from scl_jax.files.figures import save_figure
 
         save_figure(plot_answers(drawn, with_features), plot)
-    lines = [_answer_lines(row, with_features, model is None) for row in rows if "error" not in row]
     return rows, "\n".join(lines)
 
 
@@ -74,16 +75,13 @@ def _reply_line(reply: Mapping[str, Any]) -> str:
     return f"{reply['input']} -> {reply.get('answer', odds)}"
 
 
-def _answer_lines(answer: Mapping[str, Any], with_features: bool, names_model: bool) -> str:
+def _answer_lines(result: "scl_jax.Answer", with_features: bool, names_model: bool) -> str:
     """Returns one answer of `solve`, any rules, and the features that weighed most."""
     from scl_jax.core.puzzle import ordinal  # It imports OpenCV, which `--help` does not need.
 
-    probabilities, choice = answer["probabilities"], answer["answer"]
-    line = f"{answer['file']}: the {ordinal(choice)} of {len(probabilities)} candidates"
-    if answer.get("place"):
-        line += f", in {answer['place']}"
-    model = f", by {answer['model']}" if names_model else ""
-    line += f" ({probabilities[choice]:.1%}{model})"
+    answer = result.to_json()
+    model = f", by {result.model}" if names_model else ""
+    line = f"{result.title}: {result.choice} ({result.probabilities[result.answer]:.1%}{model})"
     why = answer.get("explanation") if with_features or not answer.get("rules") else None
     if why:
         line += f", ahead of the {ordinal(why['runner_up'])} by {why['margin']:.2f}"

@@ -51,10 +51,12 @@ def zoomed(panels: Panels, zoom: float) -> Panels:
     return np.stack(results)
 
 
-def shrunk(picture: Picture, longest: int) -> UInt8[np.ndarray, "rows columns"]:
+def shrunk(
+    picture: UInt8[np.ndarray, "height width *rgb"], longest: int
+) -> UInt8[np.ndarray, "rows columns *rgb"]:
     """Returns a picture with at most so many pixels along each side."""
     zoom = longest / max(picture.shape)
     if zoom >= 1:
         return picture
-    width, height = (max(round(zoom * x), 1) for x in picture.shape[::-1])
+    width, height = (max(round(zoom * x), 1) for x in picture.shape[1::-1])
     return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)

@@ -45,15 +45,19 @@ class Sheet(NamedTuple):
     """A picture of a whole puzzle, and where its cells lie.
 
     Attributes:
-      preview: The picture in grey, shrunk if it is large.
+      preview: The picture in RGB, shrunk if it is large.
       shape: The picture's own height and width.
       corners: The column and row of each cell's corners, clockwise from the top left. The
         matrix's cells come first, with the missing one, and then the candidates.
+      number: Which of the picture's puzzles this is, from 0 in reading order.
+      puzzles: How many puzzles the picture has.
     """
 
-    preview: UInt8[np.ndarray, "height width"]
+    preview: UInt8[np.ndarray, "height width 3"]
     shape: tuple[int, ...]
     corners: Float[np.ndarray, "cell corner 2"]
+    number: int = 0
+    puzzles: int = 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class Puzzle:
       geometry: Its matrix, and the number of candidates that it really has.
       panels: The context in reading order and then the candidates, in RGB.
       greys: The same for a model that sees no colour. They were turned grey before any resizing.
-        Those of a sheet are also dark on white, without frames or labels.
+        Those of a sheet are also dark on white.
       places: Where the user finds each candidate: its file, or its row and column.
       files: The picture of each panel, if the puzzle was a folder.
       sheet: Where the cells lay, if the puzzle was one picture.
@@ -74,6 +78,7 @@ class Puzzle:
       doubts: The reasons to doubt that the panels are the puzzle's, and whole.
       reverse: The puzzle with context and candidates exchanged, if it can be read so too.
       is_ambiguous: Whether `reverse` is just as likely to be meant.
+      labels: The letter or digit by which the page names each candidate, if it does.
     """
 
     name: str
@@ -88,6 +93,7 @@ class Puzzle:
     doubts: tuple[Doubt, ...] = ()
     reverse: "Puzzle | None" = None
     is_ambiguous: bool = False
+    labels: tuple[str, ...] = ()
 
     @property
     def context(self) -> UInt8[np.ndarray, "cell side side 3"]:

@@ -13,7 +13,7 @@ from jaxtyping import Float, UInt8
 
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
-from scl_jax.core.puzzle import Doubt, Puzzle, Sheet, label_of
+from scl_jax.core.puzzle import Doubt, Puzzle, Sheet, label_of, ordinal
 from scl_jax.core.workers import parallel_map, worker_count
 from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.open.reasoner import OpenReasoner, with_views
@@ -29,7 +29,7 @@ from scl_jax.inference.reasoners import (
 )
 from scl_jax.inference.solver import Solver, default_solver, load
 from scl_jax.pages.panel_names import CONTEXTS
-from scl_jax.pages.puzzle_files import Form, Source, open_puzzle, try_to_open
+from scl_jax.pages.puzzle_files import Form, Source, open_puzzles, try_to_open
 from scl_jax.storage.weights import DEFAULT, OPEN
 
 logger = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ class Answer:
       probabilities: The model's own.
       answer: The chosen candidate, counted from 0 in reading order.
       place: Its file, or its row and column among a picture's candidates. An array gives none.
+      labels: The letter or digit by which the page names each candidate, if it does.
       sure: False if there are doubts. Otherwise None for a model whose answers nothing can check.
       notes: What was odd about the puzzle, but is no reason to doubt the answer.
       doubts: The reasons not to be sure.
@@ -74,6 +75,7 @@ class Answer:
     probabilities: Float[np.ndarray, " candidate"]
     answer: int
     place: str
+    labels: tuple[str, ...]
     sure: bool | None
     notes: list[str]
     doubts: list[Doubt]
@@ -87,8 +89,24 @@ class Answer:
 
     @property
     def label(self) -> str:
-        """The answer's place in reading order as a letter, whatever labels the picture has."""
-        return label_of(self.answer)
+        """The page's own label for the answer, or else its place in reading order as a letter."""
+        return self.labels[self.answer] if self.labels else label_of(self.answer)
+
+    @property
+    def title(self) -> str:
+        """The file, and which of its puzzles this is if it has several."""
+        is_alone = self.sheet is None or self.sheet.puzzles == 1
+        return self.file if is_alone else f"{self.file}, puzzle {self.sheet.number + 1}"
+
+    @property
+    def choice(self) -> str:
+        """Names the answer by its place, and by the page's label for it."""
+        words = [f"the {ordinal(self.answer)} of {len(self.probabilities)} candidates"]
+        if self.labels:
+            words.append(f"labelled {self.label}")
+        if self.place:
+            words.append(f"in {self.place}")
+        return ", ".join(words)
 
     @property
     def warnings(self) -> list[str]:
@@ -99,9 +117,11 @@ class Answer:
         """Returns its row of `solve --json`."""
         row = {
             "file": self.file,
+            "puzzle": self.sheet.number if self.sheet else 0,
             "model": self.model,
             "answer": self.answer,
             "label": self.label,
+            "labels": list(self.labels),
             "place": self.place,
             "sure": self.sure,
             "probabilities": self.probabilities.tolist(),
@@ -150,34 +170,46 @@ def solve(
     return solve_with(reasoners_for(model), puzzle, explain, context)
 
 
+def solve_all(
+    page: Source, model: str | os.PathLike[str] | Solver | None = None, explain: bool = False
+) -> list[Answer]:
+    """Answers every puzzle of a picture, in reading order. It takes what `solve` takes."""
+    reasoners = reasoners_for(model)
+    return [best_answer(reasoners, x, explain) for x in open_puzzles(page, forms_of(reasoners))]
+
+
 def solve_with(
     reasoners: Reasoners, puzzle: Source, explain: bool = False, context: str | None = None
 ) -> Answer:
-    """Does the same with reasoners that are already loaded."""
-    return _answer(reasoners, open_puzzle(puzzle, _forms_of(*reasoners.values()), context), explain)
+    """Does what `solve` does, with reasoners that are already loaded."""
+    first, *others = open_puzzles(puzzle, forms_of(reasoners), context)
+    if others:
+        raise UserError(f"{first.name} holds {1 + len(others)} puzzles. solve_all answers each.")
+    return best_answer(reasoners, first, explain)
 
 
 def solve_files(
     reasoners: Reasoners, names: Sequence[str], explain: bool = False, context: str | None = None
 ) -> Iterator[Answer | Failure]:
-    """Yields a result for each file, in order. An unreadable one costs only its own answer."""
+    """Yields a result for each puzzle, in order. An unreadable file costs only its own answers."""
     arrays = sum(name.lower().endswith(".npz") for name in names)
     folders = sum(map(os.path.isdir, names))
-    read = functools.partial(try_to_open, forms=_forms_of(*reasoners.values()), context=context)
+    read = functools.partial(try_to_open, forms=forms_of(reasoners), context=context)
     jobs = len(names) - arrays
     needs_views = any(isinstance(x, OpenReasoner) for x in reasoners.values())
     if needs_views and arrays + folders >= _MANY_ARRAYS:
         read, jobs = functools.partial(with_views, read), len(names)
     workers = worker_count(0, jobs // _PICTURES_FOR_A_WORKER)
     ahead = 2 if folders else 2 + _AHEAD // workers  # A folder may take a hundred megabytes.
-    puzzles = parallel_map(read, names, workers, ahead=ahead)
+    files = parallel_map(read, names, workers, ahead=ahead)
     # Between our small products, idle threads of BLAS would spin on the workers' cores.
     with threadpoolctl.threadpool_limits(1, "blas"):
-        for name, puzzle in zip(names, puzzles, strict=True):
+        for name, puzzles in zip(names, files, strict=True):
             try:
-                if isinstance(puzzle, str):
-                    raise UserError(puzzle)
-                yield _answer(reasoners, puzzle, explain)
+                if isinstance(puzzles, str):
+                    raise UserError(puzzles)
+                for puzzle in puzzles:
+                    yield best_answer(reasoners, puzzle, explain)
             except UserError as error:
                 logger.error("Error: %s", error)
                 yield Failure(name, str(error))
@@ -207,13 +239,14 @@ def _reasoner_of(solver: Solver) -> Reasoner:
     return RavenReasoner(solver) if learned_raven(solver) else ModelReasoner(solver)
 
 
-def _forms_of(*reasoners: Reasoner) -> list[Form]:
-    forms = (Form(geometry, x.scores_alone) for x in reasoners for geometry in x.geometries)
+def forms_of(reasoners: Reasoners) -> list[Form]:
+    """Returns the forms of puzzle that any of them can take."""
+    forms = (Form(own, x.scores_alone) for x in reasoners.values() for own in x.geometries)
     return list(dict.fromkeys(forms))
 
 
-def _answer(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
-    """Also tries the puzzle's reverse where that may be meant, and logs any warnings."""
+def best_answer(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
+    """Answers a puzzle, or its reverse where that may be meant, and logs any warnings."""
     result = ask(reasoners, puzzle, explain)
     if puzzle.reverse and puzzle.is_ambiguous:
         result = _either(result, ask(reasoners, puzzle.reverse, explain))
@@ -222,7 +255,7 @@ def _answer(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
         if reverse.sure:
             result = reverse
     for warning in result.warnings:
-        logger.warning("%s: %s", puzzle.name, warning)
+        logger.warning("%s: %s", result.title, warning)
     return result
 
 
@@ -246,7 +279,7 @@ def _reasoning(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> tuple[str
     able = [
         name
         for name, reasoner in reasoners.items()
-        if any(form.fits(puzzle.geometry) for form in _forms_of(reasoner))
+        if any(form.fits(puzzle.geometry) for form in forms_of({name: reasoner}))
     ]
     if not able:
         raise UserError(
@@ -289,6 +322,7 @@ def ask(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
         probabilities=probabilities,
         answer=answer,
         place=puzzle.places[answer] if puzzle.places else "",
+        labels=puzzle.labels,
         sure=not doubts if can_tell else None,
         notes=puzzle.warnings,
         doubts=doubts,

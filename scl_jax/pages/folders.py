@@ -15,9 +15,8 @@ from scl_jax.core.panels import Picture
 from scl_jax.core.puzzle import PanelFile, Puzzle, at_one_side
 from scl_jax.data import mesh
 from scl_jax.files import pictures
-from scl_jax.pages import panel_names
+from scl_jax.pages import panel_names, trimming
 from scl_jax.pages.panel_names import NAMINGS
-from scl_jax.pages.sheets import loose
 
 _LONGEST = 2 * limits.PANEL_SIDE  # In pixels. A larger picture is shrunk at once.
 _MOST_STRAYS = 3  # Such as a picture of the whole puzzle.
@@ -144,7 +143,7 @@ def _shows_missing_cell(folder: Path, series: list[list[Path]], geometry: Geomet
         return True
     if not is_placeholder:
         return False
-    if len(files) == geometry.panels and not loose.has_question_mark(_grey(files[missing])):
+    if len(files) == geometry.panels and not trimming.has_question_mark(_grey(files[missing])):
         return False  # A full set of panels may have a blank candidate.
     # Some puzzles have empty cells, or figures like a question mark. Their context shows that.
     return not any(_is_placeholder(files, cell) for cell in range(geometry.context))
@@ -152,7 +151,8 @@ def _shows_missing_cell(folder: Path, series: list[list[Path]], geometry: Geomet
 
 def _is_placeholder(files: list[Path], index: int) -> bool:
     """Shapes that a mesh joins may look like an empty frame, so a line shows that it is none."""
-    if not loose.is_placeholder(_grey(files[index])):
+    grey = _grey(files[index])
+    if not (trimming.is_blank(grey) or trimming.has_question_mark(grey)):
         return False
     panels = mesh.panels_with_mesh([_grey(file) for file in files])
     return not (panels and mesh.has_line(panels[index]))

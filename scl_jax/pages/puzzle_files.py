@@ -1,4 +1,4 @@
-"""Reads one puzzle to solve: a picture of all of it, a folder of panels, or an `.npz` file."""
+"""Reads what is to be solved: a picture of whole puzzles, a folder of panels, or an `.npz` file."""
 
 import dataclasses
 import os
@@ -19,9 +19,9 @@ from scl_jax.data.registry import DATASETS
 from scl_jax.files import archives, pictures
 from scl_jax.files.npz import names_in, read_arrays
 from scl_jax.files.paths import local_path
+from scl_jax.pages.cells import FEWEST_CANDIDATES
 from scl_jax.pages.folders import OtherGeometry, read_folder
-from scl_jax.pages.sheets.finding import read_sheet
-from scl_jax.pages.sheets.page import FEWEST_CANDIDATES
+from scl_jax.pages.sheets import read_sheet
 
 # A path, a picture of a whole puzzle, or its panels as (panel, side, side).
 Source = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -50,17 +50,21 @@ class Form(NamedTuple):
         return other == self.geometry
 
 
-def open_puzzle(
+def open_puzzles(
     source: Source, forms: Sequence[Form] = (Form(),), context: str | None = None
-) -> Puzzle:
-    """Reads a puzzle in the first form that it has, or raises a `UserError` that names it.
+) -> list[Puzzle]:
+    """Reads the puzzles of a picture or else the one puzzle, or raises a `UserError` that names it.
 
-    `context` says whether the numbers or the letters name the context, in a folder with both.
+    Panels are read in the first form that they have. `context` says whether the numbers or the
+    letters name the context, in a folder with both.
     """
+    name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "<in memory>"
+    if picture := _picture_in(source):
+        return puzzles_in(picture, name, forms)
     errors = {}
     for form in forms:
         try:
-            return _open(source, form, context)
+            return [_from_panels(source, name, form, context)]
         except UserError as error:
             errors[form] = error
     # An error in a form that the puzzle may have says more than one about its number of panels.
@@ -68,29 +72,47 @@ def open_puzzle(
     raise errors[max(telling or errors, key=lambda form: form.geometry == STANDARD)]
 
 
-def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> Puzzle | str:
-    """Returns the puzzle, or why it cannot be read. This may run in a process without JAX."""
+def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> list[Puzzle] | str:
+    """Returns the puzzles, or why they cannot be read. This may run in a process without JAX."""
     try:
-        return open_puzzle(name, forms, context)
+        return open_puzzles(name, forms, context)
     except (UserError, OSError) as error:
         return str(error)
     except MemoryError:
         return f"The memory ran out while reading {name}."
 
 
-def _open(source: Source, form: Form, context: str | None) -> Puzzle:
-    name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "<in memory>"
+def puzzles_in(picture: Image.Image, name: str, forms: Sequence[Form]) -> list[Puzzle]:
+    """Returns the puzzles of a picture that was read. Each must have one of the forms."""
+    wanted = forms[0].geometry
+    if not any(x.geometry.rows == x.geometry.columns <= STANDARD.rows for x in forms):
+        raise UserError(f"{name} is one picture. For {wanted}, give a folder of panels.")
+    try:
+        puzzles = read_sheet(picture, name)
+    except UserError as error:
+        raise UserError(f"Found no puzzle to answer in {name}: {error}.") from error
+    for puzzle in puzzles:
+        if not any(form.fits(puzzle.geometry) for form in forms):
+            raise UserError(f"{name} has {puzzle.geometry}, but this model needs {wanted}.")
+    return puzzles
+
+
+def _picture_in(source: Source) -> Image.Image | None:
     if isinstance(source, Image.Image):
-        return _from_picture(pictures.picture_of(source), name, form)
+        return pictures.picture_of(source)
     if isinstance(source, np.ndarray):
-        if source.ndim == 2 or (source.ndim == 3 and source.shape[-1] in CHANNELS):
-            return _from_picture(pictures.picture_of(source), name, form)
-        return _from_array(source, name, "", form)
+        is_picture = source.ndim == 2 or (source.ndim == 3 and source.shape[-1] in CHANNELS)
+        return pictures.picture_of(source) if is_picture else None
+    path = local_path(source)
+    return pictures.read_picture(path) if _is_picture(path) else None
+
+
+def _from_panels(source: Source, name: str, form: Form, context: str | None) -> Puzzle:
+    if not isinstance(source, (str, os.PathLike)):
+        return _from_array(np.asarray(source), name, "", form)
     path = local_path(source)
     if path.is_dir():
         return read_folder(path, name, form.geometry, form.fewest, context)
-    if _is_picture(path):
-        return _from_picture(pictures.read_picture(path), name, form)
     member = archives.read_file(path, path.name)
     try:
         if member.fault:
@@ -106,20 +128,6 @@ def _is_picture(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() == ".npz":
         return False
     return path.suffix.lower() in pictures.SUFFIXES or not zipfile.is_zipfile(path)
-
-
-def _from_picture(picture: Image.Image, name: str, form: Form) -> Puzzle:
-    geometry = form.geometry
-    if (geometry.rows, geometry.columns) != (STANDARD.rows, STANDARD.columns):
-        raise OtherGeometry(f"{name} is one picture. For {geometry}, give a folder of panels.")
-    try:
-        puzzle = read_sheet(picture, name)
-    except UserError as error:
-        raise UserError(f"Found no puzzle to answer in {name}: {error}.") from error
-    if not form.fits(puzzle.geometry):
-        count = puzzle.geometry.candidates
-        raise OtherGeometry(f"{name} has {count} candidates, but this model needs {geometry}.")
-    return puzzle
 
 
 def _from_array(image: np.ndarray | None, name: str, dataset: str, form: Form) -> Puzzle:

@@ -33,7 +33,7 @@ from scl_jax.files import npz
 from scl_jax.files.tables import number_in, read_table
 from scl_jax.files.typesetting import for_csv, from_csv, write_csv
 from scl_jax.pages.panel_names import panel_series
-from scl_jax.pages.puzzle_files import open_puzzle
+from scl_jax.pages.puzzle_files import open_puzzles
 from scl_jax.storage import run_folder
 from scl_jax.storage.weights import read_weights
 
@@ -199,7 +199,7 @@ def test_a_folder_with_a_damaged_picture_keeps_the_others_or_names_it(damaged, s
             Image.fromarray(panel).save(path)
         paths[15].write_bytes(damaged(paths[15].read_bytes()))
         try:
-            np.testing.assert_array_equal(open_puzzle(folder).greys[:15], PANELS[:15])
+            np.testing.assert_array_equal(open_puzzles(folder)[0].greys[:15], PANELS[:15])
         except UserError as error:
             assert paths[15].name in str(error)
 

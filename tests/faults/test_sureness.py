@@ -17,7 +17,7 @@ from scl_jax import UserError
 from scl_jax.core.geometry import STANDARD
 from scl_jax.data.pictures import draw_sheet
 from scl_jax.main import main
-from scl_jax.pages.puzzle_files import open_puzzle
+from scl_jax.pages.puzzle_files import open_puzzles
 
 PROBLEM, PANELS = problem_of("Center", 3)
 LETTERS, NUMBERS = "ABCDEFGH", "12345678"
@@ -106,16 +106,15 @@ def test_a_last_candidate_in_an_unknown_format_is_refused(tmp_path):
         scl_jax.solve(tmp_path)
 
 
-def test_the_text_names_a_candidate_only_by_its_place(tmp_path, capsys, monkeypatch):
+def test_the_text_names_a_candidate_by_its_place_and_its_label(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sheet(with_answer_last(PROBLEM, PANELS), columns=3, label=(0.5, 1.14))[0].save("page.png")
     first, *_, last = printed(capsys, "page.png", "--explain", "--plot=plot.svg").splitlines()
-    assert (
-        first == "page.png: the 8th of 8 candidates, in row 3, column 2 (100.0%, by general). Sure."
-    )
+    choice = "page.png: the 8th of 8 candidates, labelled H, in row 3, column 2"
+    assert first == f"{choice} (100.0%, by general). Sure."
     assert last.startswith("  The runner-up, the ")
     plot = (tmp_path / "plot.svg").read_text()
-    assert "page.png: the 8th candidate, sure" in plot and str(tmp_path) not in plot
+    assert f"{choice}, sure" in plot and str(tmp_path) not in plot
 
 
 @pytest.mark.parametrize("names", [LETTERS + NUMBERS, NUMBERS + LETTERS, LETTERS + NUMBERS[:6]])
@@ -239,19 +238,47 @@ def test_the_answer_is_one_that_its_explanation_supports():
 @pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("style", [{}, {"place": "right", "columns": 2}, {"frame": 0, "gap": 30}])
-def test_two_puzzles_on_a_page_are_refused_for_that(style, axis):
-    pages = [sheet(problem_of("Center", k)[1], **style)[0] for k in (0, 30)]
-    with pytest.raises(UserError, match="more than one puzzle"):
-        scl_jax.solve(np.concatenate(pages, axis))
+def test_two_puzzles_on_a_page_are_each_answered(style, axis):
+    problems = [problem_of("Center", k) for k in (0, 30)]
+    page = np.concatenate([sheet(panels, **style)[0] for _, panels in problems], axis)
+    assert [x.answer for x in scl_jax.solve_all(page)] == [x.target for x, _ in problems]
+    with pytest.raises(UserError, match="holds 2 puzzles. solve_all"):
+        scl_jax.solve(page)
 
 
-def test_a_matrix_of_lines_is_refused_for_its_figures():
-    panels = np.full((14, 160, 160), 255, np.uint8)
-    for k, panel in enumerate(panels):
-        cv2.line(panel, (30, 30 + 7 * k), (130, 130 - 7 * k), 0, 3)
-    panels[5] = cv2.line(panels[5] | 255, (30, 30), (130, 30), 0, 3)  # Its middle is blank.
-    with pytest.raises(UserError, match="other figures than closed, regular shapes"):
-        scl_jax.solve(sheet(panels)[0])
+def test_the_command_gives_each_puzzle_of_a_page_a_row(tmp_path, run, capsys):
+    problems = [problem_of("Center", k) for k in (0, 30)]
+    page = np.concatenate([sheet(panels)[0] for _, panels in problems])
+    Image.fromarray(page).save(path := tmp_path / "page.png")
+    rows = [(row["puzzle"], row["answer"]) for row in run("solve", path)]
+    assert rows == [(k, problem.target) for k, (problem, _) in enumerate(problems)]
+    assert "page.png, puzzle 2: the " in printed(capsys, path)
+
+
+# The answers that the pictures of the reference faults should get, by their labels.
+FAULTS = {
+    **dict.fromkeys(["control_G", "empty_candidate_G", "black_square_candidate_G"], "G"),
+    **dict.fromkeys(["hatch", "arrow", "colour", "photo_persp"], "E"),
+    "marked_answer_G": "G",
+    "grey6_numbered": "5",
+    "h0": "F",
+    "ambig_num": "DE",
+    "lines_xor": "B",
+    "count": "B",
+    "two_by_two": "C",
+}
+
+
+@pytest.mark.slow
+@reference_data.needed
+@pytest.mark.parametrize("name", FAULTS)
+def test_each_picture_that_was_once_misread_gets_its_answer(name):
+    files = reference_data.files_in("faults.tar.xz")
+    (data,) = [data for path, data in files.items() if f"pictures/{name}." in path]
+    answer = scl_jax.solve(Image.open(io.BytesIO(data)))
+    assert answer.label in FAULTS[name]
+    assert len(answer.probabilities) == 8 if name.endswith("_G") else answer.labels
+    assert not (answer.sure and len(FAULTS[name]) > 1)
 
 
 def test_candidates_are_cut_along_their_frames_wherever_their_shapes_lie():
@@ -283,7 +310,8 @@ def test_a_picture_is_read_as_a_viewer_shows_it(save, tmp_path):
     page = np.asarray(sheet(PANELS)[0])
     save(page, tmp_path / "page")
     (path,) = tmp_path.iterdir()
-    assert abs(open_puzzle(path).greys.astype(int) - scl_jax.solve(page).panels).mean() < 0.5
+    (puzzle,) = open_puzzles(path)
+    assert abs(puzzle.greys.astype(int) - scl_jax.solve(page).panels).mean() < 0.5
 
 
 def test_a_model_that_nothing_checks_is_neither_sure_nor_unsure(tmp_path, run, capsys):

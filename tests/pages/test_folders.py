@@ -8,7 +8,7 @@ from plain_sheets import problem_of
 import scl_jax
 from data_builders.raven.layouts import LAYOUTS
 from scl_jax import UserError
-from scl_jax.pages.puzzle_files import Form, open_puzzle
+from scl_jax.pages.puzzle_files import Form, open_puzzles
 
 PANELS = problem_of("O-IG")[1]
 CELLS = [(row, column) for row in (1, 2, 3) for column in (1, 2, 3)]
@@ -29,7 +29,8 @@ def read(folder, names, pictures, any_count=True):
     for name, picture in zip(names, pictures, strict=False):
         picture = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
         picture.save(folder / f"{name}.png")
-    return open_puzzle(folder, [Form(any_count=any_count)])
+    (puzzle,) = open_puzzles(folder, [Form(any_count=any_count)])
+    return puzzle
 
 
 def as_raven_gets_them(folder, pictures):

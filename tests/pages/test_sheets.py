@@ -3,18 +3,21 @@
 import io
 from random import Random
 
+import cv2
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from page_contents import contents
 from plain_sheets import problem_of, sheet
 from sheet_styles import draw_sheet
 
 from data_builders.raven.layouts import LAYOUTS
-from scl_jax import UserError
+from scl_jax import Geometry, UserError
 from scl_jax.core.puzzle import INVERTED
+from scl_jax.data import pictures as own_pictures
 from scl_jax.files.pictures import picture_of
-from scl_jax.pages.sheets.finding import read_sheet
+from scl_jax.pages.sheets import read_sheet
 
 NAMES = [layout.name for layout in LAYOUTS]
 BELOW, CORNER = (0.5, 1.14), (0.09, 0.1)
@@ -33,7 +36,8 @@ STYLES = {
 
 
 def found_in(picture):
-    return read_sheet(picture_of(picture), "page")
+    (puzzle,) = read_sheet(picture_of(picture), "page")
+    return puzzle
 
 
 def ink_in_blocks(panels):
@@ -103,6 +107,62 @@ def test_the_cells_keep_their_colours():
     np.testing.assert_allclose(blue, 200 + shade * 55 / 255, atol=2)
 
 
+@pytest.mark.parametrize("frame", [0, 2])
+@pytest.mark.parametrize("number", range(8))
+def test_cells_are_found_whatever_they_hold(number, frame):
+    own = contents(16, number)
+    greys = np.concatenate([own.context, own.candidates]).min(-1)
+    picture, centres = sheet(greys, rows=own.rows, frame=frame, gap=20, label=BELOW)
+    found = found_in(picture)
+    assert found.geometry.rows == own.rows
+    np.testing.assert_allclose(found.sheet.corners.mean(1), centres, atol=0.5 if frame else 8)
+
+
+@pytest.mark.parametrize("slant", [(0.0003, 0), (0, -0.0003), (0.0002, 0.0002)])
+def test_a_photograph_at_a_slant_in_uneven_light_gives_the_same_panels(slant):
+    _, panels = problem_of("2x2")
+    picture, centres = sheet(panels, label=BELOW)
+    camera = np.array([(1, 0.08, 90), (-0.06, 1, 90), (*slant, 1)])
+    light = np.linspace(0.95, 0.6, 900)
+    photograph = cv2.warpPerspective(np.asarray(picture), camera, (900, 1000), borderValue=70)
+    found = found_in(np.uint8(photograph * light[None]))
+    true = cv2.perspectiveTransform(centres[None] - 0.5, camera)[0] + 0.5
+    np.testing.assert_allclose(found.sheet.corners.mean(1), true, atol=1.5)
+    assert_shows(found, panels)
+    assert found.labels == tuple("ABCDEFGH")
+
+
+@pytest.mark.parametrize("place", [BELOW, CORNER, (0.5, -0.14), (-0.14, 0.5)])
+@pytest.mark.parametrize("names", ["ABCDEF", "abcdef", "123456", "012345", "ACEBDF"])
+def test_labels_are_read_wherever_they_lie(names, place):
+    picture, _ = sheet(problem_of("Center")[1][:14], gap=30, columns=3, label=place, names=names)
+    assert found_in(picture).labels == tuple(names)
+
+
+@pytest.mark.parametrize("names", ["", "BADCFE", "ABCFED", "ABCDFE", "UVWXYZ", "AAAAAA"])
+def test_labels_that_are_no_known_series_are_not_made_up(names):
+    picture, _ = sheet(problem_of("Center")[1][:14], columns=3, label=BELOW, names=names)
+    assert found_in(picture).labels in ((), tuple(names))
+
+
+def test_a_ring_round_the_answer_is_left_out_with_a_note():
+    _, panels = problem_of("Center")
+    picture, centres = sheet(panels, gap=24)
+    ImageDraw.Draw(ringed := picture.convert("RGB")).circle(centres[11], 52, None, "red", 3)
+    found = found_in(ringed)
+    assert found.notes == ("A coloured ring round the 3rd candidate was left out.",)
+    assert np.ptp(found.panels, axis=-1).max() < 20
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(4, 4), (3, 4), (2, 3)])
+def test_the_corner_of_a_larger_matrix_is_not_taken_for_a_puzzle(rows, columns):
+    _, panels = problem_of("Center")
+    cells = panels.take(range(rows * columns + 5), 0, mode="wrap")
+    picture = Image.open(io.BytesIO(own_pictures.draw_sheet(cells, Geometry(rows, columns, 6))))
+    with pytest.raises(UserError, match="2 x 2 n?or 3 x 3"):
+        found_in(picture)
+
+
 def test_labels_inside_the_frames_are_erased():
     _, panels = problem_of("Center")
     found = found_in(sheet(panels, side=140, label=CORNER)[0])
@@ -166,7 +226,7 @@ NO_PUZZLES = {
 
 @pytest.mark.parametrize("kind", NO_PUZZLES)
 def test_a_picture_without_a_puzzle_is_refused(kind):
-    with pytest.raises(UserError, match="there is no 3 x 3 matrix"):
+    with pytest.raises(UserError, match="there is no 2 x 2 or 3 x 3 matrix"):
         found_in(NO_PUZZLES[kind]())
 
 

@@ -29,12 +29,12 @@ class _Seen(Puzzle):
     views: Views
 
 
-def with_views(read: Callable[[str], Puzzle | str], name: str) -> Puzzle | str:
-    """Reads a puzzle and finds its views, so that a worker can do both. RAVEN's files need none."""
-    puzzle = read(name)
-    if isinstance(puzzle, str) or puzzle.dataset:
-        return puzzle
-    return _Seen(**vars(puzzle), views=_views_of(puzzle))
+def with_views(read: Callable[[str], list[Puzzle] | str], name: str) -> list[Puzzle] | str:
+    """Reads puzzles and finds their views, so that a worker can do both. RAVEN's files need none."""
+    puzzles = read(name)
+    if isinstance(puzzles, str):
+        return puzzles
+    return [x if x.dataset else _Seen(**vars(x), views=_views_of(x)) for x in puzzles]
 
 
 def _views_of(puzzle: Puzzle) -> Views:

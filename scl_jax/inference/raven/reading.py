@@ -27,7 +27,6 @@ from scl_jax.inference.raven.rules import (
 from scl_jax.models.scl_objects.lines import EDGES, quarter_turn
 from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_plus.relations import STEPS
-from scl_jax.pages.sheets.matching import bell, clusters
 
 _ODDS_FOR_ROWS = 2.0  # As a logarithm. Many rules hold both ways.
 
@@ -312,8 +311,12 @@ def _fit_to_scales(
     sizes: Float[np.ndarray, "object 2"], tops: Float[np.ndarray, " *scale"]
 ) -> Float[np.ndarray, " *scale"]:
     """Returns how well the distinct radii fit each scale, given the log of its largest size."""
-    radii, counts = clusters(sizes[:, 0], 3 * _SIZE_ERROR)
+    ordered = np.sort(sizes[:, 0])
+    cluster = np.cumsum(np.diff(ordered, prepend=ordered[0]) > 3 * _SIZE_ERROR)
+    counts = np.bincount(cluster)
+    radii = np.bincount(cluster, ordered) / counts
     table = np.linspace(tops.min(), tops.max(), 256)
     misses = abs(np.subtract.outer(np.subtract.outer(radii, table), _LOG_SIZES)).min(2)
     noise = float(np.median(sizes[:, 1])) + _SIZE_ERROR / 2
-    return np.interp(tops, table, np.minimum(counts, 2) @ np.log(bell(misses, noise) + 0.01) / 2)
+    likelihoods = np.exp(-((misses / noise) ** 2) / 2) + 0.01
+    return np.interp(tops, table, np.minimum(counts, 2) @ np.log(likelihoods) / 2)

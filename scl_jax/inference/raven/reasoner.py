@@ -17,7 +17,7 @@ from scl_jax.inference.raven import doubts, words
 from scl_jax.inference.raven.reading import Objects, Reading, candidate_zoom, read_rules
 from scl_jax.inference.reasoners import ModelReasoner, Reasoning
 from scl_jax.inference.solver import Solver, default_solver
-from scl_jax.pages.sheets import loose
+from scl_jax.pages.trimming import trimmed
 from scl_jax.storage.weights import DEFAULT, find_weights
 
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
@@ -127,10 +127,9 @@ def _as_raven_draws_it(puzzle: Puzzle) -> tuple[Puzzle, bool]:
             for file, grey in zip(puzzle.files, with_mesh, strict=True)
         )
         return dataclasses.replace(puzzle, greys=at_one_side(with_mesh), files=files), False
-    if cut := loose.cut_panels(pictures):
-        greys, is_inverted = cut
-        notes = (*puzzle.notes, INVERTED) if is_inverted else puzzle.notes
-        return dataclasses.replace(puzzle, greys=greys, files=(), notes=notes), True
+    if cut := trimmed(pictures, CONTEXT):
+        notes = (*puzzle.notes, INVERTED) if cut.is_inverted else puzzle.notes
+        return dataclasses.replace(puzzle, greys=cut.greys, files=(), notes=notes), True
     return puzzle, False
 
 

@@ -1,0 +1,111 @@
+"""From a picture of whole puzzles to a `Puzzle` for each."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from scl_jax.core.errors import UserError
+from scl_jax.core.geometry import CANDIDATES, STANDARD, Geometry
+from scl_jax.core.ink import shrunk
+from scl_jax.core.panels import Picture
+from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, Sheet, ordinal
+from scl_jax.files.pictures import grey_of
+from scl_jax.pages.cells import Group, find_groups
+from scl_jax.pages.cutting import Block, cut_panels
+from scl_jax.pages.labels import read_labels
+from scl_jax.pages.lattice import Lattice, fit_lattice
+from scl_jax.pages.plane import sides_of
+
+_PREVIEW = 1400
+_SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
+_CUT_OFF = 0.1  # Of a cell's side.
+
+
+def read_sheet(picture: Image.Image, name: str) -> list[Puzzle]:
+    """Returns the puzzles in a picture of the mode L or RGB, or says in an error what is missing."""
+    grey = grey_of(picture)
+    groups = find_groups(grey)
+    colours = np.asarray(picture.convert("RGB"))
+    preview = shrunk(colours, _PREVIEW)
+    puzzles = []
+    for number, group in enumerate(groups):
+        sheet = Sheet(preview, grey.shape, group.matrix, number, len(groups))
+        puzzle = _puzzle(name, colours, grey, group, sheet)
+        if exchanged := _exchanged(puzzle):
+            reverse = _puzzle(name, colours, grey, exchanged, sheet)
+            puzzle = dataclasses.replace(puzzle, reverse=reverse)
+        puzzles.append(puzzle)
+    return puzzles
+
+
+def _exchanged(puzzle: Puzzle) -> Group | None:
+    """Exchanges the matrix and the candidates, if these have no labels and lie as a matrix does."""
+    assert puzzle.sheet is not None
+    if puzzle.geometry != STANDARD or puzzle.labels or puzzle.places[-1] != "row 3, column 2":
+        return None
+    matrix, others = np.split(puzzle.sheet.corners, [STANDARD.cells])
+    first, second, third = others[:: STANDARD.columns, 0]  # Where each row starts.
+    if abs(first - 2 * second + third).max() > sides_of(others).min() / 4:
+        return None
+    return Group(np.concatenate([others, others[:1] * np.nan]), matrix[:-1], False, False)
+
+
+def _puzzle(
+    name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: Sheet
+) -> Puzzle:
+    lattice = fit_lattice(grey, group)
+    if len(lattice.slots) > CANDIDATES:
+        raise UserError(f"its matrix has {len(lattice.slots)} candidates, and not 4 to 8")
+    sheet = sheet._replace(corners=lattice.corners)
+    rows = round(len(group.matrix) ** 0.5)
+    geometry = Geometry(rows, rows, len(lattice.slots))
+    given, others = lattice.corners[: geometry.context], lattice.corners[geometry.cells :]
+    labels = read_labels([grey] * len(others), others, lattice.slots[:, 0])
+    numbers = read_labels([grey] * len(given), given, np.arange(len(given)) % rows, inside=True)
+    cut = cut_panels(
+        Block([colours] * len(given), given, lattice.is_framed[0], numbers),
+        Block([colours] * len(others), others, lattice.is_framed[1], labels),
+    )
+    notes = [f"A coloured ring round the {ordinal(k)} candidate was left out." for k in cut.ringed]
+    if cut.is_inverted:
+        notes.append(INVERTED)
+    return Puzzle(
+        name=name,
+        geometry=geometry,
+        panels=cut.panels,
+        greys=cut.greys,
+        places=tuple(_places(lattice)),
+        labels=labels.texts if labels else (),
+        sheet=sheet,
+        notes=tuple(notes),
+        doubts=tuple(_doubts(group, lattice, sheet)),
+    )
+
+
+def _places(lattice: Lattice) -> Iterator[str]:
+    """Names each candidate's row among the candidates, and its column in that row."""
+    for row, count in enumerate(np.bincount(lattice.slots[:, 1].astype(int))):
+        yield from (f"row {row + 1}, column {column + 1}" for column in range(count))
+
+
+def _doubts(group: Group, lattice: Lattice, sheet: Sheet) -> Iterator[Doubt]:
+    """Yields the reasons to doubt that the panels are the puzzle's, and whole."""
+    corners, side = lattice.corners, round(sides_of(lattice.corners).min())
+    if side < _SMALLEST_SIDE:
+        text = f"The panels have only {side} pixels a side, and should have 48 or more."
+        yield Doubt("small_panels", text)
+    if group.is_completed:
+        text = "The matrix's last cell is not blank. What it shows was left out."
+        yield Doubt("last_cell_filled", text)
+    others, has_frames = corners[len(group.matrix) :], lattice.is_framed[1]
+    overhang = max(-others.min(), (others - sheet.shape[::-1]).max())
+    if has_frames and overhang > _CUT_OFF * side:
+        yield Doubt("cut_off", "The picture's edge cuts through a candidate.")
+    if group.has_strays:
+        text = "The picture has cells outside the puzzle, which may be candidates too."
+        yield Doubt("lost_candidate", text)
+    elif not has_frames and len(others) == CANDIDATES - 1:
+        text = "Seven candidates have no frames, so a blank eighth would go unseen."
+        yield Doubt("lost_candidate", text)

@@ -1,1 +1,0 @@
-"""Finds a puzzle's panels in a picture of all of it. This needs OpenCV, and no model."""
