@@ -43,12 +43,14 @@ def layers_of(weights: Weights) -> networks.Layer:
             kernel = np.random.default_rng(len(weights)).normal(0, spread, (inputs, width))
             weights[f"{name}/kernel"] = kernel.astype(np.float32)
             weights[f"{name}/bias"] = np.zeros(width, np.float32)
-        kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
+        kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"][None, None, None]
         if size == stride:
             return rearrange(x, "b (r i) (c j) x -> b r c (i j x)", i=size, j=size) @ kernel + bias
         kernel, axes = kernel.reshape(size, size, -1, width), ("NHWC", "HWIO", "NHWC")
         padding = [(pad, pad)] * 2
-        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, axes) + bias
+        return (
+            jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, axes) + bias
+        )
 
     return layer
 
@@ -63,13 +65,16 @@ def cell_losses(layer: networks.Layer, batch: Batch) -> Batch:
     surprise = optax.softmax_cross_entropy_with_integer_labels(logits, batch["role"])
     errors, true = abs(found - batch["cell"]), batch["cell"]
     errors = (errors[..., :2] / jnp.exp(true[..., 2:4])).sum(-1) + errors[..., 2:].sum(-1) / 2
-    return {"roles": 6 * _mean(surprise, batch["counts"]), "boxes": 3 * _mean(errors, batch["share"])}
+    return {
+        "roles": 6 * _mean(surprise, batch["counts"]),
+        "boxes": 3 * _mean(errors, batch["share"]),
+    }
 
 
 def edge_losses(layer: networks.Layer, batch: Batch) -> Batch:
     """An edge between two rows is shared between them."""
     is_seen, logits = networks.measure(layer, batch["pixels"])
-    rows = jnp.arange(networks.STRIP_ROWS) + 0.5
+    rows = jnp.arange(networks.STRIP_ROWS)[None, None] + 0.5
     wanted = (1 - abs(rows - batch["edge"][..., None])).clip(0)
     surprise = optax.softmax_cross_entropy(logits, wanted).mean(1)
     seen = optax.sigmoid_binary_cross_entropy(is_seen, batch["is_seen"]).mean()
@@ -83,7 +88,9 @@ def glyph_losses(layer: networks.Layer, batch: Batch) -> Batch:
     return {"glyphs": surprise, "heights": _mean(abs(height - batch["height"]), batch["glyph"] > 0)}
 
 
-def fit(losses: Callable[..., Batch], batches: Iterator[Batch], steps: int, start: Weights | None = None) -> Weights:
+def fit(
+    losses: Callable[..., Batch], batches: Iterator[Batch], steps: int, start: Weights | None = None
+) -> Weights:
     """Trains one network with Muon, and prints its losses. From a `start`, it goes more gently."""
     weights = {name: x.astype(np.float32) for name, x in (start or {}).items()}
     peak = _LATER_RATE if start else _RATE
@@ -92,7 +99,9 @@ def fit(losses: Callable[..., Batch], batches: Iterator[Batch], steps: int, star
     def rate(step: Any) -> Any:
         return peak * jnp.minimum((step + 1) / _WARMUP, (1 - step / steps) / _COOLDOWN).clip(0, 1)
 
-    optimizer = optax.chain(optax.clip_by_global_norm(3), optax.contrib.muon(rate, weight_decay=_DECAY))
+    optimizer = optax.chain(
+        optax.clip_by_global_norm(3), optax.contrib.muon(rate, weight_decay=_DECAY)
+    )
 
     def total(weights: Weights, batch: Batch) -> tuple[Any, Batch]:
         parts = losses(layers_of(weights), batch)

@@ -14,8 +14,8 @@ from safetensors.numpy import load_file, save
 
 from scl_jax.files.writing import write_file
 from scl_jax.pages import networks
-from scl_jax.pages.plane import UNIT, corners_of, mapped, square_to, strips_of, warped
 from scl_jax.pages.networks import GLYPH_HEIGHTS, GLYPH_STRIDE, GLYPH_WINDOW, GLYPHS, STRIDE
+from scl_jax.pages.plane import UNIT, corners_of, mapped, square_to, strips_of, view_of
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,7 +27,9 @@ _NO_LETTERS = ("Display", "Symbols", "D050000L", "Z003")
 _CORE, _RIM = 0.3, 0.42  # In sides from its centre: what is a cell's, and what is left open.
 
 
-def prepare(folder: Path, pages: int, font_folders: Sequence[Path], is_hard: bool = False) -> list[Path]:
+def prepare(
+    folder: Path, pages: int, font_folders: Sequence[Path], is_hard: bool = False
+) -> list[Path]:
     """Draws the shards that the folder lacks, and returns all."""
     own = Path(matplotlib.get_data_path(), "fonts/ttf")
     fonts = [x for pattern in _MATPLOTLIB_FONTS for x in own.glob(pattern)]
@@ -73,7 +75,9 @@ def _worn(grey: np.ndarray, rng: Random, strength: float = 1) -> np.ndarray:
     noise = np.random.default_rng(rng.getrandbits(32))
     light = np.float32(noise.uniform(1 - 0.4 * rng.random(), 1, (rng.randint(2, 4),) * 2))
     light = cv2.resize(light, grey.shape[::-1]) * rng.choice((1, rng.uniform(0.6, 1)))
-    values = cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.1, 1.1 * strength)) * light + rng.uniform(0, 25)
+    values = cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.1, 1.1 * strength)) * light + rng.uniform(
+        0, 25
+    )
     values += rng.uniform(0, 2.5 * strength) ** 2 * noise.standard_normal(grey.shape, np.float32)
     quality = cv2.IMWRITE_JPEG_QUALITY, round(100 - 60 * strength * rng.random())
     return cv2.imdecode(cv2.imencode(".jpg", np.uint8(values.clip(0, 255)), quality)[1], 0)
@@ -106,7 +110,7 @@ def _windows(page: Page, rng: Random) -> Iterator[tuple]:
         x, y = (at + rng.uniform(-miss, miss) / zoom for at in (glyph.x, glyph.y))
         corners = (UNIT - 0.5) * GLYPH_WINDOW / zoom * (rng.uniform(0.88, 1.12), 1) + (x, y)
         corners += [[rng.gauss(0, 0.3 / zoom) for _ in "xy"] for _ in corners]
-        grey = warped(page.grey, square_to(corners), (GLYPH_WINDOW,) * 2)
+        grey = view_of(page.grey, corners, (GLYPH_WINDOW,) * 2)
         gaps = [max(abs(other.x - x), abs(other.y - y)) * zoom for other in page.glyphs]
         if min(gaps, default=math.inf) > GLYPH_STRIDE + 0.5:
             return grey, 0, 0
@@ -192,7 +196,7 @@ def _view(grey: np.ndarray, cells: np.ndarray, rng: Random) -> tuple[np.ndarray,
     to_view = square_to(np.c_[points.real, points.imag] + middle) / (*size, 1)
 
     desk = rng.randint(0, 255) if is_whole and rng.random() < 0.6 * slant + 0.1 else None
-    view = warped(grey, np.linalg.inv(to_view) * (_CROP, _CROP, 1), (_CROP, _CROP), desk)
+    view = view_of(grey, mapped(np.linalg.inv(to_view), UNIT * _CROP), (_CROP, _CROP), desk)
     return _worn(view, rng, strength=0.6), *_targets(cells, to_view)
 
 

@@ -94,7 +94,9 @@ class Block:
         return np.rint(np.c_[columns + absent / 2, rows] * pitch).astype(int)
 
 
-def draw_page(rng: Random, puzzles: Sequence[np.ndarray], fonts: Sequence[Path], is_hard: bool) -> Page:
+def draw_page(
+    rng: Random, puzzles: Sequence[np.ndarray], fonts: Sequence[Path], is_hard: bool
+) -> Page:
     """Draws none, one or several of some grey puzzles, each as (panel, side, side).
 
     A hard page more often has no frames, or large badges, or a matrix of another shape.
@@ -181,7 +183,9 @@ class _Painter:
         rng, half = self.rng, math.ceil(count / 2)
         matrix = self.block(self.side, across)
         side = self.side if self.chance(0.45) else max(36, self.length(0.5, 1.3))
-        columns = rng.choice((1, 2, 2, 2, half, 3, 4) if is_beside else (count, half, half, 4, 3, 2))
+        columns = rng.choice(
+            (1, 2, 2, 2, half, 3, 4) if is_beside else (count, half, half, 4, 3, 2)
+        )
         choices = self.block(side, columns)
         if self.chance(0.6):
             gaps = matrix.gaps if self.chance(0.5) or matrix.frame == "ruled" else choices.gaps
@@ -206,7 +210,7 @@ class _Painter:
         blocks = self.blocks(shape[1], count, is_beside=where in ("right", "left"))
         corners, size = self.arranged(blocks, (math.prod(shape), count), where)
         copies = rng.choice(((1, 2), (2, 1), (2, 2), (1, 3))) if self.chance(0.08) else (1, 1)
-        pitch = size + (self.length(0.5, 1.5), self.length(0.6, 1.5))
+        pitch = np.add(size, (self.length(0.5, 1.5), self.length(0.6, 1.5)))
         most = rng.choice((0.1, 0.5, 0.5, 1.5, 1.5, 4))
         margins = np.array([self.length(0, most) for _ in range(4)]) + blocks[0].weight
         if most > 0.1 or blocks[1].place:
@@ -221,7 +225,9 @@ class _Painter:
         else:
             alike = [x for x in puzzles if (len(x) >= 12) == (rows == 3)]
             for k, place in enumerate(np.ndindex(copies)):
-                panels = np.resize(alike[k % len(alike)], (math.prod(shape) - 1 + count, *first.shape[1:]))
+                panels = np.resize(
+                    alike[k % len(alike)], (math.prod(shape) - 1 + count, *first.shape[1:])
+                )
                 self.puzzle(panels, blocks, [x + margins[:2] + pitch * place for x in corners])
         return Page(np.asarray(self.picture), self.cells, self.glyphs, self.side)
 
@@ -249,7 +255,9 @@ class _Painter:
         panels = _varied(panels, rng)
         is_filled = self.chance(0.03)
         groups = [panels[: given + is_filled], panels[given:]][: 1 if self.chance(0.02) else 2]
-        for block, starts, own, role in zip(blocks, corners, groups, (GIVEN, CANDIDATE), strict=False):
+        for block, starts, own, role in zip(
+            blocks, corners, groups, (GIVEN, CANDIDATE), strict=False
+        ):
             jitter = rng.choice((0,) * 7 + (1, 2)) * (min(block.gaps) > 4)
             starts = starts + [[rng.randint(-jitter, jitter) for _ in "xy"] for _ in starts]
             boxes = [(*x, *(x + block.size)) for x in starts]
@@ -294,7 +302,10 @@ class _Painter:
             inside = own
         edges = [edge and not band for edge, band in zip(edges, block.band, strict=True)]
         if block.is_opaque and ground < 248:
-            inside, edges = own, [panel is not None or not any(block.padding) and x for x in edges]
+            inside, edges = (
+                own,
+                [panel is not None or (not any(block.padding) and x) for x in edges],
+            )
         self.cells.append(Cell(inside, role, tuple(edges)))
 
     def paste(self, panel: np.ndarray, start: np.ndarray, block: Block, ground: int) -> None:
@@ -308,7 +319,9 @@ class _Painter:
         weight, line = block.weight, block.line
         outer = left, top, right, bottom = _grown(box, weight)
         if block.frame in ("solid", "round"):
-            self.draw.rounded_rectangle(_pixels(outer), radius and radius + weight, None, line, weight)
+            self.draw.rounded_rectangle(
+                _pixels(outer), radius and radius + weight, None, line, weight
+            )
         elif block.frame == "double":
             for step in (weight, weight // 3):
                 self.draw.rectangle(_pixels(_grown(box, step)), None, line, weight // 3)
@@ -348,7 +361,14 @@ class _Painter:
             ground = self.pen(ground)
             self.draw.circle((x, y), min(0.7 * size, 0.45 * block.side), ground)
         pen = self.pen(ground) if self.chance(0.7) else _other_tone(rng, ground, 40)
-        self.write(x, y, mark, max(8, min(size, block.side // (len(mark) or 1))), pen, mark[:1] * (mark == "?"))
+        self.write(
+            x,
+            y,
+            mark,
+            max(8, min(size, block.side // (len(mark) or 1))),
+            pen,
+            mark[:1] * (mark == "?"),
+        )
 
     def ring(self, box: Box) -> None:
         rng = self.rng
@@ -373,7 +393,10 @@ class _Painter:
             "below": (x, height + away),
             "left": (-away - size / 5, y),
             "right": (width + away + size / 5, y),
-            "corner": (rng.choice((near, near, width - near)), rng.choice((near, near, height - near))),
+            "corner": (
+                rng.choice((near, near, width - near)),
+                rng.choice((near, near, height - near)),
+            ),
             "on corner": (rng.choice((0, 0, width)), 0),
         }
         left, top, _, bottom = block.band
@@ -462,16 +485,22 @@ class _Painter:
                 draw.rectangle((x, y, x + width, y + height), None, pen)
                 y += height
             elif kind == "rule":
-                draw.rectangle((x, y, own[0] - x, y + self.length(0, 0.1)), _other_tone(rng, ground))
+                draw.rectangle(
+                    (x, y, own[0] - x, y + self.length(0, 0.1)), _other_tone(rng, ground)
+                )
             y += self.length(0.05, 0.8)
         page.paste(part, (left, top))
 
-    def grid(self, draw: ImageDraw.ImageDraw, box: Box, ground: int, font: ImageFont.FreeTypeFont) -> int:
+    def grid(
+        self, draw: ImageDraw.ImageDraw, box: Box, ground: int, font: ImageFont.FreeTypeFont
+    ) -> int:
         """Draws a table, a keypad, a row of buttons or squared paper. Returns where it ends."""
         rng, (left, top, right, bottom) = self.rng, box
         height = max(font.size + 4, round(self.side * _spread(rng, 0.2, 1)))
         width = round(height * rng.choice((1, 1, rng.uniform(1, 4))))
-        gap, radius = rng.choice(((0, 0), (height // 6, 0), (height // 5, height // 6), (height // 4, height)))
+        gap, radius = rng.choice(
+            ((0, 0), (height // 6, 0), (height // 5, height // 6), (height // 4, height))
+        )
         fill = _other_tone(rng, ground) if self.chance(0.4) else ground
         line, pen = _other_tone(rng, ground, 20), self.pen(fill)
         kind, rows = rng.choice(("", "number", "number", "word")), rng.choice((1, 1, 2, 3, 5, 9))
@@ -498,7 +527,11 @@ def _varied(panels: np.ndarray, rng: Random) -> np.ndarray:
     """Gives the contents what the generators seldom draw: such as boards, bare lines and blanks."""
     panels, side = panels.copy(), panels.shape[-1]
     if rng.random() < 0.15:
-        panels = np.stack(_boards(len(panels), side, rng) if rng.random() < 0.5 else _sketches(len(panels), side, rng))
+        panels = np.stack(
+            _boards(len(panels), side, rng)
+            if rng.random() < 0.5
+            else _sketches(len(panels), side, rng)
+        )
     if rng.random() < 0.12:
         crop = round(side * rng.uniform(0.02, 0.1))
         panels = np.stack([cv2.resize(x[crop:-crop, crop:-crop], (side, side)) for x in panels])
@@ -509,7 +542,10 @@ def _varied(panels: np.ndarray, rng: Random) -> np.ndarray:
     if rng.random() < 0.08:
         lines = np.linspace(0, side, rng.randint(3, 5), dtype=int)[1:-1]
         tone = rng.randint(200, 245)
-        panels[:, lines], panels[:, :, lines] = panels[:, lines].clip(0, tone), panels[:, :, lines].clip(0, tone)
+        panels[:, lines], panels[:, :, lines] = (
+            panels[:, lines].clip(0, tone),
+            panels[:, :, lines].clip(0, tone),
+        )
     if rng.random() < 0.1:
         panels[rng.randrange(len(panels))] = rng.choice((255, 255, 255, 0))
     return panels
@@ -538,5 +574,7 @@ def _sketches(count: int, side: int, rng: Random) -> list[np.ndarray]:
             if rng.random() < 0.8:
                 cv2.line(panel, start, end, 0, weight, cv2.LINE_AA)
             else:
-                cv2.circle(panel, (start + end) // 2, rng.randint(5, side // 4), 0, weight, cv2.LINE_AA)
+                cv2.circle(
+                    panel, (start + end) // 2, rng.randint(5, side // 4), 0, weight, cv2.LINE_AA
+                )
     return panels

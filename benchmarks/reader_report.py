@@ -10,11 +10,10 @@ import argparse
 import collections
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from random import Random
 
-import cv2
 import numpy as np
 from page_contents import Placed
 from PIL import Image
@@ -24,7 +23,7 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
 from scl_jax.core.puzzle import Puzzle
 from scl_jax.inference.answering import Reasoners, best_answer, reasoners_for, solve_with
-from scl_jax.pages.plane import UNIT, mapped, square_to
+from scl_jax.pages.plane import mapped, square_to
 from scl_jax.pages.sheets import read_sheet
 
 Pages = Iterable[tuple[Image.Image, list[Placed]]]
@@ -124,7 +123,9 @@ def others(flags: argparse.Namespace, reasoners: Reasoners) -> bool:
 
     found = [puzzles_of(picture) for picture in draw_others(flags.seed, flags.count)]
     sure = sum(any(best_answer(reasoners, x, False).sure for x in own) for own in found)
-    print(f"Of {len(found)} pictures, {sum(map(bool, found))} get an answer, and {sure} a sure one.")
+    print(
+        f"Of {len(found)} pictures, {sum(map(bool, found))} get an answer, and {sure} a sure one."
+    )
     return not sure
 
 
@@ -132,7 +133,10 @@ def people(flags: argparse.Namespace, reasoners: Reasoners) -> bool:
     """Sets the score on each test's pages beside that on its panels."""
     verdicts = []
     for folder in sorted(flags.source.glob("*/pictures")):
-        items, files = dict(np.load(folder.parent / "items.npz")), {x.stem: x for x in folder.iterdir()}
+        items, files = (
+            dict(np.load(folder.parent / "items.npz")),
+            {x.stem: x for x in folder.iterdir()},
+        )
         panels = np.concatenate([items["context"], items["candidates"]], axis=1)
         uncut = np.array([solve_with(reasoners, x).answer for x in panels]) == items["target"]
         found = [puzzles_of(Image.open(files[name]).convert("RGB")) for name in items["name"]]

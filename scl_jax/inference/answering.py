@@ -95,8 +95,9 @@ class Answer:
     @property
     def title(self) -> str:
         """The file, and which of its puzzles this is if it has several."""
-        is_alone = self.sheet is None or self.sheet.puzzles == 1
-        return self.file if is_alone else f"{self.file}, puzzle {self.sheet.number + 1}"
+        if self.sheet is None or self.sheet.puzzles == 1:
+            return self.file
+        return f"{self.file}, puzzle {self.sheet.number + 1}"
 
     @property
     def choice(self) -> str:

@@ -27,6 +27,7 @@ from scl_jax.models.scl_objects.scenes import Scenes
 from scl_jax.models.scl_open.network import Weighing
 from scl_jax.models.scl_open.views import Views
 from scl_jax.runtime import machine
+from scl_jax.runtime.interpreter import interpreted
 from scl_jax.storage.weights import (
     SHIPPED,
     Weights,
@@ -181,7 +182,9 @@ class Solver:
 
     @functools.cached_property
     def _weigh(self) -> Any:
-        return machine.jit(self.model.apply, brief=True, level=0 if self.is_brief else 2)
+        if self.is_brief:
+            return interpreted(self.model.apply)
+        return machine.jit(self.model.apply, brief=True, level=2)
 
     @functools.cached_property
     def contributions(self) -> Any:

@@ -12,7 +12,7 @@ from scl_jax.core.geometry import CANDIDATES
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks
 from scl_jax.pages.networks import CANDIDATE, GIVEN, MISSING, NO_CELL, STRIDE
-from scl_jax.pages.plane import UNIT, Corners, axes_of, mapped, sides_of, square_to, warped
+from scl_jax.pages.plane import UNIT, Corners, axes_of, mapped, sides_of, square_to, view_of
 
 Numbers = Integer[np.ndarray, " _cell"]
 
@@ -43,7 +43,7 @@ class Cells(NamedTuple):
     corners: Corners
     roles: Float[np.ndarray, "cell role"]
 
-    def seen_from(self, cell: int) -> Float[np.ndarray, "cell 2"]:
+    def seen_from(self, cell: int | np.integer) -> Float[np.ndarray, "cell 2"]:
         """Returns where all cells lie, in the widths and heights of one."""
         centres = self.corners.mean(1)
         return (centres - centres[cell]) @ np.linalg.inv(axes_of(self.corners)[cell])
@@ -87,8 +87,8 @@ def find_groups(grey: Picture) -> list[Group]:
 def _look(grey: Picture, region: Float[np.ndarray, "4 2"], size: np.ndarray) -> Cells:
     """Runs the locator on a region, at about a width and height. Its places vote for the cells."""
     whole = np.ceil(size / networks.COARSEST_STRIDE).astype(int) * networks.COARSEST_STRIDE
-    to_picture = square_to(mapped(square_to(region), (UNIT - 0.5) * whole / size + 0.5))
-    pixels = networks.inputs_of(warped(grey, to_picture, tuple(whole))[None])
+    region = mapped(square_to(region), (UNIT - 0.5) * whole / size + 0.5)
+    pixels = networks.inputs_of(view_of(grey, region, whole)[None])
     logits, shapes = networks.locate(networks.shipped, pixels)
     roles = networks.softmax(logits[0])
     rows, columns = np.nonzero(roles[..., NO_CELL] < 1 - _LEAST_VOTE)
@@ -97,7 +97,8 @@ def _look(grey: Picture, region: Float[np.ndarray, "4 2"], size: np.ndarray) -> 
     sides = np.exp(shapes[:, 2:4])
     votes = centres[:, None] + (UNIT - 0.5)[None] * sides[:, None]
 
-    corners, odds, weights = [], [], 1 - roles[:, NO_CELL]
+    corners: list[np.ndarray] = []
+    odds, weights = [], 1 - roles[:, NO_CELL]
     while weights.any():
         best = weights.argmax()
         is_same = (abs(centres - centres[best]) < _SAME_CELL * sides[best]).all(1)
@@ -108,7 +109,9 @@ def _look(grey: Picture, region: Float[np.ndarray, "4 2"], size: np.ndarray) -> 
             corners.append(cell)
             odds.append(np.average(roles, axis=0, weights=own**4))
     corners_in_view = np.reshape(corners, (-1, 4, 2)) * STRIDE / whole
-    return Cells(mapped(to_picture, corners_in_view), np.reshape(odds, (-1, len(networks.ROLES))))
+    return Cells(
+        mapped(square_to(region), corners_in_view), np.reshape(odds, (-1, len(networks.ROLES)))
+    )
 
 
 def _overlap(one: np.ndarray, other: np.ndarray) -> bool:
@@ -124,7 +127,7 @@ def _closer_look(grey: Picture, cells: Cells) -> Cells:
     slopes = np.array([_slopes(places), _slopes(places[:, ::-1])])
     # No camera gives many pixels the very same grey. There only a clear tilt is believed.
     sample = grey[:: 1 + len(grey) // 64, :: 1 + grey.shape[1] // 64]
-    if np.bincount(sample.ravel()).max() > 0.3 * sample.size and np.prod(slopes[:, 0]) > -0.03**2:
+    if np.bincount(sample.ravel()).max() > 0.3 * sample.size and np.prod(slopes[:, 0]) > -(0.03**2):
         slopes *= 0
     (down, widening), (across, narrowing) = slopes
     # A homography that takes the axes to the points where the rows and the columns meet.
@@ -248,7 +251,9 @@ def _shared_out(
             before = [k for k in chosen if along[matrices[k]].max() <= start]
             after = [k for k in chosen if along[matrices[k]].min() >= end]
             parts = (free[along[free] <= start], before), (free[along[free] > start], after)
-            has_enough = all(0 < FEWEST_CANDIDATES * len(k) <= len(x) <= CANDIDATES * len(k) for x, k in parts)
+            has_enough = all(
+                0 < FEWEST_CANDIDATES * len(k) <= len(x) <= CANDIDATES * len(k) for x, k in parts
+            )
             if end - start > 1 and has_enough and len(before + after) == len(chosen):
                 cuts.append((axis, end - start, parts))
     if not cuts:

@@ -8,16 +8,18 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from data_builders.raven.drawing import SIDE
-from scl_jax.core.ink import MID_GREY
 from scl_jax.pages.labels import Labels
-from scl_jax.pages.plane import UNIT, Corners, mapped, sides_of, square_to, warped
+from scl_jax.pages.plane import UNIT, Corners, view_of
 from scl_jax.pages.registration import Leeway, register
 
 Tiles = UInt8[np.ndarray, "_panel _height _width 3"]
 
-_SQUARE = 1.12  # Cells whose sides differ by less are taken to be square, and seen at a slant.
+# Ratios of a cell's sides: that of a square, and that of a square which is seen at a slant.
+_SQUARE, _FORESHORTENED = 1.03, 1.14
 _INK = 40  # In levels below the paper, in any channel.
-_PAPER, _ODD_PAPER = 0.75, 0.8  # A quantile of a cell's rim, and a ratio to its neighbours' paper.
+_PAPER, _DARK_PAPER = 0.75, 110  # A quantile of a cell's rim, and a level.
+# What is darker than such a share of the paper is a figure: in one cell, and along one side of it.
+_DIMMEST_CELL, _DIMMEST_SIDE = 0.6, 0.9
 _RIM, _FRAME_RIM = 0.05, 0.09  # Of the side: where the paper shows, and where a frame may.
 _BLUR = 1.0  # In pixels of the picture. So much inside a frame may still be part of it.
 # Wide margins make the figures smaller than the models know them. They are then enlarged until they
@@ -27,10 +29,15 @@ _RING, _COLOURED, _SAME_HUE = 0.8, 60, 20  # A share of the side, a chroma, and 
 
 
 class Block(NamedTuple):
-    """The cells of the context, or the candidates. Each lies in its own RGB picture."""
+    """The cells of the context, or the candidates. Each lies in its own RGB picture.
+
+    Attributes:
+      sides: The cells' width and height, in pixels and apart from any perspective.
+    """
 
     pictures: Sequence[np.ndarray]
     corners: Corners
+    sides: Float[np.ndarray, "2"]
     is_framed: bool
     labels: Labels | None
 
@@ -52,28 +59,30 @@ class Cut(NamedTuple):
 
 def cut_panels(context: Block, candidates: Block) -> Cut:
     """Returns the panels, with the candidates at the scale and place of the context."""
-    (given, is_inverted), (others, _) = _tiles(context), _tiles(candidates)
+    sides = [context.sides, candidates.sides]
+    if sides[0].max() < _FORESHORTENED * sides[0].min():
+        sides = [own / sides[0] * sides[0].min() for own in sides]
+    (given, is_inverted), (others, _) = map(_tiles, (context, candidates), sides)
     ringed = [k for k in range(len(others)) if _remove_ring(others, k, given)]
-    sides = [np.median(sides_of(x.corners), axis=0).min() for x in (context, candidates)]
-    leeway = Leeway(context.is_framed and candidates.is_framed, sides[1] / sides[0])
+    leeway = Leeway(context.is_framed and candidates.is_framed, sides[1].min() / sides[0].min())
     zoom, shift = register(_ink(given), _ink(others), leeway)
 
     reach = max(_reach(given, np.zeros(2)), _reach(others, shift) * zoom, _FULL / _MOST_ZOOM)
-    closer = _FULL / reach if reach > 1 or _FULL / reach > _LEAST_ZOOM else 1
-    closer = max(closer, 1 / max(reach, 1))
-    panels = np.concatenate([_square(given, closer, np.zeros(2)), _square(others, closer * zoom, shift)])
+    closer = _FULL / reach if _FULL / reach > _LEAST_ZOOM else 1 / max(reach, 1)
+    panels = np.concatenate(
+        [_square(given, closer, np.zeros(2)), _square(others, closer * zoom, shift)]
+    )
     greys = np.stack([cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in panels])
     return Cut(~panels if is_inverted else panels, greys, is_inverted, ringed)
 
 
-def _tiles(block: Block) -> tuple[Tiles, bool]:
+def _tiles(block: Block, sides: Float[np.ndarray, "2"]) -> tuple[Tiles, bool]:
     """Returns the cells on white, with `SIDE` pixels along the shorter side."""
-    sides = np.median(sides_of(block.corners), axis=0)
     shape = sides / sides.min() if sides.max() > _SQUARE * sides.min() else np.ones(2)
     size = tuple(np.rint(SIDE * shape).astype(int))
     cells = zip(block.pictures, block.corners, strict=True)
-    tiles = np.stack([warped(x, square_to(own), size, method=cv2.INTER_CUBIC) for x, own in cells])
-    is_inverted = bool(np.median(_rims(tiles)) < MID_GREY and np.quantile(_rims(tiles), 0.9) < 200 - 90)
+    tiles = np.stack([view_of(x, own, size, method=cv2.INTER_CUBIC) for x, own in cells])
+    is_inverted = bool(np.quantile(_rims(tiles), 0.9) < _DARK_PAPER)
     tiles = _evenly_lit(~tiles if is_inverted else tiles)
     if block.is_framed:
         _remove_frames(tiles, blur=round(_BLUR * SIDE / sides.min()) or 1)
@@ -88,8 +97,8 @@ def _rims(tiles: Tiles) -> UInt8[np.ndarray, "panel side sample 3"]:
     rows, columns = (np.linspace(near, x - near, 24, dtype=int) for x in tiles.shape[1:3])
     depths = [near // 2, near]
     inner = [-1 - depth for depth in depths]
-    strips = tiles[:, rows][:, :, depths], tiles[:, depths][:, :, columns]
-    strips += tiles[:, rows][:, :, inner], tiles[:, inner][:, :, columns]
+    strips = [tiles[:, rows][:, :, depths], tiles[:, depths][:, :, columns]]
+    strips += [tiles[:, rows][:, :, inner], tiles[:, inner][:, :, columns]]
     return np.stack([x.reshape(len(tiles), -1, 3) for x in strips], axis=1)
 
 
@@ -98,8 +107,8 @@ def _evenly_lit(tiles: Tiles) -> Tiles:
     paper = np.quantile(_rims(tiles), _PAPER, axis=2)
     own, usual = np.median(paper, axis=1, keepdims=True), np.quantile(paper, _PAPER, axis=(0, 1))
     own = np.maximum(own, paper.max(1, keepdims=True) * 0.93)
-    own = np.where((own < 0.6 * usual).any(-1, keepdims=True), usual, own)
-    paper = np.where((paper < 0.9 * own).any(-1, keepdims=True), own, paper)
+    own = np.where((own < _DIMMEST_CELL * usual).any(-1, keepdims=True), usual, own)
+    paper = np.where((paper < _DIMMEST_SIDE * own).any(-1, keepdims=True), own, paper)
     if paper.min() == 255:
         return tiles
     left, top, right, bottom = np.moveaxis(paper, 1, 0)
@@ -107,7 +116,10 @@ def _evenly_lit(tiles: Tiles) -> Tiles:
     corners = paper.mean(1, keepdims=True) + (UNIT[[0, 1, 3, 2]] - 0.5) @ slopes / 2
     gains = np.float32(255 / corners.clip(16)).reshape(-1, 2, 2, 3)
     size = tiles.shape[2], tiles.shape[1]
-    lit = [cv2.multiply(x, cv2.resize(gain, size), dtype=cv2.CV_8U) for x, gain in zip(tiles, gains, strict=True)]
+    lit = [
+        cv2.multiply(x, cv2.resize(gain, size), dtype=cv2.CV_8U)
+        for x, gain in zip(tiles, gains, strict=True)
+    ]
     return np.stack(lit)
 
 
@@ -117,12 +129,12 @@ def _ink(tiles: Tiles) -> UInt8[np.ndarray, "panel height width"]:
 
 def _remove_frames(tiles: Tiles, blur: int) -> None:
     """Clears the very edge, and what lies along it in most tiles, such as a frame's corners."""
-    ink = np.sort(_ink(tiles)[:, :, :], axis=0)[len(tiles) // 4]
-    count, pieces = cv2.connectedComponents(np.uint8(ink > _INK / 4))
+    ink = np.sort(_ink(tiles), axis=0)[len(tiles) // 4]
+    count, pieces = cv2.connectedComponents((ink > _INK / 4).view(np.uint8))
     rim, is_frame = round(_FRAME_RIM * SIDE), np.zeros(count, bool)
     is_frame[pieces[[0, -1]]] = is_frame[pieces[:, [0, -1]]] = True
     is_frame[0] = is_frame[pieces[rim:-rim, rim:-rim]] = False
-    mask = cv2.dilate(np.uint8(is_frame[pieces]), np.ones((2 * blur + 1,) * 2, np.uint8))
+    mask = cv2.dilate(is_frame[pieces].view(np.uint8), np.ones((2 * blur + 1,) * 2, np.uint8))
     mask[:blur] = mask[-blur:] = mask[:, :blur] = mask[:, -blur:] = 1
     tiles[:, mask > 0] = 255
 
@@ -140,11 +152,11 @@ def _remove_labels(tiles: Tiles, labels: Labels) -> None:
     is_ink = np.stack([cv2.dilate(x, around) for x in _ink(tiles)]) > _INK / 4
     is_glyph = (abs(rows - y) < 0.75 * height + 2) & (abs(columns - x) < 0.6 * height + 2)
     is_common = is_ink.mean(0) > 0.7
-    count, pieces = cv2.connectedComponents(np.uint8(is_common | is_glyph))
+    count, pieces = cv2.connectedComponents((is_common | is_glyph).view(np.uint8))
     is_label = np.ones(count, bool)
     is_label[0] = is_label[pieces[~is_near]] = False
     is_badge = is_common & (abs(rows - y) < 1.4 * height) & (abs(columns - x) < 1.4 * height)
-    mask = cv2.dilate(np.uint8(is_label[pieces] | is_glyph | is_badge), around)
+    mask = cv2.dilate((is_label[pieces] | is_glyph | is_badge).view(np.uint8), around)
     tiles[:, mask > 0] = 255
 
 
@@ -187,4 +199,4 @@ def _square(tiles: Tiles, zoom: float, shift: Float[np.ndarray, "2"]) -> Tiles:
     if tiles.shape[1:3] == (SIDE, SIDE) and zoom == 1 and not shift.any():
         return tiles
     corners = np.array(tiles.shape[2:0:-1]) / 2 + SIDE * (shift + (UNIT - 0.5) / zoom)
-    return np.stack([warped(x, square_to(corners), (SIDE, SIDE), 255, cv2.INTER_CUBIC) for x in tiles])
+    return np.stack([view_of(x, corners, (SIDE, SIDE), 255, cv2.INTER_CUBIC) for x in tiles])

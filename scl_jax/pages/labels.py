@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks
 from scl_jax.pages.networks import GLYPH_HEIGHTS, GLYPH_STRIDE, GLYPH_WINDOW, GLYPHS
-from scl_jax.pages.plane import UNIT, Corners, mapped, sides_of, square_to, warped
+from scl_jax.pages.plane import UNIT, Corners, mapped, sides_of, square_to, view_of
 
 _SERIES = ("ABCDEFGH", "12345678", "abcdefgh", "01234567")
 _SCALES = (110, 55, 220)  # A cell's shorter side in pixels, at each search.
@@ -35,7 +35,7 @@ class Labels(NamedTuple):
 
 
 def read_labels(
-    greys: Sequence[np.ndarray], cells: Corners, columns: Sequence[float], inside: bool = False
+    greys: Sequence[np.ndarray], cells: Corners, columns: np.ndarray, inside: bool = False
 ) -> Labels | None:
     """Returns the labels of cells in reading order, each of which lies in a picture of `greys`.
 
@@ -62,7 +62,7 @@ def is_question_mark(grey: Picture, box: Float[np.ndarray, "4"]) -> bool:
     """Returns whether a box, which lies tightly round some ink, holds a question mark."""
     window = (box[3] - box[1]) * GLYPH_WINDOW / np.mean(GLYPH_HEIGHTS)
     corners = (box[:2] + box[2:]) / 2 + (UNIT - 0.5) * window
-    odds, _ = _spelled(warped(grey, square_to(corners), (GLYPH_WINDOW,) * 2, 255)[None])
+    odds, _ = _spelled(view_of(grey, corners, (GLYPH_WINDOW,) * 2, 255)[None])
     return GLYPHS[odds.argmax()] == "?"
 
 
@@ -71,13 +71,17 @@ def _spelled(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return networks.softmax(logits), GLYPH_HEIGHTS[0] * np.exp(heights)
 
 
-def _view(grey: Picture, cell: np.ndarray, size: np.ndarray, start: np.ndarray, extent: np.ndarray) -> Picture:
+def _view(
+    grey: Picture, cell: np.ndarray, size: np.ndarray, start: np.ndarray, extent: np.ndarray
+) -> UInt8[np.ndarray, "rows columns"]:
     """Returns a box of a cell's plane, in which the cell reaches from 0 to `size`."""
     corners = mapped(square_to(cell), (start + UNIT * extent) / size)
-    return warped(grey, square_to(corners), tuple(extent))
+    return view_of(grey, corners, tuple(extent))
 
 
-def _places(greys: Sequence[np.ndarray], cells: Corners, size: np.ndarray, reach: float) -> np.ndarray:
+def _places(
+    greys: Sequence[np.ndarray], cells: Corners, size: np.ndarray, reach: float
+) -> np.ndarray:
     """Returns where some cells are likeliest to have a glyph, in pixels from their corners."""
     extent = np.rint(size + 2 * reach).astype(int)
     views = [_view(*x, size, np.full(2, -reach), extent) for x in zip(greys, cells, strict=True)]
@@ -91,20 +95,24 @@ def _places(greys: Sequence[np.ndarray], cells: Corners, size: np.ndarray, reach
 
 
 def _readings(
-    greys: Sequence[np.ndarray], cells: Corners, size: np.ndarray, places: np.ndarray,
+    greys: Sequence[np.ndarray],
+    cells: Corners,
+    size: np.ndarray,
+    places: np.ndarray,
     texts: Sequence[tuple[str, ...]],
 ) -> Iterator[tuple[float, Labels]]:
     """Scores each series of texts at each place. A glyph may be a step away from it."""
     extent, along = np.full(2, GLYPH_WINDOW + 2 * GLYPH_STRIDE), np.arange(len(cells))
     steps = (np.array(list(np.ndindex(3, 3)))[:, ::-1] - 1) * GLYPH_STRIDE
     for place in places:
-        views = [_view(*x, size, place - extent / 2, extent) for x in zip(greys, cells, strict=True)]
+        views = [
+            _view(*x, size, place - extent / 2, extent) for x in zip(greys, cells, strict=True)
+        ]
         odds, heights = _spelled(np.stack(views))
         odds, heights = odds.reshape(len(cells), len(steps), -1), heights.reshape(len(cells), -1)
         for own in texts:
             chances = odds[along, :, [GLYPHS.index(text) for text in own]] + 1e-9
             score = np.log(chances.max(1)).clip(_UNREADABLE).mean()
-            # Labels that are shuffled must not pass for a series.
             if _are_shuffled(odds.max(1), own):
                 continue
             centres = place + chances @ steps / chances.sum(1, keepdims=True)
@@ -113,6 +121,6 @@ def _readings(
 
 
 def _are_shuffled(odds: Float[np.ndarray, "cell glyph"], texts: Sequence[str]) -> bool:
+    """Whether any cell plainly has another's label, and not its own."""
     own = odds[:, [GLYPHS.index(text) for text in texts]]
-    is_other = (own.max(1) > 0.9) & (own.diagonal() < math.exp(_UNREADABLE))
-    return bool(is_other.sum() > 1)
+    return bool(((own.max(1) > 0.9) & (own.diagonal() < math.exp(_UNREADABLE))).any())

@@ -4,16 +4,23 @@ A point is a column and a row, and pixel i reaches from i to i + 1. A cell's cor
 from the top left, and a box is a left, top, right and bottom.
 """
 
+from typing import Any
+
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from scl_jax.core.panels import Picture
 from scl_jax.pages.networks import STRIP_COLUMNS, STRIP_ROWS, STRIP_SCALE
 
+# An axis whose name starts with an underscore may have another length in each argument.
 Corners = Float[np.ndarray, "_cell 4 2"]
+Cell = Float[np.ndarray, "4 2"]
 Homography = Float[np.ndarray, "3 3"]
 
 UNIT = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], float)
+
+_TO_CENTRES = np.array([(1, 0, -0.5), (0, 1, -0.5), (0, 0, 1)])  # From which OpenCV counts.
 
 
 def corners_of(boxes: Float[np.ndarray, "cell 4"]) -> Corners:
@@ -21,7 +28,7 @@ def corners_of(boxes: Float[np.ndarray, "cell 4"]) -> Corners:
     return boxes[:, [(0, 1), (2, 1), (2, 3), (0, 3)]]
 
 
-def axes_of(cells: Corners) -> Float[np.ndarray, "_cell axis 2"]:
+def axes_of(cells: Corners) -> Float[np.ndarray, "cell axis 2"]:
     """Returns the way across each cell, and the way down it."""
     return (UNIT - 0.5).T @ cells
 
@@ -31,31 +38,35 @@ def sides_of(cells: Corners) -> Float[np.ndarray, "cell 2"]:
     return np.linalg.norm(axes_of(cells), axis=-1)
 
 
-def mapped(homography: Homography, points: Float[np.ndarray, "*shape 2"]) -> Float[np.ndarray, "*shape 2"]:
+def mapped(
+    homography: Homography, points: Float[np.ndarray, "*shape 2"]
+) -> Float[np.ndarray, "*shape 2"]:
     """Returns where a homography takes points."""
     moved = points @ homography[:, :2].T + homography[:, 2]
     return moved[..., :2] / moved[..., 2:]
 
 
-def square_to(corners: Float[np.ndarray, "4 2"]) -> Homography:
-    """Returns the homography that takes the unit square to four corners."""
-    return cv2.getPerspectiveTransform(UNIT.astype(np.float32), corners.astype(np.float32))
+def square_to(cell: Cell) -> Homography:
+    """Returns the homography that takes the unit square to a cell."""
+    return cv2.getPerspectiveTransform(UNIT.astype(np.float32), cell.astype(np.float32))
 
 
-def warped(
-    picture: np.ndarray, to_picture: Homography, size: tuple[int, ...], outside: float | None = None, method: int = cv2.INTER_LINEAR,
+def view_of(
+    picture: np.ndarray,
+    cell: Cell,
+    size: Any,
+    outside: float | None = None,
+    method: int = cv2.INTER_LINEAR,
 ) -> np.ndarray:
-    """Returns what the unit square covers in a picture, at a width and height.
+    """Returns what lies in a cell of a grey or RGB picture, at a width and height.
 
-    Where that is less than the picture has, it takes means. Beyond the picture lies its usual tone.
+    Where that is fewer pixels than the picture has, it takes means. What lies `outside` the picture
+    gets that tone, or else the picture's usual one.
     """
-    corners = mapped(to_picture, UNIT)
-    lengths = np.linalg.norm(corners[[1, 3]] - corners[0], axis=1)
-    fine = size * np.ceil(lengths / size - 0.2).clip(1).astype(int)
-    centred = np.array([(1, 0, -0.5), (0, 1, -0.5), (0, 0, 1)])  # OpenCV counts from centres.
-    back = centred @ (to_picture / (*fine, 1)) @ np.linalg.inv(centred)
+    fine = size * np.ceil(sides_of(cell[None])[0] / size - 0.2).clip(1).astype(int)
+    back = _TO_CENTRES @ (square_to(cell) / (*fine, 1)) @ np.linalg.inv(_TO_CENTRES)
     if outside is None:
-        is_within = (corners >= 0).all() and (corners <= picture.shape[1::-1]).all()
+        is_within = (cell >= 1).all() and (cell + 1 <= picture.shape[1::-1]).all()
         outside = 255 if is_within else usual_tone(picture)
     flags = method | cv2.WARP_INVERSE_MAP
     view = cv2.warpPerspective(picture, back, fine, flags=flags, borderValue=(outside,) * 3)
@@ -64,11 +75,11 @@ def warped(
 
 def usual_tone(picture: np.ndarray) -> float:
     """Returns the median of a sample of the pixels."""
-    return float(np.median(picture[:: 1 + len(picture) // 16, :: 1 + picture.shape[1] // 16]))
+    return float(np.median(picture[:: 1 + len(picture) // 32, :: 1 + picture.shape[1] // 32]))
 
 
 def strips_of(
-    grey: UInt8[np.ndarray, "height width"], cells: Corners
+    grey: Picture, cells: Corners
 ) -> tuple[UInt8[np.ndarray, "cell side row column"], Float[np.ndarray, "cell side place end 2"]]:
     """Returns the strips along the left, top, right and bottom of each cell.
 
@@ -80,10 +91,8 @@ def strips_of(
     right = left * (-1, 1) + (1, 0)
     ends = np.stack([left, left[..., ::-1], right, right[..., ::-1]])
     strips, points = [], []
-    for corners in cells:
-        to_picture = square_to(corners)
-        around = mapped(to_picture, UNIT * (1 + 2 * depth) - depth)
-        view = warped(grey, square_to(around), (whole, whole))
+    for to_picture in map(square_to, cells):
+        view = view_of(grey, mapped(to_picture, UNIT * (1 + 2 * depth) - depth), (whole, whole))
         sides = [x[:STRIP_ROWS, rim:-rim] for x in (view.T, view, view.T[::-1], view[::-1])]
         size = STRIP_COLUMNS, 4 * STRIP_ROWS
         strips.append(cv2.resize(np.concatenate(sides), size, interpolation=cv2.INTER_AREA))

@@ -22,8 +22,9 @@ _SPOT = 130  # The weight of a figure's centre, against its outline.
 _LEAST_MATCH = 0.3
 _ZOOMS = 1.025 ** np.arange(-16, 17)
 # What is to be expected of a zoom, as a logarithm, and of a shift, in sides.
-BARE, FRAMED = (0.15, 0.06), (0.06, 0.004)
-WORTH, BONUS = 0.03, 0.03  # The agreement that one such departure must gain.
+_BARE, _FRAMED = (0.15, 0.06), (0.04, 0.004)
+# The agreement that one such departure must gain, and the start that the likeliest zooms have.
+_WORTH, _BONUS = 0.03, 0.03
 _SAME_SIZE = 0.015
 
 
@@ -41,7 +42,7 @@ def shifts_within(ink: Ink) -> Float[np.ndarray, "panel 2"]:
     """
     features, shifts = _features(ink), []
     small = _scaled(features, 1, ink.shape[1] // 2)
-    costs = 2 * WORTH * _distances(np.full(2, BARE[1]))
+    costs = 2 * _WORTH * _distances(np.full(2, _BARE[1]))
     for own in np.moveaxis(small, -1, 0):
         others = (small.sum(-1) - own) / len(ink)
         shift, match = _best_shift(np.pad(own, _ROOM), others, costs)
@@ -54,10 +55,13 @@ def register(context: Ink, candidates: Ink, leeway: Leeway) -> tuple[float, Shif
     is_alike = context.shape[1:] == candidates.shape[1:]
     if leeway.has_frames and is_alike and abs(np.log(leeway.ratio)) < _SAME_SIZE:
         return 1, np.zeros(2)
-    usual_zoom, usual_shift = FRAMED if leeway.has_frames else BARE
+    usual_zoom, usual_shift = _FRAMED if leeway.has_frames else _BARE
     shape = np.array(candidates.shape[:0:-1]) / min(candidates.shape[1:])
-    costs = WORTH * _distances(usual_shift + (shape - 1) / 2 * (not is_alike))
-    given, features = _scaled(_features(_resized(context)), 1, _SIDE), _features(_resized(candidates))
+    costs = _WORTH * _distances(usual_shift + (shape - 1) / 2 * (not is_alike))
+    given, features = (
+        _scaled(_features(_resized(context)), 1, _SIDE),
+        _features(_resized(candidates)),
+    )
     likeliest = 1 if leeway.has_frames else leeway.ratio
     results = []
     for zoom in dict.fromkeys([likeliest, leeway.ratio, *_ZOOMS]):
@@ -66,7 +70,9 @@ def register(context: Ink, candidates: Ink, leeway: Leeway) -> tuple[float, Shif
         moved = cv2.warpAffine(own, np.c_[np.eye(2), -_ROOM - _SIDE * shift], (_SIDE, _SIDE))
         agreement = (_units(moved).T @ _units(given)).max(1).mean()
         cost = costs[*np.rint(_ROOM + _SIDE * shift[::-1]).astype(int)]
-        cost += WORTH * abs(np.log(zoom)) / usual_zoom - BONUS * (zoom in (likeliest, leeway.ratio))
+        cost += _WORTH * abs(np.log(zoom)) / usual_zoom - _BONUS * (
+            zoom in (likeliest, leeway.ratio)
+        )
         results.append((agreement - cost, float(zoom), shift / zoom))
     return max(results, key=lambda result: result[0])[1:]
 
@@ -83,12 +89,14 @@ def _features(ink: Ink) -> Features:
         change = cv2.morphologyEx(panel, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
         layer = np.sqrt(np.float32(change).clip(_FAINT, _STRONG) - _FAINT)
         spots = np.zeros_like(layer)
-        is_ink = np.uint8(panel > 3 * _FAINT)
+        is_ink = (panel > 3 * _FAINT).view(np.uint8)
         for outline in cv2.findContours(is_ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
             moments = cv2.moments(outline)
             if (area := moments["m00"]) > 4:
                 spots[round(moments["m01"] / area), round(moments["m10"] / area)] = area**0.25
-        layers.append(cv2.GaussianBlur(layer, (0, 0), 1) + _SPOT * cv2.GaussianBlur(spots, (0, 0), 2))
+        layers.append(
+            cv2.GaussianBlur(layer, (0, 0), 1) + _SPOT * cv2.GaussianBlur(spots, (0, 0), 2)
+        )
     return np.dstack(layers)
 
 

@@ -15,7 +15,7 @@ from scl_jax.files.pictures import grey_of
 from scl_jax.pages.cells import Group, find_groups
 from scl_jax.pages.cutting import Block, cut_panels
 from scl_jax.pages.labels import read_labels
-from scl_jax.pages.lattice import Lattice, fit_lattice
+from scl_jax.pages.layout import Layout, lay_out
 from scl_jax.pages.plane import sides_of
 
 _PREVIEW = 1400
@@ -24,7 +24,7 @@ _CUT_OFF = 0.1  # Of a cell's side.
 
 
 def read_sheet(picture: Image.Image, name: str) -> list[Puzzle]:
-    """Returns the puzzles in a picture of the mode L or RGB, or says in an error what is missing."""
+    """Returns the puzzles in a picture of the mode L or RGB, or says in an error what it lacks."""
     grey = grey_of(picture)
     groups = find_groups(grey)
     colours = np.asarray(picture.convert("RGB"))
@@ -52,21 +52,19 @@ def _exchanged(puzzle: Puzzle) -> Group | None:
     return Group(np.concatenate([others, others[:1] * np.nan]), matrix[:-1], False, False)
 
 
-def _puzzle(
-    name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: Sheet
-) -> Puzzle:
-    lattice = fit_lattice(grey, group)
-    if len(lattice.slots) > CANDIDATES:
-        raise UserError(f"its matrix has {len(lattice.slots)} candidates, and not 4 to 8")
-    sheet = sheet._replace(corners=lattice.corners)
+def _puzzle(name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: Sheet) -> Puzzle:
+    layout = lay_out(grey, group)
+    if len(layout.slots) > CANDIDATES:
+        raise UserError(f"its matrix has {len(layout.slots)} candidates, and not 4 to 8")
+    sheet = sheet._replace(corners=layout.corners)
     rows = round(len(group.matrix) ** 0.5)
-    geometry = Geometry(rows, rows, len(lattice.slots))
-    given, others = lattice.corners[: geometry.context], lattice.corners[geometry.cells :]
-    labels = read_labels([grey] * len(others), others, lattice.slots[:, 0])
+    geometry = Geometry(rows, rows, len(layout.slots))
+    given, others = layout.corners[: geometry.context], layout.corners[geometry.cells :]
+    labels = read_labels([grey] * len(others), others, layout.slots[:, 0])
     numbers = read_labels([grey] * len(given), given, np.arange(len(given)) % rows, inside=True)
     cut = cut_panels(
-        Block([colours] * len(given), given, lattice.is_framed[0], numbers),
-        Block([colours] * len(others), others, lattice.is_framed[1], labels),
+        Block([colours] * len(given), given, layout.sides[0], layout.is_framed[0], numbers),
+        Block([colours] * len(others), others, layout.sides[1], layout.is_framed[1], labels),
     )
     notes = [f"A coloured ring round the {ordinal(k)} candidate was left out." for k in cut.ringed]
     if cut.is_inverted:
@@ -76,30 +74,30 @@ def _puzzle(
         geometry=geometry,
         panels=cut.panels,
         greys=cut.greys,
-        places=tuple(_places(lattice)),
+        places=tuple(_places(layout)),
         labels=labels.texts if labels else (),
         sheet=sheet,
         notes=tuple(notes),
-        doubts=tuple(_doubts(group, lattice, sheet)),
+        doubts=tuple(_doubts(group, layout, sheet)),
     )
 
 
-def _places(lattice: Lattice) -> Iterator[str]:
+def _places(layout: Layout) -> Iterator[str]:
     """Names each candidate's row among the candidates, and its column in that row."""
-    for row, count in enumerate(np.bincount(lattice.slots[:, 1].astype(int))):
+    for row, count in enumerate(np.bincount(layout.slots[:, 1].astype(int))):
         yield from (f"row {row + 1}, column {column + 1}" for column in range(count))
 
 
-def _doubts(group: Group, lattice: Lattice, sheet: Sheet) -> Iterator[Doubt]:
+def _doubts(group: Group, layout: Layout, sheet: Sheet) -> Iterator[Doubt]:
     """Yields the reasons to doubt that the panels are the puzzle's, and whole."""
-    corners, side = lattice.corners, round(sides_of(lattice.corners).min())
+    corners, side = layout.corners, round(sides_of(layout.corners).min())
     if side < _SMALLEST_SIDE:
         text = f"The panels have only {side} pixels a side, and should have 48 or more."
         yield Doubt("small_panels", text)
     if group.is_completed:
         text = "The matrix's last cell is not blank. What it shows was left out."
         yield Doubt("last_cell_filled", text)
-    others, has_frames = corners[len(group.matrix) :], lattice.is_framed[1]
+    others, has_frames = corners[len(group.matrix) :], layout.is_framed[1]
     overhang = max(-others.min(), (others - sheet.shape[::-1]).max())
     if has_frames and overhang > _CUT_OFF * side:
         yield Doubt("cut_off", "The picture's edge cuts through a candidate.")

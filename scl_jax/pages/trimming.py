@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from scl_jax.core.ink import MID_GREY, ink_mask, paper_of
+from scl_jax.core.ink import ink_mask, paper_of
 from scl_jax.core.panels import Picture
 from scl_jax.pages.cutting import Block, Cut, cut_panels
 from scl_jax.pages.labels import is_question_mark, read_labels
-from scl_jax.pages.lattice import measure_edges
-from scl_jax.pages.plane import corners_of
+from scl_jax.pages.layout import measure_edges
+from scl_jax.pages.plane import corners_of, sides_of, usual_tone
 
 Box = Float[np.ndarray, "4"]
 
@@ -59,7 +59,7 @@ def _whole(picture: Picture) -> Box:
 def _frame(picture: Picture, least: float) -> Box | None:
     """Returns the inside of the largest rectangle, if that spans such a share of the picture."""
     side = min(picture.shape)
-    mask = ink_mask(picture, 255 * (np.median(picture) > MID_GREY or paper_of(picture) > MID_GREY))
+    mask = ink_mask(picture, max(usual_tone(picture), paper_of(picture)))
     bridge = np.ones((round(_DASH * side) | 1,) * 2, np.uint8)
     padded = np.pad(mask, len(bridge))
     closed = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, bridge)
@@ -84,9 +84,9 @@ def _block(pictures: Sequence[np.ndarray], frames: Sequence[Box | None]) -> Bloc
         for picture, frame in zip(pictures, frames, strict=True)
     ]
     corners = corners_of(np.array(boxes))
-    labels = read_labels(pictures, corners, range(len(pictures)), inside=True)
+    labels = read_labels(pictures, corners, np.arange(len(pictures)), inside=True)
     colours = [cv2.cvtColor(x, cv2.COLOR_GRAY2RGB) for x in pictures]
-    return Block(colours, corners, is_framed, labels)
+    return Block(colours, corners, np.median(sides_of(corners), axis=0), is_framed, labels)
 
 
 def _drawing(picture: Picture) -> Box | None:
@@ -100,4 +100,4 @@ def _drawing(picture: Picture) -> Box | None:
     x, y, width, height = cv2.boundingRect(ink_mask(inside, paper_of(inside)))
     if max(width, height) <= _SPECK * len(inside):
         return None
-    return np.array([x, y, x + width, y + height], float) + (left, top, left, top)
+    return np.array([x, y, x + width, y + height], float) + np.tile([left, top], 2)

@@ -32,14 +32,14 @@ def test_a_stage_learns_the_weights_that_are_shipped(stage, shards):
     weights = fit_reader.fit(losses, iter(lambda: dict(batch), None), steps=40)
     trained = {name: x.astype(np.float32) for name, x in weights.items()}
     assert loss(fit_reader.layers_of(trained)) < 0.8 * loss(fit_reader.layers_of({}))
-    shipped = {name: x.astype(np.float32) for name, x in fit_reader.load_file(networks.WEIGHTS).items()}
+    shipped = {
+        name: x.astype(np.float32) for name, x in fit_reader.load_file(networks.WEIGHTS).items()
+    }
     assert all(x.shape == shipped[name].shape for name, x in weights.items())
     assert loss(networks.shipped) == pytest.approx(loss(fit_reader.layers_of(shipped)), rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("shift", "fault"), [(0, ""), (7, "out of register"), (40, "ink is lost")]
-)
+@pytest.mark.parametrize(("shift", "fault"), [(0, ""), (7, "out of register"), (40, "ink is lost")])
 def test_a_cell_that_is_out_of_place_is_a_wrong_cut(shift, fault):
     own = contents(16, 1)
     picture, centres = sheet(np.concatenate([own.context, own.candidates]).min(-1), gap=40)

@@ -242,7 +242,7 @@ def test_two_puzzles_on_a_page_are_each_answered(style, axis):
     problems = [problem_of("Center", k) for k in (0, 30)]
     page = np.concatenate([sheet(panels, **style)[0] for _, panels in problems], axis)
     assert [x.answer for x in scl_jax.solve_all(page)] == [x.target for x, _ in problems]
-    with pytest.raises(UserError, match="holds 2 puzzles. solve_all"):
+    with pytest.raises(UserError, match=r"holds 2 puzzles\. solve_all"):
         scl_jax.solve(page)
 
 

@@ -15,7 +15,17 @@ def problem_of(layout, number=0, **kind):
 
 
 def sheet(
-    panels, side=96, gap=12, frame=2, columns=4, place="below", label=None, mark="?", own=None, names="ABCDEFGHIJ", rows=3
+    panels,
+    side=96,
+    gap=12,
+    frame=2,
+    columns=4,
+    place="below",
+    label=None,
+    mark="?",
+    own=None,
+    names="ABCDEFGHIJ",
+    rows=3,
 ):
     """Returns the picture, and the centres of the matrix's cells and of the candidates.
 

@@ -38,6 +38,16 @@ PUZZLE = np.stack([*CONTEXT, *WRONG[:2], ANSWER, *WRONG[2:]])
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("matrix", ["3x3", "2x2"])
+def test_a_few_puzzles_get_the_same_answers_without_compiling(matrix):
+    compiled = answering.reasoners_for("open", brief=False)
+    for number in range(6):
+        panels = draw(FiguresGenerator(matrix=matrix, candidates=6).item(number))
+        ours, theirs = scl_jax.solve(panels, "open"), answering.solve_with(compiled, panels)
+        np.testing.assert_allclose(ours.probabilities, theirs.probabilities, atol=0.02)
+
+
+@pytest.mark.slow
 def test_it_names_each_rule_once_and_marks_its_part():
     answer = scl_jax.solve(PUZZLE, explain=True)
     assert (answer.model, answer.answer, answer.sure) == ("open", 2, True)

@@ -30,7 +30,7 @@ class _Seen(Puzzle):
 
 
 def with_views(read: Callable[[str], list[Puzzle] | str], name: str) -> list[Puzzle] | str:
-    """Reads puzzles and finds their views, so that a worker can do both. RAVEN's files need none."""
+    """Reads puzzles and finds their views, so that a worker does both. RAVEN's files need none."""
     puzzles = read(name)
     if isinstance(puzzles, str):
         return puzzles
