@@ -22,7 +22,7 @@ _PAPER, _DARK_PAPER = 0.75, 110  # A quantile of a cell's rim, and a level.
 _DIMMEST_CELL, _DIMMEST_SIDE = 0.6, 0.9
 _RIM, _FRAME_RIM = 0.05, 0.09  # Of the side: where the paper shows, and where a frame may.
 _BLUR = 1.0  # In pixels of the picture. So much inside a frame may still be part of it.
-# Wide margins make the figures smaller than the models know them. They are then enlarged until they
+# Wide margins make the figures smaller than RAVEN draws them. Greys are then enlarged until they
 # span this share of a panel, but within these limits.
 _FULL, _LEAST_ZOOM, _MOST_ZOOM = 0.86, 1.08, 1.25
 _RING, _COLOURED, _SAME_HUE = 0.8, 60, 20  # A share of the side, a chroma, and hues out of 256.
@@ -47,7 +47,7 @@ class Cut(NamedTuple):
 
     Attributes:
       panels: In the page's own colours, on paper that is pure white or pure black.
-      greys: Dark on white.
+      greys: Dark on white, and with wide margins narrowed.
       ringed: The candidates from which a coloured ring was taken.
     """
 
@@ -67,13 +67,21 @@ def cut_panels(context: Block, candidates: Block) -> Cut:
     leeway = Leeway(context.is_framed and candidates.is_framed, sides[1].min() / sides[0].min())
     zoom, shift = register(_ink(given), _ink(others), leeway)
 
+    def squares(context: np.ndarray, candidates: np.ndarray, closer: float) -> np.ndarray:
+        parts = _square(context, closer, np.zeros(2)), _square(candidates, closer * zoom, shift)
+        return np.concatenate(parts)
+
     reach = max(_reach(given, np.zeros(2)), _reach(others, shift) * zoom, _FULL / _MOST_ZOOM)
-    closer = _FULL / reach if _FULL / reach > _LEAST_ZOOM else 1 / max(reach, 1)
-    panels = np.concatenate(
-        [_square(given, closer, np.zeros(2)), _square(others, closer * zoom, shift)]
-    )
-    greys = np.stack([cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in panels])
+    panels = squares(given, others, 1 / max(reach, 1))
+    if _FULL / reach > _LEAST_ZOOM:
+        greys = squares(_grey(given), _grey(others), _FULL / reach)
+    else:
+        greys = _grey(panels)
     return Cut(~panels if is_inverted else panels, greys, is_inverted, ringed)
+
+
+def _grey(tiles: Tiles) -> UInt8[np.ndarray, "panel height width"]:
+    return np.stack([cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in tiles])
 
 
 def _tiles(block: Block, sides: Float[np.ndarray, "2"]) -> tuple[Tiles, bool]:
@@ -145,7 +153,10 @@ def _remove_labels(tiles: Tiles, labels: Labels) -> None:
     height = labels.size[1] * size[1]
     columns, rows = np.arange(size[0]) + 0.5, np.arange(size[1])[:, None] + 0.5
     x, y = np.median(labels.centres, axis=0) * size
-    is_near = (abs(rows - y) < 1.5 * height) & (abs(columns - x) < 4.5 * height)
+    is_inside = 0 < x < size[0] and 0 < y < size[1]
+    is_near = (abs(rows - y) < 1.3 * height) & (
+        abs(columns - x) < (4.5 if is_inside else 1.5) * height
+    )
     if not is_near.any():
         return
     around = np.ones((3, 3), np.uint8)
@@ -194,7 +205,7 @@ def _reach(tiles: Tiles, shift: Float[np.ndarray, "2"]) -> float:
     return float(2 * abs(ends / SIDE - shift).max()) if width else 0
 
 
-def _square(tiles: Tiles, zoom: float, shift: Float[np.ndarray, "2"]) -> Tiles:
+def _square(tiles: np.ndarray, zoom: float, shift: Float[np.ndarray, "2"]) -> np.ndarray:
     """Enlarges the tiles about a point beside the centre, which becomes that of the panels."""
     if tiles.shape[1:3] == (SIDE, SIDE) and zoom == 1 and not shift.any():
         return tiles

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks, plane
-from scl_jax.pages.cells import Group
+from scl_jax.pages.groups import Group
 from scl_jax.pages.lattice import GUESSED, MEASURED, REGISTERED, Lattice, Marks, Slots
 from scl_jax.pages.plane import UNIT, Corners, mapped, square_to
 from scl_jax.pages.registration import FINE, Ink, shifts_within
@@ -72,10 +72,16 @@ def lay_out(grey: Picture, group: Group) -> Layout:
         scale = np.median((plane.sides_of(corners) / on_plane)[:missing], axis=0)
         return scale * np.median(on_plane[block], axis=0)
 
-    for block in bare:
-        square = _holding_all(grey, corners[block], sides_of(block))
-        for k in range(missing + 1) if block[0] == 0 else block:
-            corners[k] = mapped(square_to(corners[k]), square)
+    for block, has_frames in zip(blocks, is_framed, strict=True):
+        is_open = is_seen[block].mean(0) < _FRAMED
+        if is_open.any():
+            box = _figures_box(grey, corners[block])
+            if has_frames:  # A side that does not show gives way to the figures.
+                box = np.where(is_open, np.r_[box[:2].clip(max=0), box[2:].clip(1)], (0, 0, 1, 1))
+            else:
+                box = _square_round(box, sides_of(block))
+            for k in range(missing + 1) if block[0] == 0 else block:
+                corners[k] = mapped(square_to(corners[k]), plane.corners_of(box[None])[0])
     return Layout(corners, lattice.slots, is_framed, [sides_of(block) for block in blocks])
 
 
@@ -125,17 +131,23 @@ def _ink_round(grey: Picture, cells: Corners, margin: float) -> Ink:
     return np.stack([cv2.absdiff(x, np.full_like(x, plane.usual_tone(x))) for x in views])
 
 
-def _holding_all(grey: Picture, cells: Corners, sides: np.ndarray) -> plane.Cell:
-    """Moves and widens the unit square until it cuts through no figure of any of the cells."""
+def _figures_box(grey: Picture, cells: Corners) -> Float[np.ndarray, "4"]:
+    """Returns the box, in a cell's sides, round all figures whose centres lie in the cells."""
     boxes = [np.full((1, 4), 0.5)]
     for ink in _ink_round(grey, cells, _MOST_GROWTH):
         stats, centres = cv2.connectedComponentsWithStats((ink > _INK).view(np.uint8))[2:]
         start, size = stats[:, :2], stats[:, 2:4]
         is_whole = (start > 0).all(1) & (start + size < len(ink)).all(1)
+        is_whole &= size.min(1) < FINE  # Otherwise it is a frame.
         # A small mark on the very border is more likely a label.
         reach = np.where(size.max(1) > FINE / 8, 0.5, 0.45) * FINE
         is_own = is_whole & (abs(centres - len(ink) / 2).max(1) < reach)
         boxes.append(np.c_[start - 2, start + size + 2][is_own] / FINE - _MOST_GROWTH)
-    start, end = np.concatenate(boxes)[:, :2].min(0), np.concatenate(boxes)[:, 2:].max(0)
-    size = max(sides.mean(), *(end - start) * sides) / sides
-    return np.clip(0.5, end - size / 2, start + size / 2) + (UNIT - 0.5) * size
+    return np.r_[np.concatenate(boxes)[:, :2].min(0), np.concatenate(boxes)[:, 2:].max(0)]
+
+
+def _square_round(box: Float[np.ndarray, "4"], sides: np.ndarray) -> Float[np.ndarray, "4"]:
+    """Makes a cell of some sides square, and moves and widens it until it holds a box."""
+    size = max(sides.mean(), *(box[2:] - box[:2]) * sides) / sides
+    centre = np.clip(0.5, box[2:] - size / 2, box[:2] + size / 2)
+    return np.r_[centre - size / 2, centre + size / 2]

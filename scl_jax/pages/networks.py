@@ -43,7 +43,7 @@ def locate(layer: Layer, pixels: Any) -> tuple[Any, Any]:
     """A U-Net. For each place it gives a logit for each of `ROLES`, and the cell that is there.
 
     That is the offset to its centre in strides, the logarithms of its width and height in strides,
-    and the slopes of its top and of its left side.
+    and the slopes of its top and of its left side. The reader takes slopes from the rows of cells.
     """
 
     def residual(name: str, x: Any) -> Any:

@@ -19,8 +19,8 @@ from scl_jax.data.registry import DATASETS
 from scl_jax.files import archives, pictures
 from scl_jax.files.npz import names_in, read_arrays
 from scl_jax.files.paths import local_path
-from scl_jax.pages.cells import FEWEST_CANDIDATES
 from scl_jax.pages.folders import OtherGeometry, read_folder
+from scl_jax.pages.groups import FEWEST_CANDIDATES
 from scl_jax.pages.sheets import read_sheet
 
 # A path, a picture of a whole puzzle, or its panels as (panel, side, side).

@@ -25,7 +25,7 @@ _ZOOMS = 1.025 ** np.arange(-16, 17)
 _BARE, _FRAMED = (0.15, 0.06), (0.04, 0.004)
 # The agreement that one such departure must gain, and the start that the likeliest zooms have.
 _WORTH, _BONUS = 0.03, 0.03
-_SAME_SIZE = 0.015
+_SAME_SIZE = 0.04  # Frames that differ by less, as a logarithm, are trusted.
 
 
 class Leeway(NamedTuple):

@@ -12,8 +12,8 @@ from scl_jax.core.ink import shrunk
 from scl_jax.core.panels import Picture
 from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, Sheet, ordinal
 from scl_jax.files.pictures import grey_of
-from scl_jax.pages.cells import Group, find_groups
 from scl_jax.pages.cutting import Block, cut_panels
+from scl_jax.pages.groups import Group, find_groups
 from scl_jax.pages.labels import read_labels
 from scl_jax.pages.layout import Layout, lay_out
 from scl_jax.pages.plane import sides_of
