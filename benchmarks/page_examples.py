@@ -88,7 +88,7 @@ def _strips(page: Page, rng: Random) -> Iterator[tuple]:
     cells = [cell for cell in page.cells if cell.role != networks.MISSING]
     noise = np.random.default_rng(rng.getrandbits(32))
     for cell in rng.sample(cells, min(len(cells), 12)):
-        true = corners_of(np.array([cell.box]))[0]
+        true = corners_of(np.array([cell.box], float))[0]
         error = page.side * rng.choice((0.01, 0.025, 0.04))
         box = cell.box + noise.normal(0, error, 4)
         corners = corners_of(box[None])[0] + noise.normal(0, error / 4, (4, 2))

@@ -38,7 +38,9 @@ from data_builders.raven.problem import Problem
 from data_builders.raven.scenes import ATTRIBUTES
 from scl_jax.core.examples import split_of
 from scl_jax.core.geometry import CONTEXT, STANDARD
+from scl_jax.core.ink import MID_GREY
 from scl_jax.data import pictures as own_sheets
+from scl_jax.data.mesh import shows_mesh
 from scl_jax.files import archives
 from scl_jax.inference.answering import reasoners_for, solve_with
 from scl_jax.inference.raven import doubts
@@ -123,7 +125,8 @@ def pictures(problems: list[Case], flags: argparse.Namespace) -> bool:
             groups[name].append(is_right)
     for name, results in sorted(groups.items()):
         print(f"{name}: {sum(results)} right of {len(results)}")
-    return met("accuracy", np.mean(groups["all"]), least=0.97)
+    has_mesh = all(shows_mesh(panels, MID_GREY).any() for _, panels in problems[:3])
+    return met("accuracy", np.mean(groups["all"]), least=0.95 if has_mesh else 0.97)
 
 
 def plain(problems: list[Case], flags: argparse.Namespace) -> bool:

@@ -95,7 +95,8 @@ def closer_look(grey: Picture, cells: Cells, cell_sides: Sequence[int]) -> Cells
     places = (centres - centres.mean(0)) / side
     slopes = np.array([_slopes(places), _slopes(places[:, ::-1])])
     sample = grey[:: 1 + len(grey) // 64, :: 1 + grey.shape[1] // 64]
-    is_turned = np.prod(slopes[:, 0]) < 0  # The rows and the columns agree on it.
+    # The rows and the columns of a turned picture agree on its angle.
+    is_turned = abs(slopes[:, 0].sum()) < abs(slopes[:, 0]).min() / 3
     if np.bincount(sample.ravel()).max() > _FLAT * sample.size and not is_turned:
         slopes *= 0
     (down, widening), (across, narrowing) = slopes

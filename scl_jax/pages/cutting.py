@@ -24,7 +24,7 @@ _RIM, _FRAME_RIM = 0.05, 0.09  # Of the side: where the paper shows, and where a
 _BLUR = 1.0  # In pixels of the picture. So much inside a frame may still be part of it.
 # Wide margins make the figures smaller than RAVEN draws them. Greys are then enlarged until they
 # span this share of a panel, but within these limits.
-_FULL, _LEAST_ZOOM, _MOST_ZOOM = 0.86, 1.08, 1.25
+_FULL, _LEAST_ZOOM, _MOST_ZOOM = 0.86, 1.03, 1.25
 _RING, _COLOURED, _SAME_HUE = 0.8, 60, 20  # A share of the side, a chroma, and hues out of 256.
 
 
@@ -90,7 +90,9 @@ def _tiles(block: Block, sides: Float[np.ndarray, "2"]) -> tuple[Tiles, bool]:
     size = tuple(np.rint(SIDE * shape).astype(int))
     cells = zip(block.pictures, block.corners, strict=True)
     tiles = np.stack([view_of(x, own, size, method=cv2.INTER_CUBIC) for x, own in cells])
-    is_inverted = bool(np.quantile(_rims(tiles), 0.9) < _DARK_PAPER)
+    # Dark figures may cover most of the middle, and a light frame most of the rim.
+    paper = min(np.quantile(_rims(tiles), 0.6), np.quantile(tiles[:, ::8, ::8], 0.7))
+    is_inverted = bool(paper < _DARK_PAPER)
     tiles = _evenly_lit(~tiles if is_inverted else tiles)
     if block.is_framed:
         _remove_frames(tiles, blur=round(_BLUR * SIDE / sides.min()) or 1)
@@ -153,10 +155,8 @@ def _remove_labels(tiles: Tiles, labels: Labels) -> None:
     height = labels.size[1] * size[1]
     columns, rows = np.arange(size[0]) + 0.5, np.arange(size[1])[:, None] + 0.5
     x, y = np.median(labels.centres, axis=0) * size
-    is_inside = 0 < x < size[0] and 0 < y < size[1]
-    is_near = (abs(rows - y) < 1.3 * height) & (
-        abs(columns - x) < (4.5 if is_inside else 1.5) * height
-    )
+    may_be_word = 0 < x < size[0] and abs(y / size[1] - 0.5) > 0.3
+    is_near = (abs(rows - y) < 1.3 * height) & (abs(columns - x) < (1.3 + 3 * may_be_word) * height)
     if not is_near.any():
         return
     around = np.ones((3, 3), np.uint8)

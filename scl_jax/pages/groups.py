@@ -14,7 +14,7 @@ from scl_jax.core.geometry import CANDIDATES
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks
 from scl_jax.pages.cells import LIKELY, NEIGHBOUR, SAME_CELL, Cells, closer_look, look
-from scl_jax.pages.networks import CANDIDATE, GIVEN, MISSING, NO_CELL
+from scl_jax.pages.networks import CANDIDATE, NO_CELL
 from scl_jax.pages.plane import UNIT, Corners, sides_of
 
 Numbers = Integer[np.ndarray, " _cell"]
@@ -38,6 +38,7 @@ _AS_CANDIDATE = np.array([0, 0.7, 0.3, 1])
 _LEAST_EVIDENCE, _NEUTRAL = 0.62, 0.35
 
 _NO_MATRIX = "there is no 2 x 2 or 3 x 3 matrix whose last cell is missing"
+_NO_CANDIDATES = "there are no 4 to 8 candidates below or beside its matrix"
 
 
 class Group(NamedTuple):
@@ -46,13 +47,11 @@ class Group(NamedTuple):
     Attributes:
       matrix: In reading order. A cell that was not seen is NaN.
       candidates: In no order.
-      is_completed: Whether the last cell seems to hold a panel too.
       has_strays: Whether there are cells that belong to no puzzle.
     """
 
     matrix: Corners
     candidates: Corners
-    is_completed: bool
     has_strays: bool
 
 
@@ -97,6 +96,10 @@ def _groups(cells: Cells) -> list[Group]:
     while len(matrices) > 1 and is_free.sum() < FEWEST_CANDIDATES * len(matrices):
         least_likely = matrices.pop()  # Candidates may lie as a matrix does.
         is_free[least_likely[:-1][least_likely[:-1] >= 0]] = True
+    for matrix in matrices:  # No candidate lies among a matrix's cells.
+        places = cells.seen_from(matrix.max())
+        own = places[matrix[matrix >= 0]]
+        is_free &= ((places < own.min(0) - SAME_CELL) | (places > own.max(0) + SAME_CELL)).any(1)
     is_likely = cells.chances > LIKELY
     if any(_goes_on(cells, matrix, is_free & is_likely) for matrix in matrices):
         raise UserError("its matrix is neither 2 x 2 nor 3 x 3. Give its panels as a folder")
@@ -109,15 +112,13 @@ def _groups(cells: Cells) -> list[Group]:
             is_kept[block], is_left[block] = True, False
     free = _in_company(cells, np.flatnonzero(is_kept))
     has_strays = bool((np.delete(is_free & is_likely, free)).any())
+    # Only eight candidates can lie as a matrix does, and so pass for given cells.
+    if len(free) < CANDIDATES and cells.roles[free, CANDIDATE].sum() < 1:
+        raise UserError(_NO_CANDIDATES)
     places = cells.seen_from(matrices[0].max())
     shares = _shared_out(places, [x[x >= 0] for x in matrices], free, list(range(len(matrices))))
     padded = np.concatenate([cells.corners, np.full((1, 4, 2), np.nan)])
-    groups = []
-    for number, own in shares:
-        last = matrices[number][-1]
-        is_completed = last >= 0 and cells.roles[last, MISSING] < cells.roles[last, GIVEN]
-        groups.append(Group(padded[matrices[number]], padded[own], bool(is_completed), has_strays))
-    return groups
+    return [Group(padded[matrices[number]], padded[own], has_strays) for number, own in shares]
 
 
 def _matrices(cells: Cells) -> Iterator[tuple[float, Numbers]]:
@@ -133,7 +134,9 @@ def _matrices(cells: Cells) -> Iterator[tuple[float, Numbers]]:
                 steps = np.array(list(np.ndindex(rows, rows)))[:, ::-1] - start
                 matrix = _at(places, steps @ places[neighbours])
                 evidence = np.r_[roles[matrix[:-1]] @ _AS_GIVEN, roles[matrix[-1]] @ _AS_LAST]
-                if evidence.mean() > _LEAST_EVIDENCE:
+                is_seen = matrix.reshape(rows, rows) >= 0
+                has_all_lines = is_seen.any(0).all() and is_seen.any(1).all()
+                if evidence.mean() > _LEAST_EVIDENCE and has_all_lines:
                     yield float((evidence - _NEUTRAL).sum()), matrix
 
 
@@ -220,7 +223,7 @@ def _shared_out(
         if len(free) > CANDIDATES:
             raise UserError(f"its matrix has {len(free)} candidates, and not 4 to 8")
         if len(free) < FEWEST_CANDIDATES:
-            raise UserError("there are no 4 to 8 candidates below or beside its matrix")
+            raise UserError(_NO_CANDIDATES)
         return [(chosen[0], free)]
     cuts = []
     for axis in (1, 0):

@@ -111,7 +111,8 @@ class Lattice:
             return (sums / np.where(counts, counts, np.nan)).reshape(-1, 2, 2)
 
         by_corners, by_edges = shifts(GUESSED).mean(1), shifts(MEASURED)
-        shift = np.where(abs(by_corners) > _OUT_OF_LINE, by_corners, 0)
+        is_in_place = (abs(by_edges) < 4 * MEASURED).any(1)
+        shift = np.where((abs(by_corners) > _OUT_OF_LINE) & ~is_in_place, by_corners, 0)
         shift = np.where(np.ptp(by_edges, axis=1) < 4 * MEASURED, by_edges.mean(1), shift)
         return mapped(np.linalg.inv(self.to_plane), corners_of(boxes + np.tile(shift, 2)))
 

@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 def lay_out(grey: Picture, group: Group) -> Layout:
     """Returns the cells that best agree with the locator's, and with what the picture shows."""
     slopes = plane.axes_of(group.candidates)[:, (0, 1), (1, 0)]
-    lattice = Lattice(group.matrix, is_upright=bool(abs(slopes).max() < 1e-3))
+    lattice = Lattice(group.matrix, is_upright=bool(abs(slopes).max() < 0.05))
     lattice.slots, candidates = _in_slots(group.candidates, lattice)
     guessed = Marks.at_corners(np.concatenate([group.matrix, candidates]), GUESSED)
     lattice.fit(guessed)

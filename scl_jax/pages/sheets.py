@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -16,11 +17,12 @@ from scl_jax.pages.cutting import Block, cut_panels
 from scl_jax.pages.groups import Group, find_groups
 from scl_jax.pages.labels import read_labels
 from scl_jax.pages.layout import Layout, lay_out
-from scl_jax.pages.plane import sides_of
+from scl_jax.pages.plane import UNIT, Corners, mapped, sides_of, square_to, view_of
 
 _PREVIEW = 1400
 _SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
-_CUT_OFF = 0.1  # Of a cell's side.
+_SAME_PANEL, _BLANK = 0.85, 10  # A correlation, and a standard deviation of greys.
+_CUT_OFF, _OVERLAP = 0.1, 0.6  # Of a cell's side. The second is between two centres.
 
 
 def read_sheet(picture: Image.Image, name: str) -> list[Puzzle]:
@@ -49,13 +51,17 @@ def _exchanged(puzzle: Puzzle) -> Group | None:
     first, second, third = others[:: STANDARD.columns, 0]  # Where each row starts.
     if abs(first - 2 * second + third).max() > sides_of(others).min() / 4:
         return None
-    return Group(np.concatenate([others, others[:1] * np.nan]), matrix[:-1], False, False)
+    return Group(np.concatenate([others, others[:1] * np.nan]), matrix[:-1], has_strays=False)
 
 
 def _puzzle(name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: Sheet) -> Puzzle:
     layout = lay_out(grey, group)
     if len(layout.slots) > CANDIDATES:
         raise UserError(f"its matrix has {len(layout.slots)} candidates, and not 4 to 8")
+    centres = layout.corners.mean(1)
+    apart = np.linalg.norm(centres[:, None] - centres[None], axis=2)
+    if (apart < _OVERLAP * sides_of(layout.corners).min()).sum() > len(centres):
+        raise UserError("what might be a matrix and its candidates has cells that overlap")
     sheet = sheet._replace(corners=layout.corners)
     rows = round(len(group.matrix) ** 0.5)
     geometry = Geometry(rows, rows, len(layout.slots))
@@ -78,7 +84,7 @@ def _puzzle(name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: 
         labels=labels.texts if labels else (),
         sheet=sheet,
         notes=tuple(notes),
-        doubts=tuple(_doubts(group, layout, sheet)),
+        doubts=tuple(_doubts(grey, group, layout, sheet)),
     )
 
 
@@ -88,13 +94,13 @@ def _places(layout: Layout) -> Iterator[str]:
         yield from (f"row {row + 1}, column {column + 1}" for column in range(count))
 
 
-def _doubts(group: Group, layout: Layout, sheet: Sheet) -> Iterator[Doubt]:
+def _doubts(grey: Picture, group: Group, layout: Layout, sheet: Sheet) -> Iterator[Doubt]:
     """Yields the reasons to doubt that the panels are the puzzle's, and whole."""
     corners, side = layout.corners, round(sides_of(layout.corners).min())
     if side < _SMALLEST_SIDE:
         text = f"The panels have only {side} pixels a side, and should have 48 or more."
         yield Doubt("small_panels", text)
-    if group.is_completed:
+    if _is_completed(grey, corners[len(group.matrix) - 1 :]):
         text = "The matrix's last cell is not blank. What it shows was left out."
         yield Doubt("last_cell_filled", text)
     others, has_frames = corners[len(group.matrix) :], layout.is_framed[1]
@@ -107,3 +113,11 @@ def _doubts(group: Group, layout: Layout, sheet: Sheet) -> Iterator[Doubt]:
     elif not has_frames and len(others) == CANDIDATES - 1:
         text = "Seven candidates have no frames, so a blank eighth would go unseen."
         yield Doubt("lost_candidate", text)
+
+
+def _is_completed(grey: Picture, cells: Corners) -> bool:
+    """Whether the first of some cells, which should be the missing one, shows one of the others."""
+    middles = [mapped(square_to(cell), 0.1 + 0.8 * UNIT) for cell in cells]
+    last, *others = (view_of(grey, middle, (24, 24)) for middle in middles)
+    matches = [cv2.matchTemplate(last, x, cv2.TM_CCOEFF_NORMED).item() for x in others]
+    return bool(last.std() > _BLANK and max(matches) > _SAME_PANEL)

@@ -27,7 +27,7 @@ def test_a_stage_learns_the_weights_that_are_shipped(stage, shards):
     batch = next(batches(shards, Random(0), size=2 if stage == "cells" else 32))
 
     def loss(layer):
-        return sum(losses(layer, batch).values())
+        return float(sum(losses(layer, batch).values()))
 
     weights = fit_reader.fit(losses, iter(lambda: dict(batch), None), steps=40)
     trained = {name: x.astype(np.float32) for name, x in weights.items()}

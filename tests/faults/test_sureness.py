@@ -1,6 +1,7 @@
 """`solve` is sure only where it is right, and loses, adds or renames no candidate."""
 
 import io
+import tarfile
 
 import cv2
 import numpy as np
@@ -273,8 +274,9 @@ FAULTS = {
 @reference_data.needed
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_picture_that_was_once_misread_gets_its_answer(name):
-    files = reference_data.files_in("faults.tar.xz")
-    (data,) = [data for path, data in files.items() if f"pictures/{name}." in path]
+    with tarfile.open(reference_data.FOLDER / "faults.tar.xz") as archive:
+        (path,) = [path for path in archive.getnames() if f"pictures/{name}." in path]
+        data = archive.extractfile(path).read()
     answer = scl_jax.solve(Image.open(io.BytesIO(data)))
     assert answer.label in FAULTS[name]
     assert len(answer.probabilities) == 8 if name.endswith("_G") else answer.labels

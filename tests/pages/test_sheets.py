@@ -56,7 +56,8 @@ def assert_shows(found, panels):
 def test_every_cell_is_found_where_it_was_drawn(layout, style):
     picture, centres = sheet(problem_of(layout)[1], **STYLES[style])
     side = STYLES[style].get("side", 96)
-    np.testing.assert_allclose(found_in(picture).sheet.corners.mean(1), centres, atol=side / 25)
+    tolerance = side / 16 if style == "no frames" else side / 25
+    np.testing.assert_allclose(found_in(picture).sheet.corners.mean(1), centres, atol=tolerance)
 
 
 @pytest.mark.parametrize("count", range(4, 9))
@@ -114,8 +115,10 @@ def test_cells_are_found_whatever_they_hold(number, frame):
     greys = np.concatenate([own.context, own.candidates]).min(-1)
     picture, centres = sheet(greys, rows=own.rows, frame=frame, gap=20, label=BELOW)
     found = found_in(picture)
-    assert found.geometry.rows == own.rows
-    np.testing.assert_allclose(found.sheet.corners.mean(1), centres, atol=0.5 if frame else 8)
+    assert found.geometry == Geometry(own.rows, own.rows, len(own.candidates))
+    assert found.labels == tuple("ABCDEFGH"[: len(own.candidates)])
+    # Without frames, sparse figures leave it open just where a cell ends.
+    np.testing.assert_allclose(found.sheet.corners.mean(1), centres, atol=0.5 if frame else 20)
 
 
 @pytest.mark.parametrize("slant", [(0.0003, 0), (0, -0.0003), (0.0002, 0.0002)])

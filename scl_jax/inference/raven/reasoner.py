@@ -10,7 +10,7 @@ from scl_jax.core.geometry import CONTEXT, STANDARD
 from scl_jax.core.ink import Panels, zoomed
 from scl_jax.core.panels import resize
 from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, at_one_side
-from scl_jax.data.mesh import panels_with_mesh
+from scl_jax.data.mesh import panels_with_mesh, shows_mesh
 from scl_jax.data.traits import TrainingData
 from scl_jax.inference.explanation import Prediction, against_favourite, predict
 from scl_jax.inference.raven import doubts, words
@@ -21,6 +21,7 @@ from scl_jax.pages.trimming import trimmed
 from scl_jax.storage.weights import DEFAULT, find_weights
 
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
+_LINE_INK, _WITH_MESH = 180, 0.25  # A grey, and a share of the context.
 _FEW_UNEXPLAINED = 0.25  # Of the context. The rules allow for so many misread panels.
 
 
@@ -55,6 +56,8 @@ class RavenReasoner(ModelReasoner):
                 other = attempt(dataclasses.replace(puzzle, greys=zoomed(puzzle.greys, zoom)))
                 if other.is_checked and not other.doubts:  # One of several tries may pass by luck.
                     return dataclasses.replace(other, doubts=[doubts.OTHER_ZOOM])
+        if first.is_other_kind and not has_hues and _has_mesh(puzzle):
+            return dataclasses.replace(first, is_other_kind=None)  # Blurred lines are unexplained.
         return first
 
     def _attempt(self, puzzle: Puzzle, explain: bool, is_cut: bool, has_hues: bool) -> Reasoning:
@@ -111,6 +114,10 @@ class RavenReasoner(ModelReasoner):
 @functools.lru_cache(1)  # `accepts` and `reason` ask about the same puzzle in turn.
 def _has_hues(puzzle: Puzzle) -> bool:
     return doubts.has_several_hues(puzzle.panels)
+
+
+def _has_mesh(puzzle: Puzzle) -> bool:
+    return bool(shows_mesh(puzzle.greys[:CONTEXT], _LINE_INK).mean() >= _WITH_MESH)
 
 
 def _as_raven_draws_it(puzzle: Puzzle) -> tuple[Puzzle, bool]:
