@@ -16,7 +16,7 @@ LIKELY = 0.45  # A cell's chance.
 SAME_CELL, NEIGHBOUR = 0.5, 2.6
 
 _LEAST_VOTE = 0.12
-_MARGIN, _OVERLAP = 1.5, 0.7  # In sides: round the cells of a closer look, and between two centres.
+_MARGIN, _OVERLAP = 2.5, 0.7  # In sides: round the cells of a closer look, and between two centres.
 _MOST_PIXELS = 1280**2  # Of one look.
 # Of a row of cells: the steepest, the usual error, and the least slope and widening that count.
 _STEEPEST, _SLOPE_ERROR, _LEAST_SLOPES = 0.42, 0.04, (0.015, 0.005)

@@ -17,7 +17,8 @@ Tiles = UInt8[np.ndarray, "_panel _height _width 3"]
 # Ratios of a cell's sides: that of a square, and that of a square which is seen at a slant.
 _SQUARE, _FORESHORTENED = 1.03, 1.14
 _INK = 40  # In levels below the paper, in any channel.
-_PAPER, _DARK_PAPER = 0.75, 110  # A quantile of a cell's rim, and a level.
+_PAPER = 0.75  # A quantile of a cell's rim.
+_DARK, _DARK_PAGE = 110, 0.62  # A level, and the share of a dark page's cells that is below it.
 # What is darker than such a share of the paper is a figure: in one cell, and along one side of it.
 _DIMMEST_CELL, _DIMMEST_SIDE = 0.6, 0.9
 _RIM, _FRAME_RIM = 0.05, 0.09  # Of the side: where the paper shows, and where a frame may.
@@ -62,7 +63,8 @@ def cut_panels(context: Block, candidates: Block) -> Cut:
     sides = [context.sides, candidates.sides]
     if sides[0].max() < _FORESHORTENED * sides[0].min():
         sides = [own / sides[0] * sides[0].min() for own in sides]
-    (given, is_inverted), (others, _) = map(_tiles, (context, candidates), sides)
+    given, is_inverted = _tiles(context, sides[0], _DARK_PAGE)
+    others, _ = _tiles(candidates, sides[1], _DARK_PAGE / 2 if is_inverted else _DARK_PAGE)
     ringed = [k for k in range(len(others)) if _remove_ring(others, k, given)]
     leeway = Leeway(context.is_framed and candidates.is_framed, sides[1].min() / sides[0].min())
     zoom, shift = register(_ink(given), _ink(others), leeway)
@@ -84,15 +86,17 @@ def _grey(tiles: Tiles) -> UInt8[np.ndarray, "panel height width"]:
     return np.stack([cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in tiles])
 
 
-def _tiles(block: Block, sides: Float[np.ndarray, "2"]) -> tuple[Tiles, bool]:
-    """Returns the cells on white, with `SIDE` pixels along the shorter side."""
+def _tiles(block: Block, sides: Float[np.ndarray, "2"], dark: float) -> tuple[Tiles, bool]:
+    """Returns the cells on white, and whether so `dark` a share of them was inverted for that.
+
+    Their shorter side has `SIDE` pixels.
+    """
     shape = sides / sides.min() if sides.max() > _SQUARE * sides.min() else np.ones(2)
     size = tuple(np.rint(SIDE * shape).astype(int))
     cells = zip(block.pictures, block.corners, strict=True)
     tiles = np.stack([view_of(x, own, size, method=cv2.INTER_CUBIC) for x, own in cells])
-    # Dark figures may cover most of the middle, and a light frame most of the rim.
-    paper = min(np.quantile(_rims(tiles), 0.6), np.quantile(tiles[:, ::8, ::8], 0.7))
-    is_inverted = bool(paper < _DARK_PAPER)
+    # Light figures may cover much of the middle, and a light frame most of the rim.
+    is_inverted = any((x < _DARK).mean() > dark for x in (_rims(tiles), tiles[:, ::8, ::8]))
     tiles = _evenly_lit(~tiles if is_inverted else tiles)
     if block.is_framed:
         _remove_frames(tiles, blur=round(_BLUR * SIDE / sides.min()) or 1)
@@ -115,7 +119,8 @@ def _rims(tiles: Tiles) -> UInt8[np.ndarray, "panel side sample 3"]:
 def _evenly_lit(tiles: Tiles) -> Tiles:
     """Divides by the paper, which may change across a tile. Where figures hide it, it is usual."""
     paper = np.quantile(_rims(tiles), _PAPER, axis=2)
-    own, usual = np.median(paper, axis=1, keepdims=True), np.quantile(paper, _PAPER, axis=(0, 1))
+    own = np.median(paper, axis=1, keepdims=True)
+    usual = np.quantile(tiles[:, ::8, ::8], _PAPER, axis=(0, 1, 2))
     own = np.maximum(own, paper.max(1, keepdims=True) * 0.93)
     own = np.where((own < _DIMMEST_CELL * usual).any(-1, keepdims=True), usual, own)
     paper = np.where((paper < _DIMMEST_SIDE * own).any(-1, keepdims=True), own, paper)

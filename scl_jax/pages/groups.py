@@ -25,7 +25,9 @@ FEWEST_CANDIDATES = 4
 # each closer look.
 _FIRST_LOOKS, _CELL_SIDES = (256, 512, 1024), (32, 38, 26, 20)
 _SMALL = 15  # Among cells that are smaller in a first look, some may have been missed.
-_CERTAIN, _PLAIN = 0.92, 0.97  # The chances of a cell that is always kept, and of an easy page's.
+# The chances of a candidate that is no cause for doubt, of one that is always kept, and of all the
+# cells of an easy page.
+_CLEAR, _CERTAIN, _PLAIN = 0.6, 0.92, 0.97
 
 _ON_LATTICE, _IN_BLOCK = 0.4, 0.6  # How far a given cell and a candidate may be off, in sides.
 _LIKE_IN_SIZE = 0.3  # As a logarithm.
@@ -47,12 +49,12 @@ class Group(NamedTuple):
     Attributes:
       matrix: In reading order. A cell that was not seen is NaN.
       candidates: In no order.
-      has_strays: Whether there are cells that belong to no puzzle.
+      is_unclear: Whether there are cells that belong to no puzzle, or unlikely candidates.
     """
 
     matrix: Corners
     candidates: Corners
-    has_strays: bool
+    is_unclear: bool
 
 
 def find_groups(grey: Picture) -> list[Group]:
@@ -111,14 +113,15 @@ def _groups(cells: Cells) -> list[Group]:
             block = _best_block(cells, np.flatnonzero(is_left))
             is_kept[block], is_left[block] = True, False
     free = _in_company(cells, np.flatnonzero(is_kept))
-    has_strays = bool((np.delete(is_free & is_likely, free)).any())
+    has_strays = np.delete(is_free & is_likely, free).any()
+    is_unclear = bool(has_strays or (cells.chances[free] < _CLEAR).any())
     # Only eight candidates can lie as a matrix does, and so pass for given cells.
     if len(free) < CANDIDATES and cells.roles[free, CANDIDATE].sum() < 1:
         raise UserError(_NO_CANDIDATES)
     places = cells.seen_from(matrices[0].max())
     shares = _shared_out(places, [x[x >= 0] for x in matrices], free, list(range(len(matrices))))
     padded = np.concatenate([cells.corners, np.full((1, 4, 2), np.nan)])
-    return [Group(padded[matrices[number]], padded[own], has_strays) for number, own in shares]
+    return [Group(padded[matrices[number]], padded[own], is_unclear) for number, own in shares]
 
 
 def _matrices(cells: Cells) -> Iterator[tuple[float, Numbers]]:

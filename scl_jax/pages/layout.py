@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks, plane
-from scl_jax.pages.groups import Group
+from scl_jax.pages.groups import FEWEST_CANDIDATES, Group
 from scl_jax.pages.lattice import GUESSED, MEASURED, REGISTERED, Lattice, Marks, Slots
 from scl_jax.pages.plane import UNIT, Corners, mapped, square_to
 from scl_jax.pages.registration import FINE, Ink, shifts_within
@@ -82,7 +82,17 @@ def lay_out(grey: Picture, group: Group) -> Layout:
                 box = _square_round(box, sides_of(block))
             for k in range(missing + 1) if block[0] == 0 else block:
                 corners[k] = mapped(square_to(corners[k]), plane.corners_of(box[None])[0])
-    return Layout(corners, lattice.slots, is_framed, [sides_of(block) for block in blocks])
+    count = len(corners)  # A table's last row may have cells to spare.
+    while count > missing + 1 + FEWEST_CANDIDATES and not is_seen[count - 1].all():
+        if (_ink_round(grey, corners[count - 1 : count], -_MARGIN) > _INK).any():
+            break
+        count -= 1
+    return Layout(
+        corners[:count],
+        lattice.slots[: count - missing - 1],
+        is_framed,
+        [sides_of(block) for block in blocks],
+    )
 
 
 def measure_edges(

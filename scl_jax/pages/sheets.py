@@ -51,7 +51,7 @@ def _exchanged(puzzle: Puzzle) -> Group | None:
     first, second, third = others[:: STANDARD.columns, 0]  # Where each row starts.
     if abs(first - 2 * second + third).max() > sides_of(others).min() / 4:
         return None
-    return Group(np.concatenate([others, others[:1] * np.nan]), matrix[:-1], has_strays=False)
+    return Group(np.concatenate([others, others[:1] * np.nan]), matrix[:-1], is_unclear=False)
 
 
 def _puzzle(name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: Sheet) -> Puzzle:
@@ -107,8 +107,8 @@ def _doubts(grey: Picture, group: Group, layout: Layout, sheet: Sheet) -> Iterat
     overhang = max(-others.min(), (others - sheet.shape[::-1]).max())
     if has_frames and overhang > _CUT_OFF * side:
         yield Doubt("cut_off", "The picture's edge cuts through a candidate.")
-    if group.has_strays:
-        text = "The picture has cells outside the puzzle, which may be candidates too."
+    if group.is_unclear:
+        text = "Some cells are hard to make out, so a candidate may have been lost or added."
         yield Doubt("lost_candidate", text)
     elif not has_frames and len(others) == CANDIDATES - 1:
         text = "Seven candidates have no frames, so a blank eighth would go unseen."
@@ -119,5 +119,7 @@ def _is_completed(grey: Picture, cells: Corners) -> bool:
     """Whether the first of some cells, which should be the missing one, shows one of the others."""
     middles = [mapped(square_to(cell), 0.1 + 0.8 * UNIT) for cell in cells]
     last, *others = (view_of(grey, middle, (24, 24)) for middle in middles)
-    matches = [cv2.matchTemplate(last, x, cv2.TM_CCOEFF_NORMED).item() for x in others]
-    return bool(last.std() > _BLANK and max(matches) > _SAME_PANEL)
+    matches = [
+        cv2.matchTemplate(last, x, cv2.TM_CCOEFF_NORMED).item() for x in others if x.std() > _BLANK
+    ]
+    return bool(last.std() > _BLANK and max(matches, default=0) > _SAME_PANEL)

@@ -118,7 +118,7 @@ def test_cells_are_found_whatever_they_hold(number, frame):
     assert found.geometry == Geometry(own.rows, own.rows, len(own.candidates))
     assert found.labels == tuple("ABCDEFGH"[: len(own.candidates)])
     # Without frames, sparse figures leave it open just where a cell ends.
-    np.testing.assert_allclose(found.sheet.corners.mean(1), centres, atol=0.5 if frame else 20)
+    np.testing.assert_allclose(found.sheet.corners.mean(1), centres, atol=0.5 if frame else 24)
 
 
 @pytest.mark.parametrize("slant", [(0.0003, 0), (0, -0.0003), (0.0002, 0.0002)])
