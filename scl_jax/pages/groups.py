@@ -24,12 +24,14 @@ FEWEST_CANDIDATES = 4
 # In the locator's pixels: the longer side of each look at the whole picture, and a cell's side in
 # each closer look.
 _FIRST_LOOKS, _CELL_SIDES = (256, 512, 1024), (32, 38, 26, 20)
+_CROWD = 80  # Among so many cells, further looks would take seconds.
 _SMALL = 15  # Among cells that are smaller in a first look, some may have been missed.
 # The chances of a candidate that is no cause for doubt, of one that is always kept, and of all the
 # cells of an easy page.
 _CLEAR, _CERTAIN, _PLAIN = 0.6, 0.92, 0.97
 
 _ON_LATTICE, _IN_BLOCK = 0.4, 0.6  # How far a given cell and a candidate may be off, in sides.
+_MOST_SEARCHED, _MOST_PITCHES = 24, 6  # Cells near a matrix, and steps along an axis.
 _LIKE_IN_SIZE = 0.3  # As a logarithm.
 
 # How far each role speaks for a given cell, for the last, which may not show, and for a candidate.
@@ -79,6 +81,8 @@ def find_groups(grey: Picture) -> list[Group]:
 def _groups_near(grey: Picture, cells: Cells) -> list[Group]:
     """One closer look is enough if it is plain. Otherwise looks at several sizes vote together."""
     closer = closer_look(grey, cells, _CELL_SIDES[:1])
+    if len(closer.corners) > _CROWD:
+        return _groups(closer)
     if len(closer.likely().corners) >= FEWEST_CANDIDATES:
         cells = closer.likely()
         if closer.roles[:, 1:].max(1).min() > _PLAIN:
@@ -109,8 +113,10 @@ def _groups(cells: Cells) -> list[Group]:
     is_kept = is_free & (cells.chances > _CERTAIN)
     if (is_kept != is_free).any():
         is_left = is_free.copy()
-        for _ in matrices:
-            block = _best_block(cells, np.flatnonzero(is_left))
+        for matrix in matrices:
+            left = np.flatnonzero(is_left)
+            distances = abs(cells.seen_from(matrix.max())[left]).max(1)
+            block = _best_block(cells, left[np.argsort(distances)[:_MOST_SEARCHED]])
             is_kept[block], is_left[block] = True, False
     free = _in_company(cells, np.flatnonzero(is_kept))
     has_strays = np.delete(is_free & is_likely, free).any()
@@ -200,11 +206,14 @@ def _block_shapes() -> tuple[Float[np.ndarray, "shape slot 2"], np.ndarray]:
 
 
 def _pitches(places: Float[np.ndarray, "cell 2"], axis: int) -> list[float]:
-    """Returns the steps along an axis that lead from the origin to other cells."""
+    """Returns the steps along an axis that lead from the origin to the most other cells."""
     along, off = places[:, axis], abs(places[:, 1 - axis])
     ends = along[(along > SAME_CELL) & (off < (NEIGHBOUR if axis else _ON_LATTICE))]
     steps = np.ravel(ends[:, None] / np.arange(1, 4)[None])
-    return np.unique(steps[(steps > 0.85) & (steps < NEIGHBOUR)].round(1)).tolist() or [NEIGHBOUR]
+    steps, counts = np.unique(
+        steps[(steps > 0.85) & (steps < NEIGHBOUR)].round(1), return_counts=True
+    )
+    return steps[np.argsort(-counts, kind="stable")[:_MOST_PITCHES]].tolist() or [NEIGHBOUR]
 
 
 def _in_company(cells: Cells, free: Numbers) -> Numbers:
