@@ -39,7 +39,9 @@ def trimmed(pictures: Sequence[np.ndarray], context: int) -> Cut | None:
 
 def is_blank(picture: Picture) -> bool:
     """Returns whether a picture has nothing but paper, and perhaps a frame."""
-    return _drawing(picture) is None if _has_room(picture) else picture.min() == picture.max()
+    if not _has_room(picture):
+        return bool(picture.min() == picture.max())
+    return _drawing(picture) is None
 
 
 def has_question_mark(picture: Picture) -> bool:

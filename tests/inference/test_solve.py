@@ -62,8 +62,9 @@ def test_candidates_with_a_margin_of_their_own_are_brought_to_scale():
     assert (answer.answer, answer.sure) == (PROBLEM.target, True)
 
 
-def test_candidates_that_look_like_a_matrix_are_told_from_it_by_the_rules():
-    picture, centres = sheet(PANELS, place="left", columns=3, mark="", frame=0, gap=30)
+@pytest.mark.parametrize("place", ["left", "right"])
+def test_candidates_that_look_like_a_matrix_are_told_from_it_by_the_rules(place):
+    picture, centres = sheet(PANELS, place=place, columns=3, mark="", gap=30)
     answer = scl_jax.solve(picture)
     assert (answer.answer, answer.sure) == (PROBLEM.target, True)
     np.testing.assert_allclose(answer.sheet.corners.mean(1), centres, atol=4)
