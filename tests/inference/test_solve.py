@@ -141,5 +141,5 @@ def test_another_model_refuses_fewer_candidates():
     solver = untrained("cnn_mlp")
     with pytest.raises(scl_jax.UserError, match="must be uint8"):
         solver(PANELS[:14])
-    with pytest.raises(scl_jax.UserError, match="has 6 candidates"):
+    with pytest.raises(scl_jax.UserError, match="with 6 candidates, but this model needs"):
         scl_jax.solve(sheet(PANELS[:14])[0], solver)
