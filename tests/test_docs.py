@@ -122,6 +122,7 @@ ONLY_CHECKED = {
         r"(?:JAX_PLATFORMS=cpu )?(?:\.venv/bin/)?python benchmarks/(train_speed|gpu_\w+)\.py(.*)",
         has_flags_that_parse,
     ),
+    "it takes hours": (r"python benchmarks/(fit_reader)\.py(.*)", has_flags_that_parse),
 }
 
 
