@@ -27,13 +27,17 @@ if TYPE_CHECKING:
     from scl_jax.core.puzzle import Doubt as Doubt
     from scl_jax.core.puzzle import Puzzle as Puzzle
     from scl_jax.inference.answering import Answer as Answer
+    from scl_jax.inference.answering import draw as draw
+    from scl_jax.inference.answering import draw_all as draw_all
     from scl_jax.inference.answering import solve as solve
     from scl_jax.inference.answering import solve_all as solve_all
+    from scl_jax.inference.drawing import Drawing as Drawing
     from scl_jax.inference.evaluation import evaluate as evaluate
     from scl_jax.inference.reasoners import Expectation as Expectation
     from scl_jax.inference.reasoners import Reasoner as Reasoner
     from scl_jax.inference.reasoners import Reasoning as Reasoning
     from scl_jax.inference.reasoners import RuleText as RuleText
+    from scl_jax.inference.reasoners import Sketch as Sketch
     from scl_jax.inference.reasoners import register_reasoner as register_reasoner
     from scl_jax.inference.solver import Solver as Solver
     from scl_jax.inference.solver import load as load
@@ -45,16 +49,20 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 _HOMES = {
     "Answer": "inference.answering",
     "Doubt": "core.puzzle",
+    "Drawing": "inference.drawing",
     "Expectation": "inference.reasoners",
     "Geometry": "core.geometry",
     "Puzzle": "core.puzzle",
     "Reasoner": "inference.reasoners",
     "Reasoning": "inference.reasoners",
     "RuleText": "inference.reasoners",
+    "Sketch": "inference.reasoners",
     "Solver": "inference.solver",
     "analyze": "analysis.report",
     "dataset": "api",
     "default_config": "config",
+    "draw": "inference.answering",
+    "draw_all": "inference.answering",
     "evaluate": "inference.evaluation",
     "inspect": "api",
     "load": "inference.solver",

@@ -3,7 +3,7 @@
 import functools
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from matplotlib.patches import Polygon, Rectangle
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.puzzle import Sheet, ordinal
 from scl_jax.inference.answering import Answer
+from scl_jax.inference.drawing import Drawing
 from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.reasoners import Mark
 
@@ -50,34 +51,52 @@ def plot_puzzles(
     return figure
 
 
-def plot_answers(answers: Sequence[Answer], with_features: bool) -> Figure:
+def plot_answers(results: Sequence[Answer | Drawing], with_features: bool) -> Figure:
     """Returns the same for what `solve` said, between each one's picture and its sentences."""
-    has_pictures = any(x.sheet for x in answers)
+    answers = [x for x in results if isinstance(x, Answer)]
+    has_pictures = any(x.sheet for x in results)
     has_features = any(x.explanation and (with_features or not x.rules) for x in answers)
-    widths: list[float] = [3, 4]
+    widths: list[float] = [4 if any(x.drawing for x in answers) else 3]
+    if answers:
+        widths.append(4)
     if has_pictures:
         widths.insert(0, 4)
     if has_features:
         widths.append(4.5)
-    if any(x.rules or x.warnings for x in answers):
+    if any(map(_sentences, results)):
         widths.append(4)
-    titles = [f"{x.title}: {x.choice}{_VERDICTS[x.sure]}" for x in answers]
+    choices = [x.choice if isinstance(x, Answer) else "the drawing" for x in results]
+    titles = [f"{x.title}: {y}{_VERDICTS[x.sure]}" for x, y in zip(results, choices, strict=True)]
     figure, rows = _rows(titles, widths)
-    for x, parts in zip(answers, rows, strict=True):
-        if x.sheet:
-            _plot_sheet(parts[0].subplots(), x.sheet, x.geometry, x.answer)
-        why = x.explanation if has_features else None
+    for x, parts in zip(results, rows, strict=True):
         own = parts[1:] if has_pictures else parts
-        _plot_puzzle(own, x.panels, x.probabilities, x.answer, x.geometry, None, why, x.marks)
-        _plot_sentences(parts[-1], x)
+        if isinstance(x, Answer):
+            why = x.explanation if has_features else None
+            odds, drawn = x.probabilities, x.drawing.panel if x.drawing else None
+            _plot_puzzle(own, x.panels, odds, x.answer, x.geometry, None, why, x.marks, drawn)
+        else:
+            *given, last = own[0].subplots(x.geometry.rows, x.geometry.columns).flat
+            for axes, panel in zip(given, x.context, strict=True):
+                plot_panel(axes, panel)
+            _plot_drawing(last, x.panel)
+        if x.sheet:
+            _plot_sheet(parts[0].subplots(), x.sheet, x.geometry, getattr(x, "answer", -1))
+        _plot_sentences(parts[-1], _sentences(x))
     return figure
 
 
-def _plot_sentences(figure: SubFigure, answer: Answer) -> None:
-    """Writes each rule in the colour of its part's marks, if it has any."""
-    marked = {mark.part for mark in answer.marks}
-    colours = {x.text: _of_part(x.part) if x.part in marked else "black" for x in answer.rules}
-    colours |= dict.fromkeys([answer.against_runner_up, *answer.warnings], "black")
+def _sentences(result: Answer | Drawing) -> dict[str, str]:
+    """Returns each with its colour. A rule has that of its part's marks, if there are any."""
+    if isinstance(result, Drawing):
+        return dict.fromkeys([*result.notes, *result.remarks], "black")
+    marked = {mark.part for mark in result.marks}
+    colours = {x.text: _of_part(x.part) if x.part in marked else "black" for x in result.rules}
+    remarks = [f"Drawing: {x}" for x in result.drawing.remarks] if result.drawing else []
+    others = filter(None, [result.against_runner_up, *result.warnings, *remarks])
+    return colours | dict.fromkeys(others, "black")
+
+
+def _plot_sentences(figure: SubFigure, colours: Mapping[str, str]) -> None:
     lines = [
         (line, colour)
         for text, colour in colours.items()
@@ -100,6 +119,11 @@ def plot_panel(
     axes.set(xticks=[], yticks=[])
     for spine in axes.spines.values():
         spine.set(color=frame or _FRAME, linewidth=3 if frame else 1)
+
+
+def _plot_drawing(axes: Axes, panel: UInt8[np.ndarray, "side side 3"]) -> None:
+    plot_panel(axes, panel, _MARKED[0])
+    axes.set_xlabel("drawn")
 
 
 def _rows(titles: Sequence[str], widths: Sequence[float]) -> tuple[Figure, list[Any]]:
@@ -125,12 +149,18 @@ def _plot_puzzle(
     target: int | None,
     why: Explanation | None,
     marks: Sequence[Mark] = (),
+    drawing: np.ndarray | None = None,
 ) -> None:
+    """A drawing takes the empty cell, and the answer then stands beside it."""
     context, across = geometry.context, math.ceil(len(odds) / 2)
     frames = {answer: _RIGHT} if target is None else {answer: _WRONG, target: _RIGHT}
     if why:
         frames[why.runner_up] = _RUNNER_UP
-    matrix = parts[0].subplots(geometry.rows, geometry.columns).flat
+    grid = parts[0].add_gridspec(geometry.rows, geometry.columns + (drawing is not None))
+    matrix = [parts[0].add_subplot(grid[x]) for x in np.ndindex(geometry.rows, geometry.columns)]
+    if drawing is not None:
+        _plot_drawing(matrix.pop(), drawing)
+        matrix.append(parts[0].add_subplot(grid[-1, -1], xlabel="chosen"))
     drawn = list(zip(matrix, [*range(context), context + answer], strict=True))
     for candidate, chance in enumerate(odds):
         axes = parts[1].add_subplot(2, across, candidate + 1)

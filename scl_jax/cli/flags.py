@@ -50,6 +50,7 @@ _FLAGS: dict[str, dict[str, dict[str, Any]]] = {
     "solve": {
         "--model": _REASONER,
         "--plot": {"help": "an image file that shows what was found, and the answers"},
+        "--draw": {"help": "a new folder for a drawing of each missing panel, from its context"},
         "--explain": {"action": "store_true", "help": "name the rules, and the runner-up's fault"},
         "--context": {
             "choices": CONTEXTS,
@@ -138,7 +139,10 @@ _EXAMPLES = {
     "eval": {
         "Score shipped weights on your files.": "eval --model=iraven --source=RAVEN-10000.zip",
     },
-    "solve": {"Answer a picture, and say why.": "solve puzzle.png --explain"},
+    "solve": {
+        "Answer a picture, and say why.": "solve puzzle.png --explain",
+        "Draw its missing panel. It needs no candidates.": "solve puzzle.png --draw=drawings",
+    },
     "serve": {"Offer the page at http://127.0.0.1:8000.": "serve --port=8000"},
     "score": {"Set a model beside people.": "score tests-for-people --model=open"},
     "export": {"Turn a run into one file.": "export --model=runs/quick --out=quick.safetensors"},

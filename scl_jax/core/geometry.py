@@ -12,7 +12,7 @@ _MOST_CANDIDATES = 256  # A fingerprint holds the target in one byte.
 
 @dataclasses.dataclass(frozen=True)
 class Geometry:
-    """A matrix whose last panel is missing, and the candidates for it.
+    """A matrix whose last panel is missing, and the candidates for it. One to draw has none.
 
     A problem lists its panels in one row: the context in reading order, then the candidates.
     Cells are numbered in reading order too, so a cell of the context has its panel's number.
@@ -23,11 +23,12 @@ class Geometry:
     candidates: int = 8
 
     def __post_init__(self) -> None:
-        if self.rows < 1 or self.context < 1 or not 2 <= self.candidates <= _MOST_CANDIDATES:
+        has_a_choice = 2 <= self.candidates <= _MOST_CANDIDATES
+        if self.rows < 1 or self.context < 1 or not (has_a_choice or self.candidates == 0):
             raise UserError(f"A puzzle needs a context and 2 to 256 candidates, not {self}.")
 
     def __str__(self) -> str:
-        return f"a {self.rows} x {self.columns} matrix with {self.candidates} candidates"
+        return f"a {self.rows} x {self.columns} matrix with {self.candidates or 'no'} candidates"
 
     @property
     def context(self) -> int:

@@ -1,6 +1,7 @@
 """A puzzle to solve, as it was read from a picture, a folder or an array."""
 
 import dataclasses
+import enum
 import statistics
 import string
 from collections.abc import Sequence
@@ -14,10 +15,19 @@ from scl_jax.core.geometry import Geometry
 from scl_jax.core.panels import resize
 
 INVERTED = "The shapes are light on dark, so they were inverted."
+NEEDS_DRAWING = "solve --draw=FOLDER, or scl_jax.draw, draws the missing panel without them"
 
 _SMALL = 0.5  # Of the usual side in a folder.
 _OBLONG = 1.25  # The ratio of a panel's sides.
 _ENDINGS = {1: "st", 2: "nd", 3: "rd"}
+
+
+class Purpose(enum.Enum):
+    """What puzzles are read for. Only to `DRAW` may one have no candidates."""
+
+    ANSWER = enum.auto()
+    ANSWER_AND_DRAW = enum.auto()
+    DRAW = enum.auto()
 
 
 class Doubt(NamedTuple):
@@ -79,6 +89,7 @@ class Puzzle:
       reverse: The puzzle with context and candidates exchanged, if it can be read so too.
       is_ambiguous: Whether `reverse` is just as likely to be meant.
       labels: The letter or digit by which the page names each candidate, if it does.
+      alone: The context as it is read without the candidates, which else share in its cut and size.
     """
 
     name: str
@@ -94,6 +105,15 @@ class Puzzle:
     reverse: "Puzzle | None" = None
     is_ambiguous: bool = False
     labels: tuple[str, ...] = ()
+    alone: "Puzzle | None" = dataclasses.field(default=None, repr=False)
+
+    def without_candidates(self) -> "Puzzle":
+        """Returns a puzzle with just the context."""
+        if self.alone or not self.geometry.candidates:
+            return self.alone or self
+        geometry = dataclasses.replace(self.geometry, candidates=0)
+        greys = self.greys[: geometry.context]
+        return Puzzle(self.name, geometry, self.context, greys, dataset=self.dataset)
 
     @property
     def context(self) -> UInt8[np.ndarray, "cell side side 3"]:
@@ -116,6 +136,11 @@ class Puzzle:
                     f"{name} has {width} x {height} pixels, and was stretched to {side} x {side}."
                 )
         return warnings
+
+
+def title_of(name: str, sheet: Sheet | None) -> str:
+    """Returns a file's name, and which of its puzzles is meant if it has several."""
+    return name if sheet is None or sheet.puzzles == 1 else f"{name}, puzzle {sheet.number + 1}"
 
 
 def at_one_side(pictures: Sequence[np.ndarray]) -> UInt8[np.ndarray, "panel side side"]:

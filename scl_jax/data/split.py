@@ -73,7 +73,10 @@ def one_by_one(batch: Batch) -> Iterator[Batch]:
 
 def geometry_of(assets: Mapping[str, Any]) -> Geometry:
     """Returns the geometry in a dataset's assets, which runs and weights keep a copy of."""
-    return Geometry(**assets.get("geometry", {}))
+    geometry = Geometry(**assets.get("geometry", {}))
+    if not geometry.candidates:
+        raise UserError(f"A dataset's puzzles need 2 to 256 candidates, and cannot be {geometry}.")
+    return geometry
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

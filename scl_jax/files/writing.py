@@ -60,7 +60,7 @@ def check_unused(folder: Path) -> None:
     if not folder.exists():
         return
     if not folder.is_dir() or set(os.listdir(folder)) - {DRAFT}:
-        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
+        raise UserError(f"{folder} exists and is not an empty folder. Choose another folder.")
 
 
 @contextlib.contextmanager
@@ -71,7 +71,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
     draft = folder / DRAFT if folder.exists() else _draft_of(folder)
     draft.mkdir(parents=True, exist_ok=True)
     contents = draft / "contents"
-    with locked(draft, f"Another command is writing {folder}. Choose another --out."):
+    with locked(draft, f"Another command is writing {folder}. Choose another folder."):
         try:
             shutil.rmtree(contents, ignore_errors=True)
             contents.mkdir()

@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import threadpoolctl
@@ -13,8 +13,18 @@ from jaxtyping import Float, UInt8
 
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
-from scl_jax.core.puzzle import Doubt, Puzzle, Sheet, label_of, ordinal
+from scl_jax.core.puzzle import (
+    NEEDS_DRAWING,
+    Doubt,
+    Purpose,
+    Puzzle,
+    Sheet,
+    label_of,
+    ordinal,
+    title_of,
+)
 from scl_jax.core.workers import parallel_map, worker_count
+from scl_jax.inference.drawing import CannotDraw, Drawing, drawing_of
 from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.open.reasoner import OpenReasoner, with_views
 from scl_jax.inference.raven.reasoner import RavenReasoner, learned_raven
@@ -66,6 +76,7 @@ class Answer:
       marks: Where the parts that they are about lie.
       against_runner_up: A sentence on what is wrong with the second choice.
       explanation: How a network's own features share in its choice.
+      drawing: The missing panel as it follows from the context alone, if that was asked for.
     """
 
     file: str
@@ -86,6 +97,7 @@ class Answer:
     marks: list[Mark] = dataclasses.field(repr=False)
     against_runner_up: str
     explanation: Explanation | None = dataclasses.field(repr=False)
+    drawing: Drawing | None = None
 
     @property
     def label(self) -> str:
@@ -95,9 +107,7 @@ class Answer:
     @property
     def title(self) -> str:
         """The file, and which of its puzzles this is if it has several."""
-        if self.sheet is None or self.sheet.puzzles == 1:
-            return self.file
-        return f"{self.file}, puzzle {self.sheet.number + 1}"
+        return title_of(self.file, self.sheet)
 
     @property
     def choice(self) -> str:
@@ -136,7 +146,12 @@ class Answer:
             row["marks"] = [mark._asdict() for mark in self.marks]
             row["against_runner_up"] = self.against_runner_up
             row["explanation"] = self.explanation.to_json() if self.explanation else None
+        if self.drawing:
+            row["drawing"] = self.drawing.summary()
         return row
+
+
+Result = TypeVar("Result", Answer, Drawing)
 
 
 class Failure(NamedTuple):
@@ -166,8 +181,7 @@ def solve(
       explain: Whether to name the rules.
       context: `numbers` or `letters`: which files are the context, in a folder that has both.
     """
-    if context not in (None, *CONTEXTS):
-        raise UserError(f"context must be {' or '.join(CONTEXTS)}, and not {context!r}.")
+    _check_context(context)
     return solve_with(reasoners_for(model), puzzle, explain, context)
 
 
@@ -177,6 +191,42 @@ def solve_all(
     """Answers every puzzle of a picture, in reading order. It takes what `solve` takes."""
     reasoners = reasoners_for(model)
     return [best_answer(reasoners, x, explain) for x in open_puzzles(page, forms_of(reasoners))]
+
+
+def draw(
+    puzzle: Source, model: str | os.PathLike[str] | Solver | None = None, context: str | None = None
+) -> UInt8[np.ndarray, "side side 3"]:
+    """Draws the missing panel from the context alone, and logs any doubts.
+
+    Args:
+      puzzle: What `solve` takes, with or without candidates. An array of eight or three panels is
+        the context of a 3 x 3 or a 2 x 2 matrix.
+      model: As for `solve`.
+      context: Likewise.
+    """
+    first, *others = draw_all(puzzle, model, context)
+    if others:
+        raise UserError(f"{first.file} holds {1 + len(others)} puzzles. draw_all draws for each.")
+    return first.panel
+
+
+def draw_all(
+    page: Source, model: str | os.PathLike[str] | Solver | None = None, context: str | None = None
+) -> list[Drawing]:
+    """Returns a `Drawing` with its doubts for each puzzle. It takes what `draw` takes."""
+    _check_context(context)
+    reasoners, drawings = reasoners_for(model), []
+    for puzzle in open_puzzles(page, forms_of(reasoners), context, Purpose.DRAW):
+        drawing = drawing_of(reasoners, puzzle)
+        if puzzle.reverse and puzzle.is_ambiguous:
+            drawing = _either(drawing, drawing_of(reasoners, puzzle.reverse))
+        drawings.append(_logged(drawing))
+    return drawings
+
+
+def _check_context(context: str | None) -> None:
+    if context not in (None, *CONTEXTS):
+        raise UserError(f"context must be {' or '.join(CONTEXTS)}, and not {context!r}.")
 
 
 def solve_with(
@@ -190,12 +240,18 @@ def solve_with(
 
 
 def solve_files(
-    reasoners: Reasoners, names: Sequence[str], explain: bool = False, context: str | None = None
-) -> Iterator[Answer | Failure]:
+    reasoners: Reasoners,
+    names: Sequence[str],
+    explain: bool = False,
+    context: str | None = None,
+    purpose: Purpose = Purpose.ANSWER,
+) -> Iterator[Answer | Drawing | Failure]:
     """Yields a result for each puzzle, in order. An unreadable file costs only its own answers."""
     arrays = sum(name.lower().endswith(".npz") for name in names)
     folders = sum(map(os.path.isdir, names))
-    read = functools.partial(try_to_open, forms=forms_of(reasoners), context=context)
+    read = functools.partial(
+        try_to_open, forms=forms_of(reasoners), context=context, purpose=purpose
+    )
     jobs = len(names) - arrays
     needs_views = any(isinstance(x, OpenReasoner) for x in reasoners.values())
     if needs_views and arrays + folders >= _MANY_ARRAYS:
@@ -210,7 +266,7 @@ def solve_files(
                 if isinstance(puzzles, str):
                     raise UserError(puzzles)
                 for puzzle in puzzles:
-                    yield best_answer(reasoners, puzzle, explain)
+                    yield result_for(reasoners, puzzle, explain, purpose)
             except UserError as error:
                 logger.error("Error: %s", error)
                 yield Failure(name, str(error))
@@ -246,21 +302,51 @@ def forms_of(reasoners: Reasoners) -> list[Form]:
     return list(dict.fromkeys(forms))
 
 
+def result_for(
+    reasoners: Reasoners, puzzle: Puzzle, explain: bool, purpose: Purpose
+) -> Answer | Drawing:
+    """Answers a puzzle, and draws as its purpose says. Without candidates, it only draws.
+
+    Only to `DRAW` is it an error if no reasoner can.
+    """
+    if not puzzle.geometry.candidates:
+        return _logged(drawing_of(reasoners, puzzle))
+    answer, puzzle = _best_reading(reasoners, puzzle, explain)
+    _logged(answer)
+    if purpose is Purpose.ANSWER:
+        return answer
+    try:
+        return dataclasses.replace(answer, drawing=drawing_of(reasoners, puzzle))
+    except CannotDraw:
+        if purpose is Purpose.DRAW:
+            raise
+        return answer
+
+
 def best_answer(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> Answer:
     """Answers a puzzle, or its reverse where that may be meant, and logs any warnings."""
+    return _logged(_best_reading(reasoners, puzzle, explain)[0])
+
+
+def _best_reading(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> tuple[Answer, Puzzle]:
     result = ask(reasoners, puzzle, explain)
     if puzzle.reverse and puzzle.is_ambiguous:
-        result = _either(result, ask(reasoners, puzzle.reverse, explain))
-    elif puzzle.reverse and result.doubts and not puzzle.doubts:
+        chosen = _either(result, ask(reasoners, puzzle.reverse, explain))
+        return chosen, puzzle if chosen is result else puzzle.reverse
+    if puzzle.reverse and result.doubts and not puzzle.doubts:
         reverse = ask(reasoners, puzzle.reverse, explain)
         if reverse.sure:
-            result = reverse
+            return reverse, puzzle.reverse
+    return result, puzzle
+
+
+def _logged(result: Result) -> Result:
     for warning in result.warnings:
         logger.warning("%s: %s", result.title, warning)
     return result
 
 
-def _either(by_numbers: Answer, by_letters: Answer) -> Answer:
+def _either(by_numbers: Result, by_letters: Result) -> Result:
     """Where the names do not say which files are the context, only a sure answer can."""
     if by_numbers.sure and not by_letters.sure:
         return by_numbers
@@ -277,6 +363,8 @@ def _reasoning(reasoners: Reasoners, puzzle: Puzzle, explain: bool) -> tuple[str
 
     If none accepts it, one that can take it at all answers. Whether one did is returned too.
     """
+    if not puzzle.geometry.candidates:
+        raise UserError(f"{puzzle.name} has no candidates. {NEEDS_DRAWING}.")
     able = [
         name
         for name, reasoner in reasoners.items()

@@ -85,6 +85,39 @@ class Reasoning:
     is_other_kind: bool | None = False
 
 
+@dataclasses.dataclass(frozen=True)
+class Sketch:
+    """What a reasoner draws in the missing cell. Only the panel is needed.
+
+    Attributes:
+      panel: In grey or in RGB, at any side.
+      doubts: The reasons not to be sure of it.
+      free: What the rules leave open, each as a phrase such as `the angle of each object`.
+      context: The panels that it goes with, if not the puzzle's own.
+      is_other_kind: As in a `Reasoning`.
+    """
+
+    panel: UInt8[np.ndarray, "side side *rgb"]
+    doubts: Sequence[Doubt] = ()
+    free: Sequence[str] = ()
+    context: UInt8[np.ndarray, "cell side side *rgb"] | None = None
+    is_other_kind: bool | None = False
+
+
+@runtime_checkable
+class Draws(Protocol):
+    """A reasoner that can also draw the missing panel.
+
+    Attributes:
+      drawn_matrices: The rows and columns of each matrix in which it can.
+    """
+
+    drawn_matrices: Sequence[tuple[int, int]]
+
+    def draw(self, puzzle: Puzzle) -> Sketch | None:
+        """Draws for a puzzle that it accepts, and that has no candidates. It may decline."""
+
+
 @runtime_checkable
 class Reasoner(Protocol):
     """Answers puzzles of one kind. A class is one by having these members.

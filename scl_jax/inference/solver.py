@@ -123,7 +123,7 @@ class Solver:
 
         It also returns a doubt for each of their traits that the weights never saw.
         """
-        panels = self._checked(panels)
+        panels = self._checked(panels, may_be_context=True)
         puzzles, context = self._as_batch(panels), self.geometry.context
         if self.any_geometry:  # It finds the paper for itself.
             return panels, False, []
@@ -167,6 +167,10 @@ class Solver:
         outputs = Outputs(outputs.scores[0, :candidates], outputs.features[0, :count])
         scenes = jax.tree.map(lambda field: np.asarray(field)[0, :count], scenes)
         return outputs, scenes.in_32_bits(), contributions
+
+    def scenes(self, panels: UInt8[np.ndarray, "panel side side"]) -> Scenes:
+        """Returns the objects in one puzzle's panels. It may have no candidates."""
+        return self.find_objects(panels)[1]
 
     def weigh(self, views: Views, geometry: Geometry) -> Weighing:
         """Returns what `scl_open` makes of one puzzle's views."""
@@ -226,7 +230,7 @@ class Solver:
             )
         raise UserError("This model takes a text, not panels. Call it with the text.")
 
-    def _checked(self, panels: Any) -> Puzzles:
+    def _checked(self, panels: Any, may_be_context: bool = False) -> Puzzles:
         """Returns the panels in grey or in RGB, whichever the model takes."""
         self.check_takes_panels()
         panels = np.asarray(panels)
@@ -234,6 +238,7 @@ class Solver:
         axis = -4 if has_colour else -3
         count = panels.shape[axis] if panels.ndim >= 3 else 0
         fits = count > self.geometry.context if self.scores_alone else count == self.geometry.panels
+        fits |= may_be_context and count == self.geometry.context
         if panels.dtype != np.uint8 or not fits or not panels.size:
             wanted = f"uint8 (..., {self.geometry.panels}, side, side)"
             if self.scores_alone:

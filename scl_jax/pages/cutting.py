@@ -1,6 +1,6 @@
 """Cuts the panels out of their cells: evenly lit, square, and without what is no part of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -58,27 +58,26 @@ class Cut(NamedTuple):
     ringed: list[int]
 
 
-def cut_panels(context: Block, candidates: Block) -> Cut:
-    """Returns the panels, with the candidates at the scale and place of the context."""
-    sides = [context.sides, candidates.sides]
+def cut_panels(context: Block, candidates: Block | None = None) -> Cut:
+    """Returns the panels, with any candidates at the scale and place of the context."""
+    sides = [context.sides, (candidates or context).sides]
     if sides[0].max() < _FORESHORTENED * sides[0].min():
         sides = [own / sides[0] * sides[0].min() for own in sides]
     given, is_inverted = _tiles(context, sides[0], _DARK_PAGE)
-    others, _ = _tiles(candidates, sides[1], _DARK_PAGE / 2 if is_inverted else _DARK_PAGE)
-    ringed = [k for k in range(len(others)) if _remove_ring(others, k, given)]
-    leeway = Leeway(context.is_framed and candidates.is_framed, sides[1].min() / sides[0].min())
-    zoom, shift = register(_ink(given), _ink(others), leeway)
+    blocks, ringed = [(given, 1.0, np.zeros(2))], []  # Each has a zoom and a shift.
+    if candidates:
+        others, _ = _tiles(candidates, sides[1], _DARK_PAGE / 2 if is_inverted else _DARK_PAGE)
+        ringed = [k for k in range(len(others)) if _remove_ring(others, k, given)]
+        leeway = Leeway(context.is_framed and candidates.is_framed, sides[1].min() / sides[0].min())
+        blocks.append((others, *register(_ink(given), _ink(others), leeway)))
 
-    def squares(context: np.ndarray, candidates: np.ndarray, closer: float) -> np.ndarray:
-        parts = _square(context, closer, np.zeros(2)), _square(candidates, closer * zoom, shift)
-        return np.concatenate(parts)
+    def squares(closer: float, change: Callable[[Tiles], np.ndarray] = np.asarray) -> np.ndarray:
+        return np.concatenate([_square(change(x), closer * zoom, at) for x, zoom, at in blocks])
 
-    reach = max(_reach(given, np.zeros(2)), _reach(others, shift) * zoom, _FULL / _MOST_ZOOM)
-    panels = squares(given, others, 1 / max(reach, 1))
-    if _FULL / reach > _LEAST_ZOOM:
-        greys = squares(_grey(given), _grey(others), _FULL / reach)
-    else:
-        greys = _grey(panels)
+    reach = max(_FULL / _MOST_ZOOM, *(_reach(x, shift) * zoom for x, zoom, shift in blocks))
+    panels = squares(1 / max(reach, 1))
+    is_small = candidates and _FULL / reach > _LEAST_ZOOM  # A drawing keeps the page's scale.
+    greys = squares(_FULL / reach, _grey) if is_small else _grey(panels)
     return Cut(~panels if is_inverted else panels, greys, is_inverted, ringed)
 
 

@@ -12,13 +12,14 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
 from scl_jax.core.ink import shrunk
 from scl_jax.core.panels import Picture
-from scl_jax.core.puzzle import PanelFile, Puzzle, at_one_side
+from scl_jax.core.puzzle import NEEDS_DRAWING, PanelFile, Purpose, Puzzle, at_one_side
 from scl_jax.data import mesh
 from scl_jax.files import pictures
 from scl_jax.pages import panel_names, trimming
 from scl_jax.pages.panel_names import NAMINGS
 
 _LONGEST = 2 * limits.PANEL_SIDE  # In pixels. A larger picture is shrunk at once.
+_FEWEST_PANELS = 7  # Of a puzzle with candidates.
 _MOST_STRAYS = 3  # Such as a picture of the whole puzzle.
 
 
@@ -27,7 +28,12 @@ class OtherGeometry(UserError):
 
 
 def read_folder(
-    folder: Path, name: str, geometry: Geometry, fewest: int, context: str | None = None
+    folder: Path,
+    name: str,
+    geometry: Geometry,
+    fewest: int,
+    context: str | None = None,
+    purpose: Purpose = Purpose.ANSWER,
 ) -> Puzzle:
     """Returns the puzzle, without any picture of its missing cell.
 
@@ -37,14 +43,46 @@ def read_folder(
       geometry: The matrix, with the most candidates that there may be.
       fewest: The least number of candidates.
       context: Whether the numbers or the letters name the context, in a folder with both.
+      purpose: To draw, the context is also read alone.
     """
     files, notes = _panel_files(folder, geometry, fewest, context)
-    count = geometry.context
-    puzzle = _read(name, files, notes, geometry)
-    if context or not panel_names.is_reversible([file.stem for file in files], count):
-        return puzzle
-    reverse = _read(name, files[count:] + files[:count], notes, geometry)
-    return dataclasses.replace(puzzle, reverse=reverse, is_ambiguous=True)
+    count, stems = geometry.context, [file.stem for file in files]
+    if panel_names.are_all_given(stems):
+        raise UserError(f"{folder} has no candidates. {NEEDS_DRAWING}.")
+
+    def read(paths: list[Path]) -> Puzzle:
+        puzzle = _read(name, paths, notes, geometry)
+        if purpose is Purpose.ANSWER:
+            return puzzle
+        return dataclasses.replace(puzzle, alone=_read(name, paths[:count], notes, geometry))
+
+    if context or not panel_names.is_reversible(stems, count):
+        return read(files)
+    reverse = read(files[count:] + files[:count])
+    return dataclasses.replace(read(files), reverse=reverse, is_ambiguous=True)
+
+
+def read_context(folder: Path, name: str, geometry: Geometry) -> Puzzle | None:
+    """Returns a puzzle without candidates, if one series names just the matrix's cells."""
+    files = _pictures_in(folder, geometry)
+    if len(files) not in (geometry.context, geometry.cells):
+        return None
+    order = panel_names.panel_series([file.stem for file in files], contexts=())
+    files = [files[index] for index in order[0]] if order else []
+    stems = [file.stem for file in files]
+    if not files or panel_names.skipped(stems):
+        return None
+    for file in files:
+        pictures.check_picture(file)
+    if len(files) == geometry.cells and not _is_placeholder(files, geometry.missing):
+        return None
+    notes = () if panel_names.are_all_given(stems) else context_notes(geometry)
+    return _read(name, files[: geometry.context], list(notes), geometry)
+
+
+def context_notes(geometry: Geometry) -> tuple[str, ...]:
+    """Returns a note on a context alone, if its panels might be a smaller puzzle's."""
+    return (f"The panels were taken for {geometry}.",) if geometry.context >= _FEWEST_PANELS else ()
 
 
 def _read(name: str, paths: list[Path], notes: list[str], geometry: Geometry) -> Puzzle:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxtyping import Float, Integer
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import CANDIDATES
 from scl_jax.core.panels import Picture
+from scl_jax.core.puzzle import NEEDS_DRAWING
 from scl_jax.pages import networks
 from scl_jax.pages.cells import LIKELY, NEIGHBOUR, SAME_CELL, Cells, closer_look, look
 from scl_jax.pages.networks import CANDIDATE, NO_CELL
@@ -20,6 +21,7 @@ from scl_jax.pages.plane import UNIT, Corners, sides_of
 Numbers = Integer[np.ndarray, " _cell"]
 
 FEWEST_CANDIDATES = 4
+_FEWEST_GIVEN = 3
 
 # In the locator's pixels: the longer side of each look at the whole picture, and a cell's side in
 # each closer look.
@@ -42,7 +44,7 @@ _AS_CANDIDATE = np.array([0, 0.7, 0.3, 1])
 _LEAST_EVIDENCE, _NEUTRAL = 0.62, 0.35
 
 _NO_MATRIX = "there is no 2 x 2 or 3 x 3 matrix whose last cell is missing"
-_NO_CANDIDATES = "there are no 4 to 8 candidates below or beside its matrix"
+_NO_CANDIDATES = f"there are no 4 to 8 candidates below or beside its matrix.\n{NEEDS_DRAWING}"
 
 
 class Group(NamedTuple):
@@ -59,18 +61,20 @@ class Group(NamedTuple):
     is_unclear: bool
 
 
-def find_groups(grey: Picture) -> list[Group]:
+def find_groups(grey: Picture, has_candidates: bool = True) -> list[Group]:
     """Returns the puzzles of a picture in reading order, or says in an error what is missing."""
+    grouped = _groups if has_candidates else _matrices_alone
+    fewest = FEWEST_CANDIDATES if has_candidates else _FEWEST_GIVEN
     failure, size = UserError(_NO_MATRIX), np.array(grey.shape[::-1])
     for longest in _FIRST_LOOKS:
         zoom = longest / size.max()
         cells = look(grey, UNIT * size, size, [zoom]).likely()
         is_last = longest == _FIRST_LOOKS[-1] or zoom >= 1
-        if len(cells.corners) >= FEWEST_CANDIDATES:
+        if len(cells.corners) >= fewest:
             is_small = zoom * np.median(sides_of(cells.corners)) < _SMALL
             try:
                 if is_last or not is_small:
-                    return _groups_near(grey, cells)
+                    return _groups_near(grey, cells, grouped)
             except UserError as error:
                 failure = error if str(failure) == _NO_MATRIX else failure
         if is_last:
@@ -78,20 +82,23 @@ def find_groups(grey: Picture) -> list[Group]:
     raise failure
 
 
-def _groups_near(grey: Picture, cells: Cells) -> list[Group]:
+def _groups_near(
+    grey: Picture, cells: Cells, grouped: Callable[[Cells], list[Group]]
+) -> list[Group]:
     """One closer look is enough if it is plain. Otherwise looks at several sizes vote together."""
     closer = closer_look(grey, cells, _CELL_SIDES[:1])
     if len(closer.corners) > _CROWD:
-        return _groups(closer)
+        return grouped(closer)
     if len(closer.likely().corners) >= FEWEST_CANDIDATES:
         cells = closer.likely()
         if closer.roles[:, 1:].max(1).min() > _PLAIN:
             with contextlib.suppress(UserError):
-                return _groups(cells)
-    return _groups(closer_look(grey, cells, _CELL_SIDES))
+                return grouped(cells)
+    return grouped(closer_look(grey, cells, _CELL_SIDES))
 
 
-def _groups(cells: Cells) -> list[Group]:
+def _best_matrices(cells: Cells) -> tuple[list[Numbers], np.ndarray]:
+    """Returns matrices that share no cell, from the likeliest, and which cells they leave free."""
     matrices, is_free = [], np.ones(len(cells.corners), bool)
     for _, matrix in sorted(_matrices(cells), key=lambda pair: -pair[0]):
         if is_free[matrix[matrix >= 0]].all():
@@ -99,6 +106,26 @@ def _groups(cells: Cells) -> list[Group]:
             is_free[matrix[matrix >= 0]] = False
     if not matrices:
         raise UserError(_NO_MATRIX)
+    return matrices, is_free
+
+
+def _matrices_alone(cells: Cells) -> list[Group]:
+    matrices, is_free = _best_matrices(cells)
+    is_stray = is_free & (cells.chances > LIKELY)
+    _check_sizes(cells, matrices, is_stray)
+    places = cells.seen_from(matrices[0].max())
+    matrices.sort(key=lambda x: tuple(np.rint(places[x[x >= 0]].min(0)[::-1] / NEIGHBOUR)))
+    padded = np.concatenate([cells.corners, np.full((1, 4, 2), np.nan)])
+    return [Group(padded[x], padded[:0], bool(is_stray.any())) for x in matrices]
+
+
+def _check_sizes(cells: Cells, matrices: Sequence[Numbers], is_free: np.ndarray) -> None:
+    if any(_goes_on(cells, matrix, is_free) for matrix in matrices):
+        raise UserError("its matrix is neither 2 x 2 nor 3 x 3. Give its panels as a folder")
+
+
+def _groups(cells: Cells) -> list[Group]:
+    matrices, is_free = _best_matrices(cells)
     while len(matrices) > 1 and is_free.sum() < FEWEST_CANDIDATES * len(matrices):
         least_likely = matrices.pop()  # Candidates may lie as a matrix does.
         is_free[least_likely[:-1][least_likely[:-1] >= 0]] = True
@@ -107,8 +134,7 @@ def _groups(cells: Cells) -> list[Group]:
         own = places[matrix[matrix >= 0]]
         is_free &= ((places < own.min(0) - SAME_CELL) | (places > own.max(0) + SAME_CELL)).any(1)
     is_likely = cells.chances > LIKELY
-    if any(_goes_on(cells, matrix, is_free & is_likely) for matrix in matrices):
-        raise UserError("its matrix is neither 2 x 2 nor 3 x 3. Give its panels as a folder")
+    _check_sizes(cells, matrices, is_free & is_likely)
 
     is_kept = is_free & (cells.chances > _CERTAIN)
     if (is_kept != is_free).any():

@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     Attributes:
       corners: Of the inside of each frame: the matrix's, and then the candidates' in reading order.
       slots: Those of the candidates.
-      is_framed: Whether the edges of the matrix's cells show, and those of the candidates.
+      is_framed: Whether the edges of the matrix's cells show, and those of any candidates.
       sides: The width and height of the cells of each, if all lay where the matrix does.
     """
 
@@ -38,16 +38,19 @@ class Layout(NamedTuple):
 
 def lay_out(grey: Picture, group: Group) -> Layout:
     """Returns the cells that best agree with the locator's, and with what the picture shows."""
-    slopes = plane.axes_of(group.candidates)[:, (0, 1), (1, 0)]
+    seen = group.candidates if len(group.candidates) else group.matrix
+    slopes = plane.axes_of(seen[np.isfinite(seen).all((1, 2))])[:, (0, 1), (1, 0)]
     lattice = Lattice(group.matrix, is_upright=bool(abs(slopes).max() < 0.05))
-    lattice.slots, candidates = _in_slots(group.candidates, lattice)
+    candidates = group.candidates
+    if len(candidates):
+        lattice.slots, candidates = _in_slots(candidates, lattice)
     guessed = Marks.at_corners(np.concatenate([group.matrix, candidates]), GUESSED)
     lattice.fit(guessed)
     corners = lattice.corners(guessed)
 
     # A block is the context or the candidates. The missing cell only follows the former.
     missing = len(group.matrix) - 1
-    blocks = np.arange(missing), np.arange(missing + 1, len(corners))
+    blocks = [x for x in (np.arange(missing), np.arange(missing + 1, len(corners))) if len(x)]
     for _ in range(_MEASUREMENTS):
         is_seen, points = measure_edges(grey, corners)
         is_framed = [bool(is_seen[block].mean() > _FRAMED) for block in blocks]

@@ -13,6 +13,7 @@ NAMINGS = (
 CONTEXTS = ("numbers", "letters")  # What may name the context, where both name files.
 
 _CONTEXT = re.compile(r"(context|ctx|question|matrix|given|cell|grid|q|row|r)s?")
+_GIVEN = re.compile(r"context|ctx|given")
 _CANDIDATE = re.compile(r"(answer|ans|candidate|cand|choice|option|opt|alternative|solution)s?")
 _ROW, _COLUMN = ("row", "r", "y"), ("column", "col", "c", "x")
 
@@ -54,6 +55,11 @@ def is_reversible(stems: Sequence[str], context: int) -> bool:
     names = [_parts(stem) for stem in stems]
     has_words = any(is_candidate.count(False) == context for is_candidate in _by_words(names))
     return len(names) == 2 * context and sum(_are_lettered(names)) == context and not has_words
+
+
+def are_all_given(stems: Sequence[str]) -> bool:
+    """Returns whether every name has a word that no candidate's would."""
+    return all(any(_GIVEN.fullmatch(str(word)) for word in _parts(stem)) for stem in stems)
 
 
 def form_of(stem: str) -> Name:

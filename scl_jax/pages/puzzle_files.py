@@ -14,12 +14,12 @@ from PIL import Image
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.panels import CHANNELS, grey_values, unpacked
-from scl_jax.core.puzzle import Puzzle
+from scl_jax.core.puzzle import Purpose, Puzzle
 from scl_jax.data.registry import DATASETS
 from scl_jax.files import archives, pictures
 from scl_jax.files.npz import names_in, read_arrays
 from scl_jax.files.paths import local_path
-from scl_jax.pages.folders import OtherGeometry, read_folder
+from scl_jax.pages.folders import OtherGeometry, context_notes, read_context, read_folder
 from scl_jax.pages.groups import FEWEST_CANDIDATES
 from scl_jax.pages.sheets import read_sheet
 
@@ -51,7 +51,10 @@ class Form(NamedTuple):
 
 
 def open_puzzles(
-    source: Source, forms: Sequence[Form] = (Form(),), context: str | None = None
+    source: Source,
+    forms: Sequence[Form] = (Form(),),
+    context: str | None = None,
+    purpose: Purpose = Purpose.ANSWER,
 ) -> list[Puzzle]:
     """Reads the puzzles of a picture or else the one puzzle, or raises a `UserError` that names it.
 
@@ -60,11 +63,13 @@ def open_puzzles(
     """
     name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "<in memory>"
     if picture := _picture_in(source):
-        return puzzles_in(picture, name, forms)
+        return puzzles_in(picture, name, forms, purpose)
+    if purpose is Purpose.DRAW and (alone := _context_in(source, name, forms)):
+        return [alone]
     errors = {}
     for form in forms:
         try:
-            return [_from_panels(source, name, form, context)]
+            return [_from_panels(source, name, form, context, purpose)]
         except UserError as error:
             errors[form] = error
     # An error in a form that the puzzle may have says more than one about its number of panels.
@@ -72,27 +77,31 @@ def open_puzzles(
     raise errors[max(telling or errors, key=lambda form: form.geometry == STANDARD)]
 
 
-def try_to_open(name: str, forms: Sequence[Form], context: str | None) -> list[Puzzle] | str:
+def try_to_open(
+    name: str, forms: Sequence[Form], context: str | None, purpose: Purpose
+) -> list[Puzzle] | str:
     """Returns the puzzles, or why they cannot be read. This may run in a process without JAX."""
     try:
-        return open_puzzles(name, forms, context)
+        return open_puzzles(name, forms, context, purpose)
     except (UserError, OSError) as error:
         return str(error)
     except MemoryError:
         return f"The memory ran out while reading {name}."
 
 
-def puzzles_in(picture: Image.Image, name: str, forms: Sequence[Form]) -> list[Puzzle]:
+def puzzles_in(
+    picture: Image.Image, name: str, forms: Sequence[Form], purpose: Purpose = Purpose.ANSWER
+) -> list[Puzzle]:
     """Returns the puzzles of a picture that was read. Each must have one of the forms."""
     wanted = forms[0].geometry
     if not any(x.geometry.rows == x.geometry.columns <= STANDARD.rows for x in forms):
         raise UserError(f"{name} is one picture. For {wanted}, give a folder of panels.")
     try:
-        puzzles = read_sheet(picture, name)
+        puzzles = read_sheet(picture, name, purpose)
     except UserError as error:
         raise UserError(f"Found no puzzle to answer in {name}: {error}.") from error
     for puzzle in puzzles:
-        if not any(form.fits(puzzle.geometry) for form in forms):
+        if puzzle.geometry.candidates and not any(form.fits(puzzle.geometry) for form in forms):
             raise UserError(f"{name} has {puzzle.geometry}, but this model needs {wanted}.")
     return puzzles
 
@@ -107,21 +116,43 @@ def _picture_in(source: Source) -> Image.Image | None:
     return pictures.read_picture(path) if _is_picture(path) else None
 
 
-def _from_panels(source: Source, name: str, form: Form, context: str | None) -> Puzzle:
+def _context_in(source: Source, name: str, forms: Sequence[Form]) -> Puzzle | None:
+    """Returns the puzzle of an array or a folder, if that has just the panels of a context."""
+    geometries = dict.fromkeys(dataclasses.replace(x.geometry, candidates=0) for x in forms)
+    if isinstance(source, (str, os.PathLike)) and local_path(source).is_dir():
+        found = (read_context(local_path(source), name, x) for x in geometries)
+        return next(filter(None, found), None)
+    image, dataset = _array_in(source, name)
+    for geometry in geometries:
+        if image is not None and image.ndim > 2 and len(image) == geometry.context:
+            puzzle = _from_array(image, name, dataset, Form(geometry, any_count=False))
+            is_file = isinstance(source, (str, os.PathLike))
+            return dataclasses.replace(puzzle, notes=context_notes(geometry) if is_file else ())
+    return None
+
+
+def _from_panels(
+    source: Source, name: str, form: Form, context: str | None, purpose: Purpose
+) -> Puzzle:
+    if isinstance(source, (str, os.PathLike)) and local_path(source).is_dir():
+        return read_folder(local_path(source), name, form.geometry, form.fewest, context, purpose)
+    image, dataset = _array_in(source, name)
+    return _from_array(image, name, dataset, form)
+
+
+def _array_in(source: Source, name: str) -> tuple[np.ndarray | None, str]:
+    """Returns the panels of an array or of an `.npz` file, and any dataset whose file it is."""
     if not isinstance(source, (str, os.PathLike)):
-        return _from_array(np.asarray(source), name, "", form)
+        return np.asarray(source), ""
     path = local_path(source)
-    if path.is_dir():
-        return read_folder(path, name, form.geometry, form.fewest, context)
     member = archives.read_file(path, path.name)
     try:
         if member.fault:
             raise UserError(member.fault)
         image = read_arrays(member.data, ["image"]).get("image")
-        dataset = _dataset_of(path.name.lower(), names_in(member.data))
+        return image, _dataset_of(path.name.lower(), names_in(member.data))
     except UserError as error:
         raise UserError(f"Bad puzzle {name}: {error}.") from error
-    return _from_array(image, name, dataset, form)
 
 
 def _is_picture(path: Path) -> bool:

@@ -11,7 +11,7 @@ from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import CANDIDATES, STANDARD, Geometry
 from scl_jax.core.ink import shrunk
 from scl_jax.core.panels import Picture
-from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, Sheet, ordinal
+from scl_jax.core.puzzle import INVERTED, Doubt, Purpose, Puzzle, Sheet, ordinal
 from scl_jax.files.pictures import grey_of
 from scl_jax.pages.cutting import Block, cut_panels
 from scl_jax.pages.groups import Group, find_groups
@@ -22,24 +22,41 @@ from scl_jax.pages.plane import UNIT, Corners, mapped, sides_of, square_to, view
 _PREVIEW = 1400
 _SMALLEST_SIDE = 40  # Of a panel of 48 pixels, inside a heavy frame.
 _SAME_PANEL, _BLANK = 0.85, 10  # A correlation, and a standard deviation of greys.
+_COARSE = 3  # In pixels. It is odd, so that no edge between pixels lies where rounding tips.
 _CUT_OFF, _OVERLAP = 0.1, 0.6  # Of a cell's side. The second is between two centres.
 
 
-def read_sheet(picture: Image.Image, name: str) -> list[Puzzle]:
+def read_sheet(picture: Image.Image, name: str, purpose: Purpose = Purpose.ANSWER) -> list[Puzzle]:
     """Returns the puzzles in a picture of the mode L or RGB, or says in an error what it lacks."""
-    grey = grey_of(picture)
-    groups = find_groups(grey)
-    colours = np.asarray(picture.convert("RGB"))
+    grey, colours = grey_of(picture), np.asarray(picture.convert("RGB"))
     preview = shrunk(colours, _PREVIEW)
-    puzzles = []
-    for number, group in enumerate(groups):
-        sheet = Sheet(preview, grey.shape, group.matrix, number, len(groups))
-        puzzle = _puzzle(name, colours, grey, group, sheet)
-        if exchanged := _exchanged(puzzle):
-            reverse = _puzzle(name, colours, grey, exchanged, sheet)
-            puzzle = dataclasses.replace(puzzle, reverse=reverse)
-        puzzles.append(puzzle)
-    return puzzles
+
+    def read(group: Group, sheet: Sheet) -> Puzzle:
+        puzzle = _puzzle(name, colours, grey, group, sheet) if len(group.candidates) else None
+        if puzzle and purpose is Purpose.ANSWER:
+            return puzzle
+        alone = _puzzle(name, colours, grey, _matrix_alone(grey, group), sheet)
+        return dataclasses.replace(puzzle, alone=alone) if puzzle else alone
+
+    def read_all(groups: list[Group]) -> Iterator[Puzzle]:
+        for number, group in enumerate(groups):
+            sheet = Sheet(preview, grey.shape, group.matrix, number, len(groups))
+            puzzle = read(group, sheet)
+            exchanged = _exchanged(puzzle)
+            yield dataclasses.replace(puzzle, reverse=read(exchanged, sheet) if exchanged else None)
+
+    try:
+        return list(read_all(find_groups(grey)))
+    except UserError:
+        if purpose is not Purpose.DRAW:
+            raise
+    return list(read_all(find_groups(grey, has_candidates=False)))
+
+
+def _matrix_alone(grey: Picture, group: Group) -> Group:
+    """The locator saw the candidates too. So its cells are measured, and only coarsely kept."""
+    alone = Group(group.matrix, group.candidates[:0], group.is_unclear and not group.candidates.size)
+    return alone._replace(matrix=_COARSE * np.rint(lay_out(grey, alone).corners / _COARSE))
 
 
 def _exchanged(puzzle: Puzzle) -> Group | None:
@@ -66,12 +83,14 @@ def _puzzle(name: str, colours: np.ndarray, grey: Picture, group: Group, sheet: 
     rows = round(len(group.matrix) ** 0.5)
     geometry = Geometry(rows, rows, len(layout.slots))
     given, others = layout.corners[: geometry.context], layout.corners[geometry.cells :]
-    labels = read_labels([grey] * len(others), others, layout.slots[:, 0])
     numbers = read_labels([grey] * len(given), given, np.arange(len(given)) % rows, inside=True)
-    cut = cut_panels(
-        Block([colours] * len(given), given, layout.sides[0], layout.is_framed[0], numbers),
-        Block([colours] * len(others), others, layout.sides[1], layout.is_framed[1], labels),
-    )
+    blocks = [Block([colours] * len(given), given, layout.sides[0], layout.is_framed[0], numbers)]
+    labels = None
+    if len(others):
+        labels = read_labels([grey] * len(others), others, layout.slots[:, 0])
+        sides, is_framed = layout.sides[1], layout.is_framed[1]
+        blocks.append(Block([colours] * len(others), others, sides, is_framed, labels))
+    cut = cut_panels(*blocks)
     notes = [f"A coloured ring round the {ordinal(k)} candidate was left out." for k in cut.ringed]
     if cut.is_inverted:
         notes.append(INVERTED)
@@ -103,7 +122,12 @@ def _doubts(grey: Picture, group: Group, layout: Layout, sheet: Sheet) -> Iterat
     if _is_completed(grey, corners[len(group.matrix) - 1 :]):
         text = "The matrix's last cell is not blank. What it shows was left out."
         yield Doubt("last_cell_filled", text)
-    others, has_frames = corners[len(group.matrix) :], layout.is_framed[1]
+    others, has_frames = corners[len(group.matrix) :], layout.is_framed[-1]
+    if not len(others):
+        if group.is_unclear:
+            text = "The picture has more cells, which are not the 4 to 8 candidates of a matrix."
+            yield Doubt("lost_candidate", text)
+        return
     overhang = max(-others.min(), (others - sheet.shape[::-1]).max())
     if has_frames and overhang > _CUT_OFF * side:
         yield Doubt("cut_off", "The picture's edge cuts through a candidate.")

@@ -31,7 +31,8 @@ def trimmed(pictures: Sequence[np.ndarray], context: int) -> Cut | None:
     frames = [_frame(x, _SMALL_FRAME) for x in pictures]
     if any(frame is None for frame in frames):
         frames = [_frame(x, _PLAIN_FRAME) for x in pictures]
-    blocks = [_block(pictures[x], frames[x]) for x in (np.s_[:context], np.s_[context:])]
+    parts = (x for x in (np.s_[:context], np.s_[context:]) if len(pictures[x]))
+    blocks = [_block(pictures[x], frames[x]) for x in parts]
     if not any(block.is_framed or block.labels for block in blocks):
         return None
     return cut_panels(*blocks)

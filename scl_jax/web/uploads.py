@@ -8,9 +8,10 @@ from typing import NamedTuple
 from PIL import Image
 
 from scl_jax.core.errors import UserError
-from scl_jax.core.puzzle import Puzzle
+from scl_jax.core.puzzle import Purpose, Puzzle
 from scl_jax.files.pictures import read_picture
-from scl_jax.inference.answering import Answer, Reasoners, best_answer, forms_of
+from scl_jax.inference.answering import Answer, Reasoners, forms_of, result_for
+from scl_jax.inference.drawing import Drawing
 from scl_jax.pages.puzzle_files import puzzles_in
 
 _LONGEST_NAME = 120
@@ -35,7 +36,7 @@ class Result(NamedTuple):
 
     name: str
     picture: Image.Image | None = None
-    answers: Sequence[Answer] = ()
+    answers: Sequence[Answer | Drawing] = ()
     error: str = ""
 
 
@@ -52,16 +53,17 @@ def answer_upload(reasoners: Reasoners, path: Path, name: str, crop: Crop) -> Re
         return Result(name, error=f"The memory ran out while reading {name}.")
 
 
-def answers_in(reasoners: Reasoners, picture: Image.Image, name: str) -> list[Answer]:
-    """Answers each puzzle of a picture that was read, with the reasons."""
-    return [_answer(reasoners, x) for x in puzzles_in(picture, name, forms_of(reasoners))]
+def answers_in(reasoners: Reasoners, picture: Image.Image, name: str) -> list[Answer | Drawing]:
+    """Answers each puzzle of a picture that was read, with the reasons and a drawing."""
+    puzzles = puzzles_in(picture, name, forms_of(reasoners), Purpose.DRAW)
+    return [_answer(reasoners, x) for x in puzzles]
 
 
-def _answer(reasoners: Reasoners, puzzle: Puzzle) -> Answer:
+def _answer(reasoners: Reasoners, puzzle: Puzzle) -> Answer | Drawing:
     try:
-        return best_answer(reasoners, puzzle, explain=True)
+        return result_for(reasoners, puzzle, True, Purpose.ANSWER_AND_DRAW)
     except UserError:  # Some models cannot give reasons. Any other error comes again.
-        return best_answer(reasoners, puzzle, explain=False)
+        return result_for(reasoners, puzzle, False, Purpose.ANSWER_AND_DRAW)
 
 
 def _cropped(picture: Image.Image, crop: Crop) -> Image.Image:

@@ -11,9 +11,9 @@ from jaxtyping import Float
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.puzzle import Doubt, Puzzle, ordinal
 from scl_jax.core.wording import listed
-from scl_jax.inference.open import words
+from scl_jax.inference.open import drawing, words
 from scl_jax.inference.open.reading import Claim, Reading
-from scl_jax.inference.reasoners import Mark, Reasoning, RuleText
+from scl_jax.inference.reasoners import Mark, Reasoning, RuleText, Sketch
 from scl_jax.inference.solver import Solver, softmax
 from scl_jax.models.scl_open.views import Views, find_views
 
@@ -47,6 +47,7 @@ class OpenReasoner:
     """A `Reasoner` for any puzzle that is not known to be of another dataset."""
 
     scores_alone = True
+    drawn_matrices = ((2, 2), (3, 3))
 
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
@@ -62,6 +63,10 @@ class OpenReasoner:
         found = [*puzzle.doubts, *doubts(scores, reading.weighing.none)]  # The cause comes first.
         reasoning = Reasoning(softmax(scores), doubts=found)
         return _explained(reasoning, reading) if explain else reasoning
+
+    def draw(self, puzzle: Puzzle) -> Sketch:
+        """Builds the missing panel from the context's own parts."""
+        return drawing.sketch_of(self.solver, puzzle)
 
     def read(self, puzzle: Puzzle) -> Reading:
         """Returns the puzzle's views, and the network's hypotheses about them."""

@@ -136,10 +136,7 @@ def _name(reading: Reading, view: int, is_alone: bool) -> Name:
     adjectives = tuple(colours) if len(colours) == 1 and any(colours) else ()
     if is_alone and reading.share(view) > 0.9:
         return Name(adjectives, "", is_several)
-    x, y = m.x[cells] - SIDE / 2, m.y[cells] - SIDE / 2
-    across = "left" if (x < -_OFF_CENTRE).all() else "right" if (x > _OFF_CENTRE).all() else ""
-    down = "top" if (y < -_OFF_CENTRE).all() else "bottom" if (y > _OFF_CENTRE).all() else ""
-    where = f"at the {down} {across}".strip() if down else f"on the {across}" if across else ""
+    where = side_of(m.x[cells], m.y[cells])
     is_inside = _is_inside(reading, view)
     if not where and np.median(m.nearest[cells]) > SIDE / 4 > np.median(m.radius[cells]):
         where = "at the border"
@@ -148,6 +145,14 @@ def _name(reading: Reading, view: int, is_alone: bool) -> Name:
         is_outer = np.median((m.farthest / whole.farthest.clip(1))[cells]) > 0.9
         adjectives = ("outer" if is_outer and not is_inside else "inner", *adjectives)
     return Name(adjectives, where, is_several)
+
+
+def side_of(columns: np.ndarray, rows: np.ndarray) -> str:
+    """Returns the words for the side or corner of the cell in which some points all lie, if any."""
+    x, y = columns - SIDE / 2, rows - SIDE / 2
+    across = "left" if (x < -_OFF_CENTRE).all() else "right" if (x > _OFF_CENTRE).all() else ""
+    down = "top" if (y < -_OFF_CENTRE).all() else "bottom" if (y > _OFF_CENTRE).all() else ""
+    return f"at the {down} {across}".strip() if down else f"on the {across}" if across else ""
 
 
 def _is_inside(reading: Reading, view: int) -> bool:

@@ -12,7 +12,7 @@ from scl_jax.core.geometry import CONTEXT
 from scl_jax.core.ink import Panels
 from scl_jax.core.puzzle import Doubt, ordinal
 from scl_jax.core.wording import listed
-from scl_jax.inference.raven import drawing, words
+from scl_jax.inference.raven import redrawing, words
 from scl_jax.inference.raven.reading import Objects, Reading
 from scl_jax.models.scl_objects import lines
 from scl_jax.runtime import machine
@@ -61,7 +61,7 @@ def unexplained_panels(panels: Panels, objects: Objects) -> Bool[np.ndarray, " p
         _, without_lines = _separate_lines()(panels)
         shapes = np.rint(without_lines).astype(np.uint8)
     circles = np.asarray(objects.scenes.circle)
-    return drawing.unexplained(panels, shapes, circles, objects.attributes) > MOST_UNEXPLAINED
+    return redrawing.unexplained(panels, shapes, circles, objects.attributes) > MOST_UNEXPLAINED
 
 
 def about_panels(objects: Objects, is_unexplained: Bool[np.ndarray, " panel"]) -> list[Doubt]:

@@ -1,134 +1,213 @@
-"""Draws the objects that were found again, to see how much of each panel they leave unexplained.
+"""Draws what RAVEN's rules want in the missing cell, with the generator's own code."""
 
-The rules are read off an outline, a radius and one shade for each object. Whatever else a panel
-shows, such as hatching, a notch or a figure of another kind, is unknown to them.
-"""
+import collections
+import dataclasses
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-import functools
-
-import cv2
 import numpy as np
-from jaxtyping import Bool, Complex, Float, Integer
+from jaxtyping import Float
 
-from data_builders.raven import drawing as generator
-from data_builders.raven.scenes import Region, Shape
-from scl_jax.core.geometry import CONTEXT
-from scl_jax.core.ink import Panels, on_white
-from scl_jax.core.panels import Picture
-from scl_jax.inference.raven.readout import OUTLINES, Attributes
+from data_builders.raven import layouts
+from data_builders.raven.drawing import ANGLES, GREYS, SIDE, SIZES
+from data_builders.raven.layouts import LAYOUTS, Component, Layout
+from data_builders.raven.lines import LINE, MESH, MIDDLE, NEAR
+from data_builders.raven.scenes import STEPS, Group, Shape
+from scl_jax.core.geometry import CONTEXT, STANDARD
+from scl_jax.core.ink import Panels
+from scl_jax.core.puzzle import Doubt
+from scl_jax.inference.raven import rules, words
+from scl_jax.inference.raven.reading import Members, Objects, Part, read_rules
+from scl_jax.inference.raven.readout import OUTLINES
+from scl_jax.inference.raven.rules import Hypothesis, Posterior, Rule
+from scl_jax.inference.reasoners import Sketch
+from scl_jax.models.scl_objects.lines import edge_centres
 
-# Lengths are in pixels, at RAVEN's side of 160.
-# So near to an outline, a pixel may be as light as the paper, or as dark as a line.
-_LIGHT_SLACK, _DARK_SLACK, _SLACK_IN_RADII = 0.5, 4, 0.02
-_AREAS = (400, 2500)  # A panel's objects count as covering no less, and no more.
-_RIM = 6  # What lies in it may be left of a frame.
-_OTHER_SHADE, _INK, _FAINT_INK = 45, 80, 25  # In grey levels.
-_COMMON, _DRIFT = 0.8, 9  # A share of the panels, and how far they may differ.
-_POINTS = 60  # Along an outline.
-_TURNS = np.exp(2j * np.pi * np.arange(90) / 90)
-_FRACTION_BITS = 4  # OpenCV draws in fixed point.
+LEAST_CERTAINTY = 0.9  # The probability of each attribute's value, given the context.
 
-Outline = Complex[np.ndarray, " point"]  # The column is the real part.
+_COMPONENTS = sorted((x for own in LAYOUTS for x in own.components), key=lambda x: len(x.slots))
+_ON_SLOT, _ON_SCALE = 0.035, 0.04  # Of the panel's side, and of a radius's logarithm.
+_LINE_GREY, _MOST_OF_A_LINE = 200, 0.93
 
 
-def unexplained(
-    panels: Panels,
-    shapes: Panels,
-    circles: Float[np.ndarray, "panel object 3"],
-    attributes: Attributes,
-) -> Float[np.ndarray, " panel"]:
-    """Returns the area in which each panel differs from its objects, as a share of theirs.
+class _Foreseen(NamedTuple):
+    """An attribute's likeliest value, its probability, and the rule that speaks most for it.
 
-    Args:
-      panels: As the model got them.
-      shapes: The same without the lines of any mesh.
-      circles: Where the objects were found.
-      attributes: How they were read.
+    The value is a level, some places, or None if the panel's objects need not be alike.
     """
-    side, ink = panels.shape[-1], _ink(shapes)
-    differs, is_inside = np.zeros((2, *ink.shape), bool)
-    for k, own in enumerate(circles):
-        found = np.flatnonzero(own[:, 2] > 0)
-        found = found[np.argsort(-own[found, 2])]  # An inner object is drawn over the outer one.
-        centres = side * (own[found, 1] + 1j * own[found, 0]) - (0.5 + 0.5j)
-        radii = side * np.exp(attributes.size[k, found, 0])
-        outlines = _placed(ink[k], centres, radii, attributes.outline[k, found].argmax(1))
-        differs[k] = _differs(ink[k], outlines, radii, 255 * attributes.shade[k, found, 0])
-        is_inside[k] = _discs(side, centres, radii)
-    if (differs & ~is_inside).any():
-        differs &= is_inside | _stray(_ink(panels), is_inside)
-    areas = np.count_nonzero(is_inside, axis=(1, 2)).clip(*_AREAS)
-    return np.count_nonzero(differs[:, _RIM:-_RIM, _RIM:-_RIM], axis=(1, 2)) / areas
+
+    value: Any
+    certainty: float
+    rule: Rule
 
 
-def _ink(panels: Panels) -> Panels:
-    return np.stack([~on_white(panel) for panel in panels])
+def sketch_of(context: Panels, objects: Objects) -> Sketch | None:
+    """Returns the missing panel of a context at RAVEN's side, unless the context has no objects."""
+    usual = [_usual_component(objects, members) for members in objects.parts]
+    reading = read_rules(objects, None, [float(_radii(x)[-1]) if x else None for x in usual])
+    if not reading.parts:
+        return None
+    cells = STANDARD.transposed()[:CONTEXT] if reading.is_down_columns else np.arange(CONTEXT)
+    components, groups, free = [], [], ["the angle of each object"]
+    doubts: list[Doubt] = []
+    component: Component
+    for number, (part, name) in enumerate(zip(reading.parts, words.in_parts(reading), strict=True)):
+        if part.is_lines:
+            component, (group, foreseen) = MESH, _lines(part)
+        else:
+            component = usual[number] or _measured_component(objects, objects.parts[number], part)
+            group, foreseen = _shapes(objects, objects.parts[number], cells, part, component)
+            component = dataclasses.replace(component, outlines=OUTLINES)
+        components.append(component)
+        groups.append(group)
+        for own in foreseen:
+            doubts += _doubts(own, f"the {words.noun_of(own.rule)}{name}")
+            free += [f"{what}{name}" for what in _free(own, len(group), component)]
+
+    layout = Layout("", "", _divider(context), tuple(components))
+    is_other_kind = False if all(usual) and not doubts else None
+    if any(doubt.code == "no_rule" for doubt in doubts):
+        is_other_kind = True
+    return Sketch(layouts.draw(layout, [tuple(groups)])[0], doubts, free, context, is_other_kind)
 
 
-def _placed(
-    ink: Picture,
-    centres: Complex[np.ndarray, " object"],
-    radii: Float[np.ndarray, " object"],
-    kinds: Integer[np.ndarray, " object"],
-) -> list[Outline]:
-    """Returns each object's outline, at the angle where it runs along the most edges."""
-    edges = cv2.blur(cv2.morphologyEx(ink, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)), (3, 3))
-    outlines = []
-    for centre, radius, kind in zip(centres, radii, kinds, strict=True):
-        turned = centre + radius * _turned_outlines(OUTLINES[kind])
-        columns, rows = turned.real.astype(np.float32), turned.imag.astype(np.float32)
-        along = cv2.remap(edges, columns, rows, cv2.INTER_LINEAR)
-        outlines.append(turned[along.sum(1).argmax()])
-    return outlines
+def _doubts(foreseen: _Foreseen, what: str) -> Iterator[Doubt]:
+    if foreseen.rule.name is None:
+        yield Doubt("no_rule", f"The context follows no known rule in {what}.")
+    elif foreseen.certainty < LEAST_CERTAINTY:
+        yield Doubt("several_fit", f"The context allows another reading of {what}.")
 
 
-def _differs(
-    ink: Picture,
-    outlines: list[Outline],
-    radii: Float[np.ndarray, " object"],
-    shades: Float[np.ndarray, " object"],
-) -> Bool[np.ndarray, "side side"]:
-    """Compares each pixel with the least and the most ink that the objects allow it."""
-    least, most = np.zeros((2, *ink.shape), np.float32)
-    for outline, radius, shade in zip(outlines, radii, shades.tolist(), strict=True):
-        points = [np.rint(np.c_[outline.real, outline.imag] * 2**_FRACTION_BITS).astype(np.int32)]
-        for bound, line, slack in ((least, 0, _LIGHT_SLACK), (most, 255, _DARK_SLACK)):
-            width = round(2 * (slack + _SLACK_IN_RADII * radius))
-            cv2.fillPoly(bound, points, (shade,), shift=_FRACTION_BITS)
-            cv2.polylines(bound, points, True, (line,), width, shift=_FRACTION_BITS)
-    return (ink < least - _OTHER_SHADE) | (ink > most + _OTHER_SHADE)
+def _free(foreseen: _Foreseen, count: int, component: Component) -> Iterator[str]:
+    rule = foreseen.rule
+    if rule.attribute == "number" and count < len(component.slots):
+        yield "which places are filled"
+    elif rule.mixed == "free":
+        yield f"the {words.noun_of(rule)} of each object"
 
 
-def _discs(
-    side: int, centres: Complex[np.ndarray, " object"], radii: Float[np.ndarray, " object"]
-) -> Bool[np.ndarray, "side side"]:
-    mask = np.zeros((side, side), np.uint8)
-    for centre, radius in zip(centres, radii, strict=True):
-        cv2.circle(mask, (round(centre.real), round(centre.imag)), int(radius), (1,), cv2.FILLED)
-    return mask > 0
+def _divider(context: Panels) -> str:
+    """Returns the root of the layout whose line runs through every panel, if there is one."""
+    for root, panels in (("Up_Down", context), ("Left_Right", context.mT)):
+        middle = panels[:, SIDE // 2 - 2 : SIDE // 2 + 3].min(axis=1)
+        if (middle < _LINE_GREY).mean() > _MOST_OF_A_LINE:
+            return root
+    return ""
 
 
-def _stray(
-    ink: Panels, is_inside: Bool[np.ndarray, "panel side side"]
-) -> Bool[np.ndarray, "panel side side"]:
-    """Returns the ink, but for what most of the context or of the candidates have in common.
+# Where a part lies.
 
-    That is a line between the parts, a label, or the remains of a frame.
+
+def _usual_component(objects: Objects, members: Members) -> Component | None:
+    """Returns the one of RAVEN's components on whose slots and sizes a part's objects lie."""
+    centres = np.asarray(objects.scenes.circle)[members][:, :2]
+    sizes = objects.attributes.size[members, 0]
+    for component in _COMPONENTS:
+        off_scale = abs(np.subtract.outer(sizes, _radii(component))).min(axis=1)
+        off_slots = _off_slots(centres, component).min(axis=1)
+        if off_slots.max() < _ON_SLOT and off_scale.mean() < _ON_SCALE:
+            return component
+    return None
+
+
+def _measured_component(objects: Objects, members: Members, part: Part) -> Component:
+    """Returns one with the slots that the context shows, and the likeliest scale of sizes."""
+    centres = np.asarray(objects.scenes.circle)[members][:, :2]
+    places = np.asarray(objects.scenes.place)[members][:, 0]
+    slots = [tuple(centres[places == k].mean(axis=0).tolist()) for k in np.unique(places)]
+    _, _, sizes, _ = part.posteriors
+    weights = np.sum([x.joint for x in sizes.hypotheses if x.joint is not None], axis=(0, 2))
+    assert sizes.measures is not None
+    largest = float(np.exp(sizes.measures[weights.argmax(), -1]))
+    return Component("", "", tuple(slots), 2 * largest / SIZES[-1])
+
+
+def _radii(component: Component) -> Float[np.ndarray, " level"]:
+    """Returns the logarithms of those of its sizes, as shares of the panel's side."""
+    return np.log(component.side * np.array(SIZES) / 2)
+
+
+def _off_slots(centres: np.ndarray, component: Component) -> Float[np.ndarray, "object slot"]:
+    return abs(centres[:, None] - np.array(component.slots)[None]).max(axis=2)
+
+
+# What it shows in the missing cell.
+
+
+def _shapes(
+    objects: Objects, members: Members, cells: np.ndarray, part: Part, component: Component
+) -> tuple[Group, list[_Foreseen]]:
+    """Where a panel's objects differ, each takes after one in the cell before the missing one."""
+    circles, count = np.asarray(objects.scenes.circle), len(component.slots)
+    slots = [_off_slots(circles[k, members[k], :2], component).argmin(axis=1) for k in cells]
+    panels = [tuple(sorted(set(own.tolist()))) for own in slots]
+    moves = {step: np.roll(range(count), -step) for step in STEPS if 2 * abs(step) <= count}
+    motions = list(rules.on_motion(panels, count, moves))
+    arrangement, places = _arranged(rules.on_arrangement(panels, count, motions, None), panels[-1])
+    step = arrangement.rule.step * (arrangement.rule[:2] == ("position", "Progression"))
+    order = np.argsort((slots[-1] + step) % count)
+
+    outline, size, shade = (x[cells[-1], members[cells[-1]]][order] for x in objects.attributes)
+    seen = outline.argmax(axis=1), size[:, 0], shade[:, 0]
+    scales = np.arange(len(OUTLINES)), _radii(component), 1 - np.divide(GREYS, 255)
+    foreseen, looks = [arrangement], []
+    for posterior, measures, scale in zip(part.posteriors[1:], seen, scales, strict=True):
+        assert posterior.measures is not None
+        foreseen.append(_foreseen(posterior, _nearest(posterior.measures, scale)))
+        level = foreseen[-1].value
+        levels = _nearest(measures, scale) if level is None else [level]
+        looks.append(np.resize(levels, len(places)).tolist())
+    rows, upright = zip(places, *looks, strict=True), ANGLES.index(0)
+    group = (Shape(slot, kind + 1, level, colour, upright) for slot, kind, level, colour in rows)
+    return tuple(group), foreseen
+
+
+def _lines(part: Part) -> tuple[Group, list[_Foreseen]]:
+    arrangement, edges = _arranged(part.posteriors[0], ())
+    centres = NEAR + (MIDDLE - NEAR) * edge_centres()[list(edges)]
+    slots = _off_slots(centres, MESH).argmin(axis=1).tolist()
+    return tuple(LINE._replace(slot=slot) for slot in slots), [arrangement]
+
+
+def _arranged(posterior: Posterior, before: rules.Places) -> tuple[_Foreseen, rules.Places]:
+    """Returns the places to fill. A rule on number is content with any that are so many."""
+    counts = next(x.joint for x in posterior.hypotheses if x.joint is not None).shape[1]
+    foreseen = _foreseen(posterior, np.arange(1, counts + 1)[None])
+    if isinstance(foreseen.value, int):
+        return foreseen, tuple(range(foreseen.value))
+    return foreseen, before if foreseen.value is None else foreseen.value
+
+
+def _nearest(measures: np.ndarray, scale: Float[np.ndarray, " level"]) -> np.ndarray:
+    return abs(np.subtract.outer(measures, scale)).argmin(axis=-1)
+
+
+def _foreseen(posterior: Posterior, values: np.ndarray) -> _Foreseen:
+    """Sums over the rules, given the value of each calibration and level.
+
+    A value also has the odds of the rules that leave it free: any level suits objects that are
+    mixed at random, and some places suit a rule that asks only for their number.
     """
-    spread = np.stack([cv2.dilate(x, np.ones((_DRIFT, _DRIFT), np.uint8)) for x in ink])
-    may_have_ink, is_stray = (spread > _FAINT_INK) | is_inside, ink > _INK
-    for group in (np.s_[:CONTEXT], np.s_[CONTEXT:]):
-        is_stray[group] &= may_have_ink[group].mean(0, np.float32) < _COMMON
-    return is_stray
+    odds: dict[Hashable, collections.Counter[Rule]] = collections.defaultdict(collections.Counter)
+    for hypothesis in posterior.hypotheses:
+        for value, weight in _wanted_by(hypothesis, values):
+            odds[value][hypothesis.rule] += weight  # type: ignore[assignment]
+    free = sum(x.context for x in posterior.hypotheses if x.rule.mixed == "free")
+
+    def suits(value: Hashable) -> float:
+        of_count = (
+            odds[len(value)].total() if isinstance(value, tuple) and len(value) in odds else 0
+        )
+        return odds[value].total() + of_count + free * (value is not None)
+
+    best = max(odds, key=suits)
+    rule, weight = odds[best].most_common(1)[0]
+    if best is not None and weight < max(free, suits(best) / 4):
+        rule = max(posterior.hypotheses, key=lambda x: x.context).rule
+    return _Foreseen(best, float(suits(best) / np.exp(posterior.evidence)), rule)
 
 
-@functools.cache
-def _turned_outlines(name: str) -> Complex[np.ndarray, "turn point"]:
-    """Traces the generator's own drawing of a shape, and gives it the radius 1."""
-    ink = np.zeros((generator.SIDE, generator.SIDE), np.uint8)
-    region = Region("", "", ((0.5, 0.5),), 1, outlines=(name,), line=1)
-    upright, black = generator.ANGLES.index(0), generator.GREYS.index(0)
-    generator.paste(ink, region, Shape(0, 1, len(generator.SIZES) - 1, black, upright))
-    (traced,), _ = cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    columns, rows = traced[np.arange(_POINTS) * len(traced) // _POINTS, 0].T - generator.SIDE // 2
-    return np.outer(_TURNS, columns + 1j * rows) / (generator.SIZES[-1] * generator.SIDE / 2)
+def _wanted_by(hypothesis: Hypothesis, values: np.ndarray) -> Iterable[tuple[Hashable, float]]:
+    if hypothesis.joint is None:
+        return [(hypothesis.places, hypothesis.context)]
+    return enumerate(np.bincount(values.ravel(), hypothesis.joint.ravel()).tolist())

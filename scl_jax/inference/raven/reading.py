@@ -5,6 +5,8 @@ make the reasoner show the model another cut of a picture.
 """
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +39,7 @@ _LOG_SIZES = np.log(np.divide(SIZES, SIZES[-1]))
 
 # The calibrations. Of size: how far the top of the scale lies above the largest log radius.
 _HEADROOMS = np.linspace(-0.1, 0.85, 64)
+_KNOWN_TOP = 0.03  # How far it may lie from where a known layout has it.
 _CONTRASTS = np.geomspace(0.35, 1.1, 48)  # Of shade.
 _FULL_CONTRAST, _ODDS_OF_FADING = 0.03, 0.03  # How near to 1 it usually is, and if not.
 
@@ -130,6 +133,7 @@ class _Likelihoods(NamedTuple):
       alike: The odds that all of a panel's objects have one level.
       mixed: The log odds that each has a level of its own.
       objects: For each panel, the odds of its objects, from the lowest level on.
+      measures: What each level measures.
     """
 
     scale: Scale
@@ -137,15 +141,22 @@ class _Likelihoods(NamedTuple):
     alike: rules.Odds
     mixed: Float[np.ndarray, "panel calibration"]
     objects: list[ByLevel]
+    measures: Float[np.ndarray, "calibration level"]
 
     def reordered(self, order: Integer[np.ndarray, " panel"]) -> "_Likelihoods":
         objects = [self.objects[k] for k in order]
         return self._replace(alike=self.alike[order], mixed=self.mixed[order], objects=objects)
 
 
-def read_rules(objects: Objects, answer: int) -> Reading:
-    """Tries the rows and the columns. A context without objects or lines has no parts."""
-    likelihoods = [_likelihoods_of(objects.attributes, members) for members in objects.parts]
+def read_rules(objects: Objects, answer: int | None, tops: Sequence[float | None] = ()) -> Reading:
+    """Tries the rows and the columns. A context without objects or lines has no parts.
+
+    `tops` has the log radius of each part's largest size, where that is known.
+    """
+    likelihoods = [
+        _likelihoods_of(objects.attributes, members, top)
+        for members, top in itertools.zip_longest(objects.parts, tops)
+    ]
 
     def along(order: np.ndarray, is_down_columns: bool) -> Reading:
         scenes = Scenes(*(field[order] for field in objects.scenes))
@@ -164,7 +175,9 @@ def read_rules(objects: Objects, answer: int) -> Reading:
     return columns if columns.evidence > rows.evidence + _ODDS_FOR_ROWS else rows
 
 
-def _part(scenes: Scenes, members: Members, likelihoods: list[_Likelihoods], answer: int) -> Part:
+def _part(
+    scenes: Scenes, members: Members, likelihoods: list[_Likelihoods], answer: int | None
+) -> Part:
     arrangement = _of_arrangement(scenes, members, answer)
     # Under these rules, the panels of a row do not show the same objects.
     are_redrawn = arrangement.rule.attribute == "number" or arrangement.rule.name == "Arithmetic"
@@ -173,7 +186,8 @@ def _part(scenes: Scenes, members: Members, likelihoods: list[_Likelihoods], ans
         hypotheses = rules.on_levels(own.scale, own.alike, own.prior)
         if max(map(len, own.objects[:CONTEXT])) > 1:
             hypotheses.append(_mixed_at_random(own) if are_redrawn else _mixed_and_kept(own))
-        posteriors.append(rules.posterior(hypotheses, answer, own.alike))
+        posterior = rules.posterior(hypotheses, answer, own.alike)
+        posteriors.append(dataclasses.replace(posterior, measures=own.measures))
     given = members[:CONTEXT]
     circle = np.asarray(scenes.circle)[:CONTEXT][given].mean(0)
     return Part(circle, int(given.sum(1).max()), posteriors)
@@ -182,7 +196,7 @@ def _part(scenes: Scenes, members: Members, likelihoods: list[_Likelihoods], ans
 # Number and position.
 
 
-def _of_arrangement(scenes: Scenes, members: Members, answer: int) -> Posterior:
+def _of_arrangement(scenes: Scenes, members: Members, answer: int | None) -> Posterior:
     def of_members(numbers: np.ndarray) -> list[rules.Places]:
         return [tuple(sorted(x[own].tolist())) for x, own in zip(numbers, members, strict=True)]
 
@@ -196,19 +210,23 @@ def _of_arrangement(scenes: Scenes, members: Members, answer: int) -> Posterior:
     return rules.on_arrangement(panels, slots, motions, answer)
 
 
-def _of_lines(has_line: Bool[np.ndarray, "panel edge"], answer: int) -> Posterior:
+def _of_lines(has_line: Bool[np.ndarray, "panel edge"], answer: int | None) -> Posterior:
     """A step of 1 is a quarter turn anticlockwise."""
     panels = [tuple(np.flatnonzero(panel).tolist()) for panel in has_line]
     turns = {1: quarter_turn(), -1: np.argsort(quarter_turn())}
     motions = list(rules.on_motion(panels, EDGES, turns))
     posterior = rules.on_arrangement(panels, EDGES, motions, answer)
-    return dataclasses.replace(posterior, rule=posterior.rule._replace(thing="line"))
+    hypotheses = [x._replace(rule=x.rule._replace(thing="line")) for x in posterior.hypotheses]
+    rule = posterior.rule._replace(thing="line")
+    return dataclasses.replace(posterior, rule=rule, hypotheses=hypotheses)
 
 
 # Type, size and colour.
 
 
-def _likelihoods_of(attributes: Attributes, members: Members) -> list[_Likelihoods]:
+def _likelihoods_of(
+    attributes: Attributes, members: Members, top: float | None
+) -> list[_Likelihoods]:
     """Returns the type, size and colour of one part."""
     outline, size, shade = (x[members].astype(float) for x in attributes)
     counts = members.sum(1)
@@ -217,14 +235,25 @@ def _likelihoods_of(attributes: Attributes, members: Members) -> list[_Likelihoo
     types = rearrange(types, "object level -> object 1 level")
 
     largest = attributes.size[:CONTEXT][members[:CONTEXT], 0].max()
-    sizes = _laplace(size, np.add.outer(largest + _HEADROOMS, _LOG_SIZES), _SIZE_ERROR)
+    radii = np.add.outer(largest + _HEADROOMS, _LOG_SIZES)
+    sizes, of_tops = _laplace(size, radii, _SIZE_ERROR), np.ones(len(_HEADROOMS))
+    if top is not None:
+        of_tops = np.exp(-(((radii[:, -1] - top) / _KNOWN_TOP) ** 2)) + 1e-6
 
-    colors = _laplace(shade, np.outer(_CONTRASTS, 1 - np.divide(GREYS, 255)), _SHADE_ERROR)
+    inks = np.outer(_CONTRASTS, 1 - np.divide(GREYS, 255))
+    colors = _laplace(shade, inks, _SHADE_ERROR)
     of_contrasts = np.exp(-((np.log(_CONTRASTS) / _FULL_CONTRAST) ** 2)) + _ODDS_OF_FADING
     return [
-        _by_panel(_TYPES, types, outline.argmax(1), np.ones(1), counts),
-        _by_panel(_SIZES, sizes, size[:, 0], np.ones(len(_HEADROOMS)), counts),
-        _by_panel(_COLORS, colors, shade[:, 0], of_contrasts, counts),
+        _by_panel(
+            _TYPES,
+            np.arange(len(OUTLINES))[None] * 1.0,
+            types,
+            outline.argmax(1),
+            np.ones(1),
+            counts,
+        ),
+        _by_panel(_SIZES, radii, sizes, size[:, 0], of_tops, counts),
+        _by_panel(_COLORS, inks, colors, shade[:, 0], of_contrasts, counts),
     ]
 
 
@@ -239,6 +268,7 @@ def _laplace(
 
 def _by_panel(
     scale: Scale,
+    measures: Float[np.ndarray, "calibration level"],
     likelihoods: ByLevel,
     sort_keys: np.ndarray,
     prior: Float[np.ndarray, " calibration"],
@@ -256,7 +286,7 @@ def _by_panel(
     fit = np.log(totals).T @ np.repeat(1 / counts.clip(1), counts)
     prior = prior * np.exp((fit - fit.max()) / 2)
     alike /= anything[..., None]
-    return _Likelihoods(scale, prior / prior.sum(), alike, -np.log(anything), objects)
+    return _Likelihoods(scale, prior / prior.sum(), alike, -np.log(anything), objects, measures)
 
 
 def _mixed_at_random(found: _Likelihoods) -> Hypothesis:
@@ -282,7 +312,7 @@ def _mixed_and_kept(found: _Likelihoods) -> Hypothesis:
     pair = same(*LAST_ROW) + MISREAD
     rows = [same(*LAST_ROW, k) + MISREAD * pair for k in range(CONTEXT, len(found.objects))]
     rule = Rule(found.scale.attribute, "Constant", mixed="kept")
-    return Hypothesis(rule, given @ pair, np.dot(rows, given))
+    return Hypothesis(rule, given @ pair, np.array([row @ given for row in rows]))
 
 
 def candidate_zoom(objects: Objects) -> float:

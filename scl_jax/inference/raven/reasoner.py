@@ -13,9 +13,9 @@ from scl_jax.core.puzzle import INVERTED, Doubt, Puzzle, at_one_side
 from scl_jax.data.mesh import panels_with_mesh, shows_mesh
 from scl_jax.data.traits import TrainingData
 from scl_jax.inference.explanation import Prediction, against_favourite, predict
-from scl_jax.inference.raven import doubts, words
+from scl_jax.inference.raven import doubts, drawing, words
 from scl_jax.inference.raven.reading import Objects, Reading, candidate_zoom, read_rules
-from scl_jax.inference.reasoners import ModelReasoner, Reasoning
+from scl_jax.inference.reasoners import ModelReasoner, Reasoning, Sketch
 from scl_jax.inference.solver import Solver, default_solver
 from scl_jax.pages.trimming import trimmed
 from scl_jax.storage.weights import DEFAULT, find_weights
@@ -38,6 +38,8 @@ class RavenReasoner(ModelReasoner):
     of the default weights.
     """
 
+    drawn_matrices = ((STANDARD.rows, STANDARD.columns),)
+
     def accepts(self, puzzle: Puzzle) -> bool:
         has_too_many = puzzle.geometry.candidates > STANDARD.candidates
         return super().accepts(puzzle) and not has_too_many and not _has_hues(puzzle)
@@ -59,6 +61,20 @@ class RavenReasoner(ModelReasoner):
         if first.is_other_kind and not has_hues and _has_mesh(puzzle):
             return dataclasses.replace(first, is_other_kind=None)  # Blurred lines are unexplained.
         return first
+
+    def draw(self, puzzle: Puzzle) -> Sketch | None:
+        """Returns nothing if the context is more than plain shapes."""
+        puzzle, found = self._prepared(_as_raven_draws_it(puzzle)[0])
+        context, objects = resize(puzzle.greys, SIDE), Objects.of(self._finder.scenes(puzzle.greys))
+        is_unexplained = doubts.unexplained_panels(context, objects)
+        is_readable = is_unexplained.mean() <= _FEW_UNEXPLAINED
+        if not is_readable or not (sketch := drawing.sketch_of(context, objects)):
+            return None
+        found = found or doubts.about_panels(objects, is_unexplained)
+        kind = _is_other_kind({x.code for x in found}, int(is_unexplained.sum()))
+        if kind is False or sketch.is_other_kind:
+            kind = sketch.is_other_kind
+        return dataclasses.replace(sketch, doubts=[*found, *sketch.doubts], is_other_kind=kind)
 
     def _attempt(self, puzzle: Puzzle, explain: bool, is_cut: bool, has_hues: bool) -> Reasoning:
         puzzle, found = self._prepared(puzzle)
@@ -103,11 +119,17 @@ class RavenReasoner(ModelReasoner):
             explanation=why,
         )
 
+    @property
+    def _finder(self) -> Solver:
+        if self.solver.finds_objects:
+            return self.solver
+        return default_solver(self.solver.is_brief, DEFAULT)
+
     def _predict(self, panels: Panels, explain: bool) -> tuple[Prediction, Objects]:
         prediction = predict(self.solver, panels, explain)
         scenes = prediction.scenes
         if scenes is None:
-            _, scenes, _ = default_solver(self.solver.is_brief, DEFAULT).find_objects(panels)
+            scenes = self._finder.scenes(panels)
         return prediction, Objects.of(scenes)
 
 

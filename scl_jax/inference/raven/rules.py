@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +110,8 @@ class Posterior:
       expected: The level that the rule wants in the missing cell, if it wants one. For a rule on
         position, it is the level of the count.
       levels: The likeliest level in each panel, or None where its objects differ.
+      hypotheses: All that were weighed, if there is no answer to choose among them.
+      measures: What each level of a type, size or colour measures, under each calibration.
     """
 
     rule: Rule
@@ -117,13 +119,15 @@ class Posterior:
     fits: Float[np.ndarray, " candidate"]
     expected: int | None = None
     levels: tuple[int | None, ...] = ()
+    hypotheses: Sequence[Hypothesis] = ()
+    measures: Float[np.ndarray, "calibration level"] | None = None
 
     def is_broken_by(self, candidate: int) -> bool:
         """Returns whether a candidate goes against the rule."""
         return bool(self.fits[candidate] < _BROKEN)
 
 
-def posterior(hypotheses: list[Hypothesis], answer: int, odds: Odds) -> Posterior:
+def posterior(hypotheses: list[Hypothesis], answer: int | None, odds: Odds) -> Posterior:
     """Sums over the hypotheses, and picks the best. That there is no rule is always one more."""
     attribute, count = hypotheses[0].rule.attribute, len(hypotheses[0].candidates)
     no_rule = Hypothesis(Rule(attribute, None), _NO_RULE, np.full(count, _NO_RULE))
@@ -131,6 +135,9 @@ def posterior(hypotheses: list[Hypothesis], answer: int, odds: Odds) -> Posterio
     context = sum(x.context for x in hypotheses)
     with_candidates = sum(x.candidates for x in hypotheses)
     evidence, fits = float(np.log(context)), np.log(with_candidates / context)
+    if answer is None:
+        rule = max(hypotheses, key=lambda x: x.context).rule
+        return Posterior(rule, evidence, fits, hypotheses=hypotheses)
     # The context keeps its rule, even if the answer breaks it.
     best = max(hypotheses, key=lambda x: x.candidates[answer] + _WRONG_ANSWER * x.context)
     if best.places is not None:
@@ -213,7 +220,7 @@ def _distribute_three(scale: Scale, odds: Odds) -> Joint:
 
 
 def on_arrangement(
-    panels: list[Places], slots: int, motions: list[Hypothesis], answer: int
+    panels: list[Places], slots: int, motions: list[Hypothesis], answer: int | None
 ) -> Posterior:
     """Weighs the rules on the number and on the position of objects that have so many slots."""
     counts = np.array([len(panel) for panel in panels])

@@ -87,17 +87,21 @@ def against(reading: Reading, candidate: int) -> str:
 def without_rule(reading: Reading) -> list[str]:
     """Returns the attributes that follow no rule."""
     return [
-        f"the {_noun(posterior.rule)}{in_part}"
+        f"the {noun_of(posterior.rule)}{in_part}"
         for posterior, in_part in _with_parts(reading)
         if posterior.rule.name is None
     ]
 
 
+def in_parts(reading: Reading) -> list[str]:
+    """Returns each part's name in brackets, if it has one, to end a clause with."""
+    return [f" ({name.lower()})" if name else "" for name in _part_names(reading)]
+
+
 def _with_parts(reading: Reading) -> Iterator[tuple[Posterior, str]]:
-    """Yields each posterior with its part's name in brackets, if that has one."""
-    for part, name in zip(reading.parts, _part_names(reading), strict=True):
+    for part, in_part in zip(reading.parts, in_parts(reading), strict=True):
         for posterior in part.posteriors:
-            yield posterior, f" ({name.lower()})" if name else ""
+            yield posterior, in_part
 
 
 def _part_names(reading: Reading) -> list[str]:
@@ -128,7 +132,8 @@ def _sides(circles: Circles) -> list[str]:
     return [f"{_HEIGHTS[down]} {_SIDES[right]}".strip() or "middle" for down, right in signs]
 
 
-def _noun(rule: Rule) -> str:
+def noun_of(rule: Rule) -> str:
+    """Returns what a sentence calls a rule's attribute."""
     return _NOUNS[rule.attribute].format(rule.thing)
 
 
@@ -137,7 +142,7 @@ def _sentence(part: str, clause: str) -> str:
 
 
 def _clause(posterior: Posterior, line: str) -> str:
-    rule, noun = posterior.rule, _noun(posterior.rule)
+    rule, noun = posterior.rule, noun_of(posterior.rule)
     if rule.name is None:
         return f"the {noun} follows no known rule"
     if rule.mixed == "free":
@@ -168,7 +173,7 @@ def _on_position(rule: Rule, line: str) -> str:
 
 
 def _on_levels(posterior: Posterior, line: str) -> str:
-    rule, noun, along = posterior.rule, _noun(posterior.rule), _ALONG[line]
+    rule, noun, along = posterior.rule, noun_of(posterior.rule), _ALONG[line]
     if rule.name == "Constant":
         return f"the {noun} stays the same {along}"
     if rule.name == "Distribute_Three":
@@ -209,7 +214,7 @@ def _expected(posterior: Posterior, line: str) -> str:
         rank = f"lies between the other two in its {line}"
     if rule.attribute == "color":
         rank += f" ({_SHADES[level]})"
-    return f"the missing {_noun(rule)} {rank}"
+    return f"the missing {noun_of(rule)} {rank}"
 
 
 def _objection(posterior: Posterior, candidate: int) -> str:
@@ -218,7 +223,7 @@ def _objection(posterior: Posterior, candidate: int) -> str:
         return f"its {rule.thing}s are in the wrong places"
     found = posterior.levels[CONTEXT + candidate] if posterior.levels else None
     if wanted is None or found is None or found == wanted:
-        return f"its {_noun(rule)} does not fit"
+        return f"its {noun_of(rule)} does not fit"
     if rule.attribute == "number":
         return f"it has {_counted(found + 1, rule.thing)} instead of {_counted(wanted + 1)}"
     if rule.attribute == "type":

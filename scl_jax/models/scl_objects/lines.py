@@ -55,11 +55,16 @@ def separate(panels: Real[Array, "panel side side"]) -> tuple[Float[Array, "pane
     )
 
 
+def edge_centres() -> Float[np.ndarray, "edge 2"]:
+    """Returns the row and column of each edge's middle, where the nodes lie at whole numbers."""
+    level = np.array([(track, edge + 0.5) for track, edge in np.ndindex(TRACKS, TRACKS - 1)])
+    return np.concatenate([level, level[:, ::-1]])
+
+
 def quarter_turn() -> Integer[np.ndarray, " edge"]:
     """Returns where each edge goes when the lattice turns anticlockwise about its middle."""
-    level = [(float(track), edge + 0.5) for track, edge in np.ndindex(TRACKS, TRACKS - 1)]
-    centres = level + [(row, column) for column, row in level]
-    return np.array([centres.index((TRACKS - 1 - column, row)) for row, column in centres])
+    centres = edge_centres().tolist()
+    return np.array([centres.index([TRACKS - 1 - column, row]) for row, column in centres])
 
 
 def _in_cells(panels: Panels) -> Float[Array, "panel cell cell"]:

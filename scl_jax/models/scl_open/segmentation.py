@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Float, UInt8
 
 SIDE = 128
 
@@ -67,20 +67,25 @@ def ink_of(
     panels: UInt8[np.ndarray, "panel side side 3"], context: int
 ) -> UInt8[np.ndarray, "panel side side 3"]:
     """Takes the paper, frames and guide lines out of the panels. Light on dark is inverted."""
-    given = panels[:context]
-    rim = np.concatenate([given[:, [1, -2], ::2], given[:, ::2, [1, -2]].swapaxes(1, 2)])
-    paper = np.median(rim.reshape(-1, 3), axis=0)
-    strip: Any = panels.reshape(-1, SIDE, 3)
-    if paper.mean() < 96 and (given > 160).mean() < 0.5:
-        strip, paper = 255 - strip, 255 - paper
-    elif paper.min() < 160:  # Figures cover most of the rim.
-        paper = np.percentile(given[:, ::4, ::4].reshape(-1, 3), 98, axis=0)
+    paper, is_inverted = paper_in(panels[:context])
+    strip: Any = (255 - panels if is_inverted else panels).reshape(-1, SIDE, 3)
     gains = 255 / np.maximum(paper, 1)
     ink = (255 - cv2.multiply(strip, (*gains, 0))).reshape(panels.shape)
 
     _remove_frames(ink, context)
     _remove_guides(ink, context)
     return ink
+
+
+def paper_in(context: UInt8[np.ndarray, "cell side side 3"]) -> tuple[Float[np.ndarray, "3"], bool]:
+    """Returns the paper's colour, and whether the panels must be inverted to have it."""
+    rim = np.concatenate([context[:, [1, -2], ::2], context[:, ::2, [1, -2]].swapaxes(1, 2)])
+    paper = np.median(rim.reshape(-1, 3), axis=0)
+    if paper.mean() < 96 and (context > 160).mean() < 0.5:
+        return 255 - paper, True
+    if paper.min() < 160:  # Figures cover most of the rim.
+        paper = np.percentile(context[:, ::4, ::4].reshape(-1, 3), 98, axis=0)
+    return paper, False
 
 
 def _remove_frames(ink: UInt8[np.ndarray, "panel side side 3"], context: int) -> None:
