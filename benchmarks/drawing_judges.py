@@ -28,13 +28,18 @@ def nearest_in_pixels(drawing: np.ndarray, candidates: np.ndarray) -> int:
 
 def matches(drawing: np.ndarray, panel: np.ndarray) -> bool:
     """Returns whether two panels show the same, but for the finish of their edges."""
+    return differing_pixels(drawing, panel) <= MOST_PIXELS
+
+
+def differing_pixels(drawing: np.ndarray, panel: np.ndarray) -> int:
+    """Counts those that have no like pixel near them in the other panel."""
     near = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * REACH + 1,) * 2)
     both = [cv2.GaussianBlur(x, (0, 0), 0.8) for x in (drawing, panel)]
     beyond = [
         np.maximum(cv2.subtract(x, cv2.dilate(y, near)), cv2.subtract(cv2.erode(y, near), x))
         for x, y in (both, both[::-1])
     ]
-    return bool((np.max(beyond, axis=(0, 3)) > LEVELS).sum() <= MOST_PIXELS)
+    return int((np.max(beyond, axis=(0, 3)) > LEVELS).sum())
 
 
 def _features(panel: np.ndarray) -> np.ndarray:

@@ -101,12 +101,15 @@ def drawing_of(reasoners: Mapping[str, Reasoner], puzzle: Puzzle) -> Drawing:
     found: tuple[str, Sketch] | None = None
     for name, drawer in _drawers_for(reasoners, alone).items():
         sketch = drawer.draw(alone) if reasoners[name].accepts(alone) else None
-        if sketch and (found is None or found[1].is_other_kind or not sketch.doubts):
+        has_rules = sketch and all(doubt.code != "no_rule" for doubt in sketch.doubts)
+        if sketch and (found is None or found[1].is_other_kind or has_rules):
             found = name, sketch
         if found and found[1].is_other_kind is False:
             break
     if found is None:
-        raise CannotDraw(f"The missing panel of {alone.name} is beyond {listed(reasoners)}.")
+        raise CannotDraw(
+            f"The missing panel of {alone.name} cannot be drawn by {listed(reasoners)}."
+        )
     name, sketch = found
     context = alone.context if sketch.context is None else sketch.context
     return Drawing(

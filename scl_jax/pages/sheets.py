@@ -55,7 +55,9 @@ def read_sheet(picture: Image.Image, name: str, purpose: Purpose = Purpose.ANSWE
 
 def _matrix_alone(grey: Picture, group: Group) -> Group:
     """The locator saw the candidates too. So its cells are measured, and only coarsely kept."""
-    alone = Group(group.matrix, group.candidates[:0], group.is_unclear and not group.candidates.size)
+    alone = Group(
+        group.matrix, group.candidates[:0], group.is_unclear and not group.candidates.size
+    )
     return alone._replace(matrix=_COARSE * np.rint(lay_out(grey, alone).corners / _COARSE))
 
 

@@ -11,9 +11,9 @@ from PIL import Image
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import STANDARD, Geometry
-from scl_jax.core.puzzle import Doubt, Puzzle, Sheet
-from scl_jax.inference.answering import best_answer
-from scl_jax.inference.reasoners import Mark, Reasoning, RuleText
+from scl_jax.core.puzzle import Doubt, Purpose, Puzzle, Sheet
+from scl_jax.inference.answering import best_answer, result_for
+from scl_jax.inference.reasoners import Mark, Reasoning, RuleText, Sketch
 from scl_jax.pages.puzzle_files import Form
 from scl_jax.web import uploads
 from scl_jax.web.examples import make_examples
@@ -153,3 +153,27 @@ def test_a_model_that_cannot_explain_still_answers(upload, monkeypatch):
 
 def test_only_examples_that_the_model_can_take_are_offered():
     assert {x.geometry for x in make_examples([Form(STANDARD)])} == {STANDARD}
+
+
+class Drawer(Third):
+    drawn_matrices = ((2, 2),)
+
+    def draw(self, puzzle):
+        return Sketch(
+            puzzle.context[0], [Doubt("no_rule", "Its <size> is in doubt.")], ["the angle"]
+        )
+
+
+def test_the_drawing_takes_the_empty_cell_and_the_answer_stands_beside_it():
+    html = html_of(result_for({"drawer": Drawer()}, PUZZLE, True, Purpose.ANSWER_AND_DRAW))
+    panels = re.findall(r'alt="(Cell \d|The drawing|The answer)"', html)
+    assert panels == ["Cell 1", "Cell 2", "Cell 3", "The drawing", "The answer"]
+    assert "Its &lt;size&gt; is in doubt. The rules leave free the angle." in html
+
+
+def test_a_puzzle_without_candidates_gets_just_the_drawing():
+    sheet = PUZZLE.sheet._replace(corners=PUZZLE.sheet.corners[: SMALL.cells])
+    alone = dataclasses.replace(PUZZLE.without_candidates(), sheet=sheet)
+    html = html_of(result_for({"drawer": Drawer()}, alone, True, Purpose.ANSWER_AND_DRAW))
+    assert "The missing panel Not sure" in words(html) and "Its &lt;size&gt; is in doubt." in html
+    assert html.count('alt="The drawing"') == 1 and "Candidates" not in html

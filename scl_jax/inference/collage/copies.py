@@ -1,7 +1,7 @@
 """A layer that shows copies of one figure, which may change in any attribute."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from scl_jax.inference.collage.extrapolation import (
     embedded,
     extrapolate,
 )
-from scl_jax.inference.collage.figures import EMPTY, Figure, Mask, is_plain
+from scl_jax.inference.collage.figures import Figure, Mask, grown, is_plain
 from scl_jax.inference.collage.layers import MARGIN, Cells, Layer, Values
 from scl_jax.inference.collage.poses import ALIKE, TURNS, matrix_of, misfits, pose_of, pose_prices
 from scl_jax.inference.collage.sheet import Sheet, Sprite
@@ -60,7 +60,9 @@ class Copies(Layer):
         self.novelty = self._outlines / int(counts.sum())
 
         self._guess_places(self._keep("count", places.counts_after(geometry, counts), operator.eq))
-        outline = self._guess_figure("outline", embedded(self._unlike))
+        if counts.max() > 1 and np.ptp(counts) and geometry.cells > 4:
+            self._guess_slots()
+        outline = self._guess_figure("outline", embedded(self._unlike), self._by_corners())
         self._guess_angle(outline)
         self._guess_size(outline)
         self._guess_colour()
@@ -69,12 +71,35 @@ class Copies(Layer):
     def _extrapolate(self, values: np.ndarray, kind: str, bias: Any = None) -> list[Guess]:
         return extrapolate(self.geometry, self._where, values, kind, bias)
 
-    def _guess_figure(self, name: str, points: Float[np.ndarray, "figure feature"]) -> int:
+    def _guess_figure(
+        self, name: str, points: Float[np.ndarray, "figure feature"], others: Iterable[Guess] = ()
+    ) -> int:
         guesses = [
             x._replace(value=int(np.linalg.norm(points - x.value @ points, axis=1).argmin()))
             for x in self._extrapolate(points, NOMINAL)
         ]
-        return self._keep(name, guesses, lambda a, b: np.linalg.norm(points[a] - points[b]) < 1.5)
+        return self._keep(
+            name, [*guesses, *others], lambda a, b: np.linalg.norm(points[a] - points[b]) < 1.5
+        )
+
+    def _by_corners(self) -> Iterator[Guess]:
+        """Guesses that polygons gain or lose corners, if some figure has as many as that needs."""
+        if self._outlines < 3.5:
+            return
+        ranks = np.unique([x.corners for x in self._figures], return_inverse=True)[1]
+        if (np.equal.outer(ranks, ranks) | ~self._is_alike).all() and ranks.max() > 2:
+            for guess in self._extrapolate(_UNLIKE * ranks[:, None], ORDERED):
+                (wanted,) = np.nonzero(abs(ranks - guess.value @ ranks) < 0.3)
+                if guess.has_rule and len(wanted):
+                    yield guess._replace(value=int(wanted[0]))
+
+    def _guess_slots(self) -> None:
+        """A rule on which places are filled settles their number too."""
+        known = [np.array([x.centres[self._kind] for x in own], complex) for own in self.cells]
+        guesses = places.slots_after(self.geometry, known)
+        if guesses and min(x.cost for x in guesses) < self.cost:
+            del self.guesses["count"]
+            self._keep("place", guesses, places.are_same)
 
     def _places_after(self, kind: int, count: int) -> list[Guess]:
         known = [np.array([x.centres[kind] for x in own]) for own in self.cells if own]
@@ -149,7 +174,8 @@ class Copies(Layer):
         return np.linalg.norm(self._tones(first) - self._tones(second), axis=-1)
 
     def sprites(self, sheet: Sheet, values: Values, above: Sequence[Mask]) -> list[Sprite]:
-        count, where = values["count"], values["place"]
+        where = values["place"]
+        count = values.get("count", len(where))
         if count == 0:
             return []
         if count != len(where):
@@ -167,12 +193,12 @@ class Copies(Layer):
         scales, unlike = values["size"] / self._radii, self._unlike[values["outline"]]
         changes = paints + 8 * abs(np.log(scales)) + 4 * (scales > 1.2)
         source = int((changes + unlike + 20 * (unlike - 1.5).clip(0)).argmin())
-        donor = int((paints - self._radii / SIDE).argmin())  # A larger one has more of a pattern.
+        donor = int((paints + abs(np.log(scales))).argmin())
 
         def cut(number: int) -> Sprite:
-            own = self._figures[number]
-            mask = own.body if own.fill.max() > EMPTY and not own.is_lines else own.mask
-            return sheet.cut(int(self._where[number]), mask, above[self._where[number]])
+            cell, own = int(self._where[number]), self._figures[number]
+            tips = grown(above[cell], 4) & ~own.mask  # An upper figure may have lost them.
+            return sheet.cut(cell, own.cutting, above[cell] | tips & own.body)
 
         def placed(sprite: Sprite) -> Sprite:
             matrix = scales[source] * self._matrix(source, *values["angle"])
@@ -185,7 +211,12 @@ class Copies(Layer):
             body = placed(painting.silhouette(sheet, sprite, figure))
             return painting.outlined_like(sheet, body, model, line)
         lacks_rim = is_plain(figure.fill, figure.line) and not is_plain(fill, line)
-        would_stretch = abs(self._insides[source]).max() > ALIKE and abs(scales[source] - 1) > 0.1
+        # Hatching and rims seldom grow with their figure.
+        is_simple = not is_plain(figure.fill, figure.line) and not figure.details.any()
+        has_pattern = abs(self._insides[source]).max() > ALIKE
+        would_stretch = (has_pattern or is_simple and scales[source] > 1) and abs(
+            scales[source] - 1
+        ) > 0.15
         if not is_only_lines and (patterns[source] > ALIKE or lacks_rim or would_stretch):
             body = placed(painting.silhouette(sheet, sprite, figure))
             return painting.painted_like(sheet, body, model, cut(donor), fill, line)

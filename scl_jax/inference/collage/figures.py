@@ -33,6 +33,7 @@ _POLAR = np.outer(np.linspace(0.12, 1.35, 10), np.exp(2j * np.pi * np.arange(ANG
 _FARTHEST = 0.4  # In radii. Beyond it, the distance from a figure says nothing new.
 _EDGE, _THIN = 3.5, 2.6  # Depths: that at which a figure's rim has ended, and that of a line.
 _SAME_INK = 60  # Between a figure's line and its fill, if it has one colour.
+_MOST_CORNERS = 11
 _HATCHED = _HALF_FULL = 0.3
 
 
@@ -124,7 +125,17 @@ class Figure:
         if not self.is_area:
             return grown(self.mask, 2)
         is_under = self.body & ~self.mask | self.details & (not self.is_hatched)
-        return grown(self.mask, 2) & ~grown(is_under, 1)
+        is_fill = self.body & (strength_of(cv2.absdiff(self.ink, (*self.fill, 0))) < EMPTY)
+        is_flat = ~grown(~is_fill, 1)
+        return grown(self.mask, 2) & ~grown(is_under, 1) | is_flat
+
+    @functools.cached_property
+    def cutting(self) -> Mask:
+        """The pixels to copy. Beyond an area's rim lies whatever it was drawn on."""
+        mask = self.mask if self.is_lines else self.body
+        if not self.is_area or is_plain(self.fill, self.line):
+            return mask
+        return mask & ((self.depth > 2) | (self.ink.sum(axis=-1) > self.line.sum() / 2))
 
     @functools.cached_property
     def radius(self) -> float:
@@ -139,10 +150,16 @@ class Figure:
         return complex(*cv2.minEnclosingCircle(self._hull)[0]), complex(*middle)
 
     @functools.cached_property
+    def corners(self) -> int:
+        """The number of those of its convex hull, up to that which stands for a round one."""
+        return min(len(cv2.approxPolyDP(self._hull, 0.6 + 0.02 * self.radius, True)), _MOST_CORNERS)
+
+    @functools.cached_property
     def _inset(self) -> float:
         """How far a thick line round bare paper has widened it."""
         is_hollow = (self.body & ~self.mask).sum() > 0.1 * self.body.sum()
-        if is_hollow and self.line.max() > 100 and 3 < self.stroke[0] < 10:
+        is_line = 3 < self.stroke[0] < 10 and self.line.max() > 100
+        if is_hollow and is_line and depth_of(self.mask).max() < self.stroke[0] + 2:
             return float(min(self.stroke[0] / 2 - 1, 0.5 * self.depth.max()))
         return 0.0
 
@@ -182,16 +199,17 @@ class Figure:
         """The ink inside it, apart from any hatching. A line's is its own."""
         if self.inside.sum() < 0.03 * self.body.sum():
             return self.line
+        if self.is_hatched:
+            inks = (self.ink * self.mask[..., None])[self.inside & self._is_bare]
+            lighter = np.argsort(inks.sum(axis=1))[len(inks) // 10 : len(inks) // 3 + 1]
+            return inks[lighter].mean(axis=0) if len(inks) else np.zeros(3)
         own = self.inside & self.mask
         if own.sum() < 0.2 * self.inside.sum():
             return np.zeros(3)
         if self.is_half_full:
             return self._without_lines[own].mean(axis=0)
-        inks = self.ink[own & (self._clearance >= 0.5 * self._clearance[own].max())]
-        if not self.is_hatched:
-            return np.median(inks, axis=0)
-        lighter = np.argsort(inks.sum(axis=1))[len(inks) // 10 : len(inks) // 3 + 1]
-        return inks[lighter].mean(axis=0)
+        is_clear = self._clearance >= 0.5 * self._clearance[own].max()
+        return np.median(self.ink[own & is_clear], axis=0)
 
     @functools.cached_property
     def slope(self) -> float:

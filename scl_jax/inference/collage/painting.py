@@ -103,10 +103,14 @@ def _smoothed(body: Sprite, spread: float) -> Mask:
 def _rim_width(figure: Figure) -> float:
     """Returns the width of the line round a figure, from the ink that it has beyond the fill's."""
     channel = abs(figure.line - figure.fill).argmax()
-    rim = grown(figure.body, 1) & (figure.depth < 5) & ~figure.inside
-    beyond = figure.ink[rim, channel] - figure.fill[channel] * (figure.depth[rim] > 1.5)
-    length = 1.1 * np.count_nonzero(figure.body & (figure.depth < 1.2)) + 1
-    return float(np.clip(beyond.clip(0).sum() / (figure.line[channel] + 1) / length, 0.7, 4))
+    fill, line = figure.fill[channel], figure.line[channel]
+    rings = np.rint(figure.depth) - ~grown(figure.body, 1)
+    width = 0.0
+    for ring in range(5):
+        inks, under = figure.ink[rings == ring, channel], fill * (ring > 1)
+        if len(inks) and abs(line - under) > 1:  # The median passes over any hatching.
+            width += np.clip((np.median(inks) - under) / (line - under), 0, 1)
+    return float(max(width, 0.7))
 
 
 def _dashes(figure: Figure) -> tuple[float, float, float]:

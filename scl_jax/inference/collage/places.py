@@ -16,6 +16,7 @@ from scl_jax.inference.collage.extrapolation import (
     embedded,
     extrapolate,
 )
+from scl_jax.inference.collage.set_rules import rules_on_sets
 from scl_jax.models.scl_open.segmentation import SIDE
 
 Places = Complex[np.ndarray, " _copy"]
@@ -26,6 +27,7 @@ MIDDLE = (SIDE - 1) / 2 * (1 + 1j)
 _ONE_COPY = 10  # What one more copy is, in tolerances.
 _MOST_COPIES, _MOST_COLUMNS = 16, 6
 _WORST_MISFIT = 5.0
+_SET_RULE, _ANY_PLACES = 6.0, 14.0  # What each costs.
 
 
 def counts_after(geometry: Geometry, counts: Integer[np.ndarray, " cell"]) -> list[Guess]:
@@ -51,15 +53,31 @@ def places_after(
     gaps = _gaps(places, places)
     # Where the number settles the places, they need no rule of their own.
     unsettled = float(((gaps**2 / 8).clip(max=_WORST_MISFIT) * is_alike).max(axis=1).sum())
+    unsettled = min(unsettled, _ANY_PLACES)
     guesses = [Guess(unsettled, x, unsettled < _WORST_MISFIT) for x in places if len(x) == count]
     if not guesses:
-        guesses = [x._replace(cost=x.cost + unsettled) for x in _arranged(places, count)]
+        guesses = [
+            x._replace(cost=min(x.cost + unsettled, _ANY_PLACES)) for x in _arranged(places, count)
+        ]
     return guesses
+
+
+def slots_after(geometry: Geometry, places: Sequence[Places]) -> list[Guess]:
+    """Guesses which of some fixed places are filled, by a rule on sets. Every cell has an entry."""
+    every = np.concatenate(places)
+    is_near = abs(every[:, None] - every) < 2.5 * TOLERANCE
+    slots = every[np.unique(is_near.argmax(axis=1))]
+    is_in = np.array([(abs(slots[:, None] - x) < 2.5 * TOLERANCE).any(axis=1) for x in places]).T
+    if len(slots) > _MOST_COPIES or (is_in.sum(axis=1) < 2).mean() > 0.25:
+        return []
+    cost = _SET_RULE + len(slots)
+    fitting = [x for x in rules_on_sets(geometry, is_in) if x[1].any(axis=0).all()]
+    return [Guess(cost + price, slots[holds[1]]) for price, holds in fitting]
 
 
 def are_same(first: Places, second: Places) -> bool:
     """Returns whether two sets of places look the same."""
-    return bool(_apart(first, second) < 2.5)
+    return len(first) == len(second) and (not len(first) or bool(_apart(first, second) < 2.5))
 
 
 def _cost(guess: Guess) -> float:

@@ -21,7 +21,7 @@ Judge = Callable[[Inks], Float[np.ndarray, " _panel"]]
 Choices = Mapping[tuple[Layer, str], Guess]  # By layer and attribute, where it is not the best.
 
 # What a nat of description weighs against the judge: in a split, and in one attribute's guess.
-_OF_SPLIT, _OF_GUESS = 0.5, 0.5
+_OF_SPLIT, _OF_GUESS = 0.2, 0.7
 _MOST_CHANGES = 15
 _FAINTEST = 25  # Of a figure's ink.
 

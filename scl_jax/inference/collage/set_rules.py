@@ -72,7 +72,7 @@ def _by_rules(
     if not len(parts):
         return
     is_in = parts[:, None] & bits > 0
-    prices, holds = map(np.array, zip(*_rules(geometry, is_in), strict=True))
+    prices, holds = map(np.array, zip(*rules_on_sets(geometry, is_in), strict=True))
     fits, changing = holds[:, 0] | holds[:, 1], areas @ ~is_in.all(axis=1)
     in_no_part = max(np.sum(masks) - areas.sum() - 0.5 * changing, 0)
     errors = ~(fits[:, None] | fits) @ areas + repainted + in_no_part  # By first and second rule.
@@ -101,7 +101,7 @@ def _parts(codes: Integer[np.ndarray, " pixel"]) -> tuple[np.ndarray, np.ndarray
     return parts[is_own], areas[parts[is_own]]
 
 
-def _rules(
+def rules_on_sets(
     geometry: Geometry, is_in: Bool[np.ndarray, "part cell"]
 ) -> Iterator[tuple[float, Bool[np.ndarray, "2 part"]]]:
     """Yields each rule's price, and whether each part keeps it if it is absent, and if present.

@@ -40,6 +40,8 @@ class Sheet:
         panels = converted(~context if self._is_inverted else context, self._side)
         self._inks = (255 - panels * (255 / self._paper.clip(1))).clip(0).astype(np.float32)
 
+        self._is_near_paper = [grown(~x, 2) for x in masks]
+
         # Frames and guide lines are the median of the cells in which no figure covers them.
         is_covered = np.array([self.mask(grown(x, 2)) for x in masks])
         in_order = np.sort(np.where(is_covered[..., None], np.inf, self._inks), axis=0)
@@ -54,7 +56,8 @@ class Sheet:
     def cut(self, cell: int, mask: Mask, above: Mask) -> Sprite:
         """Returns a part of a cell. Where other layers lay on it, its nearest pixels fill in."""
         ink, own, hidden = self._inks[cell], self.mask(mask), self.mask(grown(above, 1))
-        is_taken = self.mask(grown(mask, 1)) & ~hidden
+        fringe = grown(mask, 1) & self._is_near_paper[cell]  # Elsewhere it is another figure's.
+        is_taken = self.mask(mask | fringe) & ~hidden
         sprite = np.dstack([ink * is_taken[..., None], ~grown(~own, 1)])
         if (own & ~hidden).any() and (own & hidden).any():
             sprite[own & hidden, :3] = nearest(ink, own & ~hidden)[own & hidden]

@@ -48,7 +48,8 @@ class _View(NamedTuple):
 def splits_of(geometry: Geometry, ink: Inks) -> list[Split]:
     """Returns the best splits, from the cheapest. Ink is weighed by the length of its edges."""
     changes = [strength_of(cv2.morphologyEx(x, cv2.MORPH_GRADIENT, disc(1))) for x in ink]
-    edges = np.array(changes)[:, ::2, ::2].clip(_FAINTEST, 3 * _FAINTEST) - _FAINTEST
+    least = min(_FAINTEST, int(np.max(changes)) // 3)
+    edges = np.array(changes)[:, ::2, ::2].clip(least, 3 * least) - least
     shares = (edges[edges > 0] / max(edges.sum(), 1)).astype(np.float32)
 
     def cover(layer: Layer) -> Bool[np.ndarray, " edge"]:
@@ -57,6 +58,7 @@ def splits_of(geometry: Geometry, ink: Inks) -> list[Split]:
     views = _views(geometry, ink)
     covers = np.array([cover(x.layer) for x in views]).reshape(len(views), len(shares))
     costs = np.array([_cost(x.layer, float(cover(x.layer) @ shares)) for x in views])
+    costs += [_LAYER / 4 * (CUTS[x.cut] != CONNECTED) for x in views]  # Other cuts lose tips.
     choices = _best_covers(covers, shares, costs, _clashes(views)) if views else []
     splits = []
     for chosen in choices or [[]]:

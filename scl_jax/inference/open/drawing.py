@@ -20,9 +20,9 @@ from scl_jax.inference.solver import Solver
 from scl_jax.models.scl_open.segmentation import SIDE
 from scl_jax.models.scl_open.views import Views, find_views
 
-LEAST_FIT = 0.0  # The judge's log odds that the drawing is right, as against that nothing is.
+LEAST_FIT = 0.5  # The judge's log odds that the drawing is right, as against that nothing is.
 LEAST_LEAD = 1.0  # Of its score, over that of any proposal that looks different.
-MOST_COST = 60.0  # Of the layers' description, in nats. Beyond it, rules are found by chance.
+MOST_COST = 80.0  # Of the layers' description, in nats. Beyond it, rules are found by chance.
 
 _NOUNS = {"parts": "form", "count": "number", "outline": "shape"}
 _OTHER_INK, _NOTICED = 60, 0.001  # A difference in levels, and over a share of the panel.
@@ -51,7 +51,7 @@ def _fits(
 def _doubts(best: Proposal, others: Sequence[Proposal]) -> Iterator[Doubt]:
     layers = best.split.layers
     if not layers:
-        yield Doubt("blank_context", "The context is blank.")
+        yield Doubt("blank_context", "No figure could be made out in the context.")
         return
     names = {layer: _name(layer, layers) for layer in layers}
 
@@ -81,7 +81,7 @@ def _doubts(best: Proposal, others: Sequence[Proposal]) -> Iterator[Doubt]:
     yield from found
     if not found and (rivals or best.split.cost > MOST_COST):
         hardest = names[max(layers, key=lambda x: x.cost)]
-        yield Doubt("several_fit", f"The figures are hard to tell apart, and above all {hardest}.")
+        yield Doubt("several_fit", f"The context is hard to read, and above all {hardest}.")
     elif not found and best.fit < LEAST_FIT:
         yield Doubt("none_fits", "The drawing does not clearly keep all that the matrix shows.")
 

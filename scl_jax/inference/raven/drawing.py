@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 from data_builders.raven import layouts
 from data_builders.raven.drawing import ANGLES, GREYS, SIDE, SIZES
@@ -65,7 +65,10 @@ def sketch_of(context: Panels, objects: Objects) -> Sketch | None:
             free += [f"{what}{name}" for what in _free(own, len(group), component)]
 
     layout = Layout("", "", _divider(context), tuple(components))
-    is_other_kind = False if all(usual) and not doubts else None
+    is_plain = all(
+        shape.type <= len(Component.types) for own in groups[: len(usual)] for shape in own
+    )
+    is_other_kind = False if all(usual) and is_plain else None
     if any(doubt.code == "no_rule" for doubt in doubts):
         is_other_kind = True
     return Sketch(layouts.draw(layout, [tuple(groups)])[0], doubts, free, context, is_other_kind)
@@ -178,7 +181,7 @@ def _arranged(posterior: Posterior, before: rules.Places) -> tuple[_Foreseen, ru
     return foreseen, before if foreseen.value is None else foreseen.value
 
 
-def _nearest(measures: np.ndarray, scale: Float[np.ndarray, " level"]) -> np.ndarray:
+def _nearest(measures: np.ndarray, scale: Real[np.ndarray, " level"]) -> np.ndarray:
     return abs(np.subtract.outer(measures, scale)).argmin(axis=-1)
 
 
