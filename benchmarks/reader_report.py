@@ -2,8 +2,8 @@
 
     python benchmarks/reader_report.py pages --count=1000
 
-`pages` and `photographs` need Chromium. `people` takes `--source`, a folder of tests whose
-`pictures` are their items' pages. The exit status is 1 if a target is missed.
+`pages`, `photographs` and `alone` need Chromium. `people` takes `--source`, a folder of tests
+whose `pictures` are their items' pages. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from solving import met
 
 from scl_jax.core.errors import UserError
 from scl_jax.core.geometry import Geometry
-from scl_jax.core.puzzle import Puzzle
+from scl_jax.core.puzzle import Purpose, Puzzle
 from scl_jax.inference.answering import Reasoners, best_answer, reasoners_for, solve_with
 from scl_jax.pages.plane import mapped, square_to
 from scl_jax.pages.sheets import read_sheet
@@ -30,13 +30,14 @@ Pages = Iterable[tuple[Image.Image, list[Placed]]]
 
 # A cut holds at least this share of its panel's ink, and at most this share of another panel's.
 _OWN_INK, _OTHER_INK = 0.97, 0.03
+_MARGIN = 0.15  # Of a side, round a matrix that is cropped.
 _IN_REGISTER = 0.05  # Of a side: how far a cut may lie from where the others of its block do.
 
 
-def puzzles_of(picture: Image.Image) -> list[Puzzle]:
+def puzzles_of(picture: Image.Image, purpose: Purpose = Purpose.ANSWER) -> list[Puzzle]:
     """A refusal gives none."""
     try:
-        return read_sheet(picture, "page")
+        return read_sheet(picture, "page", purpose)
     except UserError:
         return []
 
@@ -61,7 +62,7 @@ def fault_in(puzzle: Puzzle, placed: Placed) -> str:
             return "another panel's ink"
     offsets = [mapped(np.linalg.inv(square_to(x)), y) for x, y in zip(true, cuts, strict=True)]
     for block in np.split(np.array(offsets), [len(own.context)]):
-        if abs(block - np.median(block, axis=0)).max() > _IN_REGISTER:
+        if len(block) and abs(block - np.median(block, axis=0)).max() > _IN_REGISTER:
             return "out of register"
     return ""
 
@@ -117,6 +118,23 @@ def photographs(flags: argparse.Namespace, reasoners: Reasoners) -> bool:
     return judge(shots, 0.95, reasoners if flags.solve else None)
 
 
+def alone(flags: argparse.Namespace, reasoners: Reasoners) -> bool:
+    """The first matrix of each page, cropped so that it has no candidates."""
+    from browser_pages import draw_pages
+
+    faults = collections.Counter[str]()
+    for picture, (placed, *_) in draw_pages(flags.seed, flags.count):
+        own, corners = placed.contents, placed.corners[: placed.contents.rows**2]
+        margin = _MARGIN * np.ptp(corners[0], axis=0)
+        start = (corners.min((0, 1)) - margin).clip(0).round()
+        crop = picture.crop((*start, *np.minimum(corners.max((0, 1)) + margin, picture.size)))
+        matrix = Placed(own._replace(candidates=own.candidates[:0]), corners - start, ())
+        found = puzzles_of(crop, Purpose.DRAW)
+        faults[fault_in(found[0], matrix) if len(found) == 1 else "refused"] += 1
+    print(f"{faults.total():,} matrices, {faults.pop('', 0):,} cut rightly, and else", dict(faults))
+    return True
+
+
 def others(flags: argparse.Namespace, reasoners: Reasoners) -> bool:
     """Pictures that have no puzzle."""
     from no_puzzles import draw_others
@@ -149,7 +167,7 @@ def people(flags: argparse.Namespace, reasoners: Reasoners) -> bool:
 
 def main() -> int:
     """Runs one task."""
-    tasks = {task.__name__: task for task in (pages, photographs, others, people)}
+    tasks = {task.__name__: task for task in (pages, photographs, alone, others, people)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--source", type=Path, help="for people: the folder of tests")
