@@ -26,6 +26,7 @@ _FEWEST_GIVEN = 3
 # In the locator's pixels: the longer side of each look at the whole picture, and a cell's side in
 # each closer look.
 _FIRST_LOOKS, _CELL_SIDES = (256, 512, 1024), (32, 38, 26, 20)
+_LOOKS_AT_A_MATRIX = (112,)  # One that fills the picture has larger cells than the locator knows.
 _CROWD = 80  # Among so many cells, further looks would take seconds.
 _SMALL = 15  # Among cells that are smaller in a first look, some may have been missed.
 # The chances of a candidate that is no cause for doubt, of one that is always kept, and of all the
@@ -66,7 +67,7 @@ def find_groups(grey: Picture, has_candidates: bool = True) -> list[Group]:
     grouped = _groups if has_candidates else _matrices_alone
     fewest = FEWEST_CANDIDATES if has_candidates else _FEWEST_GIVEN
     failure, size = UserError(_NO_MATRIX), np.array(grey.shape[::-1])
-    for longest in _FIRST_LOOKS:
+    for longest in _FIRST_LOOKS if has_candidates else (*_LOOKS_AT_A_MATRIX, *_FIRST_LOOKS):
         zoom = longest / size.max()
         cells = look(grey, UNIT * size, size, [zoom]).likely()
         is_last = longest == _FIRST_LOOKS[-1] or zoom >= 1

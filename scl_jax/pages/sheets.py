@@ -1,5 +1,6 @@
 """From a picture of whole puzzles to a `Puzzle` for each."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
@@ -45,12 +46,18 @@ def read_sheet(picture: Image.Image, name: str, purpose: Purpose = Purpose.ANSWE
             exchanged = _exchanged(puzzle)
             yield dataclasses.replace(puzzle, reverse=read(exchanged, sheet) if exchanged else None)
 
-    try:
+    if purpose is not Purpose.DRAW:
         return list(read_all(find_groups(grey)))
+    try:
+        puzzles = list(read_all(find_groups(grey)))
     except UserError:
-        if purpose is not Purpose.DRAW:
-            raise
-    return list(read_all(find_groups(grey, has_candidates=False)))
+        return list(read_all(find_groups(grey, has_candidates=False)))
+    if any(x.doubts for x in puzzles):  # In a matrix alone, small figures may pass for cells.
+        with contextlib.suppress(UserError):
+            first, *_ = find_groups(grey, has_candidates=False)
+            if np.nanmedian(sides_of(first.matrix).prod(1)) * len(first.matrix) > grey.size / 2:
+                return list(read_all([first]))
+    return puzzles
 
 
 def _matrix_alone(grey: Picture, group: Group) -> Group:
