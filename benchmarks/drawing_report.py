@@ -77,7 +77,9 @@ def _score(name: str, puzzles: Iterable[tuple[Puzzle, int]], least: float) -> bo
         f"{is_match.mean():.1%}. Sure of {is_sure.mean():.1%}, and of those {is_sure.sum()}, "
         f"{is_nearest[is_sure].sum()} are nearest and {is_match[is_sure].sum()} outright"
     )
-    return met(f"{name}, nearest candidate", is_nearest.mean(), least)
+    if not least:
+        print(f"{name}, nearest candidate: {is_nearest.mean():.1%}")
+    return not least or met(f"{name}, nearest candidate", is_nearest.mean(), least)
 
 
 def figures(flags: argparse.Namespace) -> bool:

@@ -92,6 +92,12 @@ def _drawers_for(reasoners: Mapping[str, Reasoner], puzzle: Puzzle) -> dict[str,
     }
 
 
+def _is_better(later: Sketch, earlier: Sketch) -> bool:
+    if earlier.is_other_kind or not later.doubts:
+        return True
+    return bool(earlier.doubts) and all(doubt.code != "no_rule" for doubt in later.doubts)
+
+
 def drawing_of(reasoners: Mapping[str, Reasoner], puzzle: Puzzle) -> Drawing:
     """Asks those that accept the context, until one finds it to be of its kind.
 
@@ -101,8 +107,7 @@ def drawing_of(reasoners: Mapping[str, Reasoner], puzzle: Puzzle) -> Drawing:
     found: tuple[str, Sketch] | None = None
     for name, drawer in _drawers_for(reasoners, alone).items():
         sketch = drawer.draw(alone) if reasoners[name].accepts(alone) else None
-        has_rules = sketch and all(doubt.code != "no_rule" for doubt in sketch.doubts)
-        if sketch and (found is None or found[1].is_other_kind or has_rules):
+        if sketch and (found is None or _is_better(sketch, found[1])):
             found = name, sketch
         if found and found[1].is_other_kind is False:
             break

@@ -94,7 +94,7 @@ class Sketch:
       doubts: The reasons not to be sure of it.
       free: What the rules leave open, each as a phrase such as `the angle of each object`.
       context: The panels that it goes with, if not the puzzle's own.
-      is_other_kind: As in a `Reasoning`. After None, the next draws if it lacks no rule.
+      is_other_kind: As in a `Reasoning`.
     """
 
     panel: UInt8[np.ndarray, "side side *rgb"]

@@ -270,3 +270,13 @@ def test_no_upload_is_left_even_if_it_is_ended_during_one(examples, tmp_path):
             time.sleep(0.01)
         assert folders[0].stat().st_mode & 0o077 == 0
         end(server, signal.SIGTERM)
+
+
+def test_a_matrix_without_candidates_gets_a_drawing(visit):
+    file = io.BytesIO()
+    Image.open(ROOT / "docs/puzzle.png").crop((0, 0, 450, 450)).save(file, "png")
+    page = visit()
+    upload = {"name": "matrix.png", "mimeType": "image/png", "buffer": file.getvalue()}
+    page.locator("input[type=file]").first.set_input_files(upload)
+    expect(page.get_by_alt_text("The drawing")).to_be_visible()
+    expect(page.locator(".candidates")).to_have_count(0)

@@ -27,6 +27,7 @@ LEAST_CERTAINTY = 0.9  # The probability of each attribute's value, given the co
 
 _COMPONENTS = sorted((x for own in LAYOUTS for x in own.components), key=lambda x: len(x.slots))
 _ON_SLOT, _ON_SCALE = 0.035, 0.04  # Of the panel's side, and of a radius's logarithm.
+_FEW = 0.1  # Of the objects. So many may be misread.
 _LINE_GREY, _MOST_OF_A_LINE = 200, 0.93
 
 
@@ -65,11 +66,12 @@ def sketch_of(context: Panels, objects: Objects) -> Sketch | None:
             free += [f"{what}{name}" for what in _free(own, len(group), component)]
 
     layout = Layout("", "", _divider(context), tuple(components))
-    is_plain = all(
-        shape.type <= len(Component.types) for own in groups[: len(usual)] for shape in own
+    is_other_kind = False if all(usual) else None
+    outlines = np.concatenate(
+        [[0], *(objects.attributes.outline[x].argmax(1) for x in objects.parts)]
     )
-    is_other_kind = False if all(usual) and is_plain else None
-    if any(doubt.code == "no_rule" for doubt in doubts):
+    has_other_outlines = (outlines >= len(Component.types)).mean() > _FEW
+    if has_other_outlines or any(doubt.code == "no_rule" for doubt in doubts):
         is_other_kind = True
     return Sketch(layouts.draw(layout, [tuple(groups)])[0], doubts, free, context, is_other_kind)
 

@@ -22,7 +22,7 @@ from scl_jax.storage.weights import DEFAULT, find_weights
 
 _OTHER_ZOOMS = (0.93, 1.06, 0.86)
 _LINE_INK, _WITH_MESH = 180, 0.25  # A grey, and a share of the context.
-_COLOURED = 40  # Between the strongest and the weakest channel.
+_COLOURED, _IN_COLOUR = 40, 0.002  # A gap between two channels, and a share of the pixels.
 _FEW_UNEXPLAINED = 0.25  # Of the context. The rules allow for so many misread panels.
 
 
@@ -73,8 +73,8 @@ class RavenReasoner(ModelReasoner):
             return None
         found = found or doubts.about_panels(objects, is_unexplained)
         kind = _is_other_kind({x.code for x in found}, int(is_unexplained.sum()))
-        if kind is False and np.ptp(puzzle.panels, axis=-1).max() > _COLOURED:
-            kind = None  # It would be drawn in grey.
+        if (np.ptp(puzzle.panels, axis=-1) > _COLOURED).mean() > _IN_COLOUR:
+            kind = True  # It would be drawn in grey.
         if kind is False or sketch.is_other_kind:
             kind = sketch.is_other_kind
         return dataclasses.replace(sketch, doubts=[*found, *sketch.doubts], is_other_kind=kind)
