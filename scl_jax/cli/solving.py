@@ -31,12 +31,7 @@ def solve(flags: argparse.Namespace) -> Result:
     plot = new_plot(flags.plot) if flags.plot else None
     if plot and len(flags.files) > limits.PLOTTED_PUZZLES:
         raise UserError(f"--plot has a limit of {limits.PLOTTED_PUZZLES} puzzles.")
-    folder = Path(flags.draw) if flags.draw else None
-    if folder:
-        check_folder_name(folder, "--draw takes a folder, and writes a PNG file for each puzzle.")
-        check_unused(folder)
-        if plot and folder.resolve() in plot.resolve().parents:
-            raise UserError("--plot needs a file outside the folder of --draw.")
+    folder = _new_drawings(flags.draw, plot) if flags.draw else None
     run_config(flags)
     model, brief = flags.model, len(flags.files) <= _FEW_PUZZLES
     with_features = False  # Where a model finds objects, their rules say more than its features.
@@ -93,6 +88,15 @@ def _reply_line(reply: Mapping[str, Any]) -> str:
     """Returns the answer of `solve` to a typed text."""
     odds = ", ".join(f"{name} {p:.1%}" for name, p in reply.get("probabilities", {}).items())
     return f"{reply['input']} -> {reply.get('answer', odds)}"
+
+
+def _new_drawings(name: str, plot: Path | None) -> Path:
+    check_folder_name(name, "--draw takes a folder, and writes a PNG file for each puzzle.")
+    folder = Path(name).expanduser()
+    check_unused(folder)
+    if plot and folder.resolve() in plot.resolve().parents:
+        raise UserError("--plot needs a file outside the folder of --draw.")
+    return folder
 
 
 def _saved(drawing: "scl_jax.Drawing", folder: Path) -> str:

@@ -6,6 +6,7 @@ Lengths are in pixels, at the side 128. A point is a complex number, whose real 
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -125,7 +126,8 @@ class Figure:
         if not self.is_area:
             return grown(self.mask, 2)
         is_under = self.body & ~self.mask | self.details & (not self.is_hatched)
-        is_fill = self.body & (strength_of(cv2.absdiff(self.ink, (*self.fill, 0))) < EMPTY)
+        fill: Any = (*self.fill, 0)
+        is_fill = self.body & (strength_of(cv2.absdiff(self.ink, fill)) < EMPTY)
         is_flat = ~grown(~is_fill, 1)
         return grown(self.mask, 2) & ~grown(is_under, 1) | is_flat
 
