@@ -25,6 +25,7 @@ from scl_jax.models.scl_open.segmentation import SIDE
 
 _UNLIKE = 8.0  # In tolerances. Two values can differ no more plainly.
 _SIZE_BY_OUTLINE = 0.1  # How the logarithms of the radii differ between outlines of one size.
+_STRETCH = 0.15  # A change of scale that shows in a line.
 _NO_POSE = 2.5  # What the pose of each figure costs without a rule.
 _OTHER_DASHES, _OTHER_WIDTH = 0.07, 1.5  # Differences in `Figure.stroke`.
 
@@ -211,12 +212,7 @@ class Copies(Layer):
             body = placed(painting.silhouette(sheet, sprite, figure))
             return painting.outlined_like(sheet, body, model, line)
         lacks_rim = is_plain(figure.fill, figure.line) and not is_plain(fill, line)
-        # Hatching and rims seldom grow with their figure.
-        is_simple = not is_plain(figure.fill, figure.line) and not figure.details.any()
-        has_pattern = abs(self._insides[source]).max() > ALIKE
-        would_stretch = (has_pattern or is_simple and scales[source] > 1) and abs(
-            scales[source] - 1
-        ) > 0.15
+        would_stretch = self._would_stretch(source, float(scales[source]))
         if not is_only_lines and (patterns[source] > ALIKE or lacks_rim or would_stretch):
             body = placed(painting.silhouette(sheet, sprite, figure))
             return painting.painted_like(sheet, body, model, cut(donor), fill, line)
@@ -226,6 +222,14 @@ class Copies(Layer):
         if is_only_lines and abs(widening) > _OTHER_WIDTH:
             return painting.widened(sheet, sprite, float(widening), line)
         return sprite
+
+    def _would_stretch(self, source: int, scale: float) -> bool:
+        """Returns whether scaling would spoil a hatching or a rim, which seldom grow with it."""
+        figure = self._figures[source]
+        if abs(self._insides[source]).max() > ALIKE:
+            return abs(scale - 1) > _STRETCH
+        has_only_a_rim = not is_plain(figure.fill, figure.line) and not figure.details.any()
+        return has_only_a_rim and scale - 1 > _STRETCH
 
     def _matrix(self, source: int, posed: int, pose: int) -> Float[np.ndarray, "2 2"]:
         """Turns a source as another figure stands, and then into a pose of that one."""
