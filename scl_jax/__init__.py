@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scl_jax.core.geometry import Geometry as Geometry
     from scl_jax.core.puzzle import Doubt as Doubt
     from scl_jax.core.puzzle import Puzzle as Puzzle
-    from scl_jax.inference.answering import Answer as Answer
+    from scl_jax.inference.answer import Answer as Answer
     from scl_jax.inference.answering import draw as draw
     from scl_jax.inference.answering import draw_all as draw_all
     from scl_jax.inference.answering import solve as solve
@@ -47,7 +47,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Imported on first use: `solve` needs no TFDS or Orbax, and `--help` needs no JAX.
 _HOMES = {
-    "Answer": "inference.answering",
+    "Answer": "inference.answer",
     "Doubt": "core.puzzle",
     "Drawing": "inference.drawing",
     "Expectation": "inference.reasoners",

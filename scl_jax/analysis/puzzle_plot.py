@@ -14,7 +14,7 @@ from matplotlib.patches import Polygon, Rectangle
 
 from scl_jax.core.geometry import STANDARD, Geometry
 from scl_jax.core.puzzle import Sheet, ordinal
-from scl_jax.inference.answering import Answer
+from scl_jax.inference.answer import Answer
 from scl_jax.inference.drawing import Drawing
 from scl_jax.inference.explanation import Explanation
 from scl_jax.inference.reasoners import Mark

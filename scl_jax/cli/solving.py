@@ -24,7 +24,8 @@ _VERDICTS = {True: ". Sure.", False: ". Not sure.", None: "."}
 def solve(flags: argparse.Namespace) -> Result:
     """Answer puzzles: pictures, folders of panels or .npz files. A model of texts takes texts."""
     from scl_jax.core.puzzle import Purpose
-    from scl_jax.inference.answering import Answer, Failure, reasoners_for, solve_files
+    from scl_jax.inference.answer import Answer, Failure
+    from scl_jax.inference.answering import reasoners_for, solve_files
     from scl_jax.inference.explanation import check_explains
     from scl_jax.inference.reasoners import REASONERS
 

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from scl_jax.core.errors import UserError
+from scl_jax.core.odds import softmax
 from scl_jax.core.panels import converted
-from scl_jax.inference.solver import Solver, softmax
+from scl_jax.inference.solver import Solver
 from scl_jax.models.outputs import Head, Outputs
 from scl_jax.models.protocols import Explains
 from scl_jax.models.scl_objects.scenes import Scenes

@@ -16,6 +16,7 @@ from jaxtyping import Float, UInt8
 from scl_jax.core import limits
 from scl_jax.core.errors import UserError, first_line
 from scl_jax.core.geometry import STANDARD, Geometry
+from scl_jax.core.odds import softmax
 from scl_jax.core.panels import converted, resize
 from scl_jax.core.puzzle import INVERTED, Doubt
 from scl_jax.data.split import Batch, geometry_of
@@ -294,12 +295,6 @@ class Solver:
             arguments = self.variables, front_end.out_info, self.geometry.candidates
             findings = jit(self.model.findings).lower(*arguments).compile()
             return compiled.result(), findings
-
-
-def softmax(scores: Float[np.ndarray, "*batch candidate"]) -> Float[np.ndarray, "*batch candidate"]:
-    """Returns the probabilities of scores on the host. Importing SciPy's would slow `solve`."""
-    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def load(name_or_path: str | os.PathLike[str], brief: bool = False) -> Solver:

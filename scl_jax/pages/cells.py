@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from scl_jax.core.odds import softmax
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks
 from scl_jax.pages.networks import GIVEN, NO_CELL, STRIDE
@@ -75,7 +76,7 @@ def _votes(grey: Picture, region: Cell, size: np.ndarray) -> tuple[np.ndarray, .
     padded = mapped(square_to(region), (UNIT - 0.5) * whole / size + 0.5)
     pixels = networks.inputs_of(view_of(grey, padded, whole)[None])
     logits, shapes = networks.locate(networks.shipped, pixels)
-    roles = networks.softmax(logits[0])
+    roles = softmax(logits[0])
     rows, columns = np.nonzero(roles[..., NO_CELL] < 1 - _LEAST_VOTE)
     shapes = shapes[0, rows, columns]
     centres = STRIDE * (np.c_[columns, rows] + 0.5 + shapes[:, :2]) - (whole - size) / 2

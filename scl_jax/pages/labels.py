@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from scl_jax.core.odds import softmax
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks
 from scl_jax.pages.networks import GLYPH_HEIGHTS, GLYPH_STRIDE, GLYPH_WINDOW, GLYPHS
@@ -68,7 +69,7 @@ def is_question_mark(grey: Picture, box: Float[np.ndarray, "4"]) -> bool:
 
 def _spelled(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     logits, heights = networks.spell(networks.shipped, networks.inputs_of(views))
-    return networks.softmax(logits), GLYPH_HEIGHTS[0] * np.exp(heights)
+    return softmax(logits), GLYPH_HEIGHTS[0] * np.exp(heights)
 
 
 def _view(

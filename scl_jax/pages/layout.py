@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
+from scl_jax.core.odds import softmax
 from scl_jax.core.panels import Picture
 from scl_jax.pages import networks, plane
 from scl_jax.pages.groups import FEWEST_CANDIDATES, Group
@@ -107,7 +108,7 @@ def measure_edges(
     is_seen, logits = networks.measure(networks.shipped, pixels)
     rows = np.arange(networks.STRIP_ROWS)
     is_near = abs(rows - logits.argmax(-1, keepdims=True)) <= 2
-    depths = (networks.softmax(np.where(is_near, logits, -np.inf)) @ rows + 0.5) / len(rows)
+    depths = (softmax(np.where(is_near, logits, -np.inf)) @ rows + 0.5) / len(rows)
     outer, inner = np.moveaxis(ends, -2, 0)
     return (is_seen > 0).reshape(-1, 4), outer + depths.reshape(-1, 4, 2, 1) * (inner - outer)
 

@@ -105,12 +105,6 @@ def shipped(name: str, x: Any, width: int, size: int = 1, stride: int = 1, pad: 
     return result.reshape(*windows.shape[:3], width)
 
 
-def softmax(logits: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    """Returns the probabilities along the last axis."""
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)
-
-
 @functools.cache
 def _weights() -> dict[str, np.ndarray]:
     return {name: x.astype(np.float32) for name, x in load_file(WEIGHTS).items()}

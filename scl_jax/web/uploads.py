@@ -10,7 +10,8 @@ from PIL import Image
 from scl_jax.core.errors import UserError
 from scl_jax.core.puzzle import Purpose, Puzzle
 from scl_jax.files.pictures import read_picture
-from scl_jax.inference.answering import Answer, Reasoners, forms_of, result_for
+from scl_jax.inference.answer import Answer
+from scl_jax.inference.answering import Reasoners, forms_of, result_for
 from scl_jax.inference.drawing import Drawing
 from scl_jax.pages.puzzle_files import puzzles_in
 

@@ -57,7 +57,7 @@ def splits_of(geometry: Geometry, ink: Inks) -> list[Split]:
 
     views = _views(geometry, ink)
     covers = np.array([cover(x.layer) for x in views]).reshape(len(views), len(shares))
-    costs = np.array([_cost(x.layer, float(cover(x.layer) @ shares)) for x in views])
+    costs = np.array([_cost(x.layer, float(covers[k] @ shares)) for k, x in enumerate(views)])
     costs += [_LAYER / 4 * (CUTS[x.cut] != CONNECTED) for x in views]  # Other cuts lose tips.
     choices = _best_covers(covers, shares, costs, _clashes(views)) if views else []
     splits = []

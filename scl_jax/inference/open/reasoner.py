@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import Float
 
 from scl_jax.core.geometry import STANDARD, Geometry
+from scl_jax.core.odds import softmax
 from scl_jax.core.puzzle import Doubt, Puzzle, ordinal
 from scl_jax.core.wording import listed
 from scl_jax.inference.open import drawing, words
 from scl_jax.inference.open.reading import Claim, Reading
 from scl_jax.inference.reasoners import Mark, Reasoning, RuleText, Sketch
-from scl_jax.inference.solver import Solver, softmax
+from scl_jax.inference.solver import Solver
 from scl_jax.models.scl_open.views import Views, find_views
 
 # `benchmarks/open_report.py calibrate` shows what other limits give on validation problems.
