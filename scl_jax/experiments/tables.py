@@ -29,6 +29,7 @@ from scl_jax.experiments.runner import (
 from scl_jax.files.paths import shareable_paths, shareable_setting, without_folders
 from scl_jax.files.typesetting import Table, percent
 from scl_jax.models.registry import MODELS
+from scl_jax.settings import flatten
 from scl_jax.storage.weights import find_weights
 
 Row = tuple[str, str]  # A model and a variant.
@@ -183,9 +184,9 @@ def plan(
             jobs += _jobs(experiment, model, variant, config, digest)
 
     conditions = f"Budget {budget}: {BUDGETS[budget].description}."
-    if overrides:
-        changes = (f"{key}={shareable_setting(key, value)}" for key, value in overrides.items())
-        conditions += f" Changed: {', '.join(changes)}."
+    if changes := _kept_from(base, jobs) | overrides:
+        listed = (f"{key}={shareable_setting(key, value)}" for key, value in changes.items())
+        conditions += f" Changed: {', '.join(listed)}."
     return ExperimentPlan(name, experiment, jobs, conditions)
 
 
@@ -227,6 +228,19 @@ def _usual_settings(
         for name in generator_settings():
             settings.pop(f"data.{name}", None)
     return settings
+
+
+def _kept_from(base: ConfigDict, jobs: Sequence[Job]) -> Record:
+    """Returns the settings that a config file changes, and that reach at least one run."""
+    defaults = dict(flatten(default_config().to_dict()))
+    runs = [dict(flatten(job.config.to_dict())) for job in jobs]
+    return {
+        name: value
+        for name, value in flatten(base.to_dict())
+        if name != "model.name"
+        and value != defaults.get(name)
+        and any(run.get(name) == value for run in runs)
+    }
 
 
 def _jobs(

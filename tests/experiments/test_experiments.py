@@ -14,6 +14,7 @@ import pytest
 from reference_data import ROOT
 from tiny_runs import CONFIG, train
 
+from scl_jax.config import load_config
 from scl_jax.experiments import runner
 from scl_jax.experiments.catalogue import EXPERIMENTS
 from scl_jax.experiments.tables import plan
@@ -191,6 +192,15 @@ def test_a_run_that_diverges_is_named_in_the_table_and_has_no_figure(tmp_path, r
     table = run(*flags, f"--workdir={tmp_path}")
     assert "These runs diverged, and are in no figure: tiny Center, seed 0." in table["notes"]
     assert {row["ours"] for row in table["rows"]} == {None}
+
+
+def test_a_table_names_what_a_config_file_changes_unless_the_budget_replaces_it():
+    base = load_config(f"{ROOT}/configs/raven.py:scl")
+    ours = plan("table7", "paper", {"seed": 0}, base=base).conditions
+    assert "train.optimizer=soap" in ours and "train.steps=16000" in ours
+    shortened = plan("table7", "tiny", base=base).conditions
+    assert "train.optimizer=soap" in shortened and "train.steps" not in shortened
+    assert "Changed" not in plan("table7", "paper", models=["scl"]).conditions
 
 
 def test_runs_that_the_first_release_named_without_their_precision_are_found(tmp_path):
