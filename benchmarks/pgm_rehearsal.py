@@ -4,7 +4,7 @@
 
 The folder needs about 25 GB, and `--share=0.001` is a quick trial. The problems are nonsense: each
 is the upper half of one generated problem on the lower half of another, which is a cheap way to
-make them all differ. They are stored at side 80, so they build faster than DeepMind's would.
+make nearly all differ. They are stored at side 80, so they build faster than DeepMind's would.
 """
 
 import argparse
@@ -35,7 +35,7 @@ sys.exit(main(sys.argv[1:]))
 
 
 def write_regime(path: Path, counts: dict[str, int]) -> None:
-    """Writes a `.tar.gz` with so many distinct problems in each split."""
+    """Writes a `.tar.gz` with so many problems in each split."""
     names = [
         f"neutral/PGM_neutral_{split}_{number + 1}.npz"
         for split, count in counts.items()
