@@ -86,7 +86,7 @@ _TINY_RUN = {
 }
 SIZES = {
     "full": Size(
-        _RUN, 0.5, side=160, batch=128, problems_per_layout=250, seconds=3, whole=10_000, steps=12
+        _RUN, 0.5, side=160, batch=128, problems_per_layout=250, seconds=6, whole=10_000, steps=12
     ),
     "tiny": Size(
         _TINY_RUN, 0.3, side=32, batch=4, problems_per_layout=10, seconds=0.1, whole=10, steps=1

@@ -175,14 +175,19 @@ def _compact(numbers: Array, size: int, capacity: int) -> tuple[Array, Array, Ar
     """
     options: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
     padded_size = math.ceil(size / _WORD) * _WORD
-    is_used = jnp.zeros(padded_size, jnp.uint8).at[numbers].set(1, **options)
+    # Most numbers recur. A GPU has an instruction for the `max` or `min` of such writes in 32 bits,
+    # and takes several times as long for `set`, or for bytes.
+    order = jnp.arange(1, numbers.size + 1).reshape(numbers.shape)
+    last_seen = jnp.zeros(padded_size, jnp.int32).at[numbers].max(order, **options)
+    is_used = last_seen > 0
     # A table may have millions of rows, so the running count takes a word of them at a time.
     bits = jnp.arange(_WORD, dtype=jnp.uint32).reshape(1, _WORD)
     words = (is_used.reshape(-1, _WORD) << bits).sum(1, dtype=jnp.uint32)
     ends = jnp.cumsum(jnp.bitwise_count(words), dtype=jnp.int32)
     word, bit = jnp.divmod(numbers.astype(jnp.uint32), _WORD)
     places = _look_up(ends, word, PADDING) - jnp.bitwise_count(_look_up(words, word) >> bit)
-    used = jnp.full(capacity, PADDING).at[places].set(numbers, **options)
+    places_once = jnp.where(order == _look_up(last_seen, numbers), places, PADDING)
+    used = jnp.full(capacity, PADDING).at[places_once].min(numbers, **options)
     return used, places, ends[-1] >= capacity
 
 

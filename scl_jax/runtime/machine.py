@@ -33,6 +33,9 @@ _BRIEF_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "gpu": {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False},
 }
+# Kernels that do not depend on each other then run side by side. Most of a step's are too small
+# to fill a card. We have seen this work only from jax 0.11 on.
+_OVERLAP_OPTIONS = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
 
 
 def is_accelerator(device: Any) -> bool:
@@ -130,7 +133,12 @@ def use_compilation_cache() -> None:
 
 
 def jit(
-    function: Callable[..., Any], brief: bool = False, *, level: int = 0, **options: Any
+    function: Callable[..., Any],
+    brief: bool = False,
+    *,
+    level: int = 0,
+    overlap: bool = False,
+    **options: Any,
 ) -> Any:
     """`jax.jit`, with the compiler options that suit these models.
 
@@ -138,12 +146,15 @@ def jit(
       function: What to compile.
       brief: For a program that hardly runs. It then compiles several times faster.
       level: How far a CPU optimises such a program. 2 suits one that runs some hundred times.
+      overlap: Lets one GPU run several of the program's kernels at once.
       **options: Those of `jax.jit`.
     """
     backend = jax.default_backend()
     wanted = dict(_OPTIONS.get(backend, {}))
     if brief:
         wanted |= _BRIEF_OPTIONS.get(backend, {})
+    if overlap and backend == "gpu" and jax.__version_info__ >= (0, 11):
+        wanted |= _OVERLAP_OPTIONS
     if _LEVEL in wanted:
         wanted[_LEVEL] = level
     known = {name: value for name, value in wanted.items() if _is_known(name, value)}

@@ -35,6 +35,7 @@ from scl_jax.training.stepper import MAX_STEPS_PER_CALL
 from scl_jax.training.trainer import Trainer, check_fit, claimed
 
 _SECONDS_PER_CALL = 2.0  # This is long enough to hide the host, and short enough to heed Ctrl-C.
+_GROWTH = 4  # Of the steps in a call. The first may be fast only since their data was read ahead.
 _SECONDS_PER_LINE = 60.0  # Lines take the place of a progress bar where there is no terminal.
 _LEAST_LOSS_SCALE = 1.0  # Each overflow halves the scale, from 32,768.
 
@@ -82,21 +83,23 @@ class Loop:
             while step < steps:
                 active = [run for run in runs if run.progress.step == step]
                 stop = self._next_stop(step, runs)
-                count = min(per_call, stop - step)
+                # A signal that came during a pause is heeded after one more step. All hosts agree.
+                count = int(devices.least(1 if signals else min(per_call, stop - step)))
                 started = time.monotonic()
-                self._advance(active, step, count)
+                states, history = self._take_steps(active, step, count)
                 trim()
                 step, now = step + count, time.monotonic()
-                for run in active:
-                    run.progress.seconds += now - clock
+                for index, (run, state) in enumerate(zip(active, states, strict=True)):
+                    own = {name: x[:, index] for name, x in history.items()}
+                    self._advance(run, state, own, now - clock)
                     if len(active) in compiled_for:
                         run.progress.timed_steps += count
                         run.progress.timed_seconds += now - started
                 compiled_for.add(len(active))
-                clock, per_call = now, self._steps_per_call(per_call, count, now - started)
+                clock, per_call = now, _steps_per_call(per_call, count, now - started)
                 show(step, active[0].progress)
                 is_stopping = devices.any(bool(signals))
-                if step == stop or is_stopping:
+                if step == stop or step % self._log_every == 0 or is_stopping:
                     for run in active:
                         self._pause(run, is_stopping)
                 if is_stopping:
@@ -105,37 +108,45 @@ class Loop:
             run.progress.seconds += time.monotonic() - clock
 
     def _next_stop(self, step: int, runs: Sequence[Run]) -> int:
-        """Returns the next step at which the host has something to do, or another run joins in."""
-        intervals = self._log_every, self._eval_every, self._checkpoint_every
+        """Returns the next step at which the host needs the weights, or another run joins in."""
+        intervals = self._eval_every, self._checkpoint_every
         multiples = [(step // every + 1) * every for every in intervals]
         ahead = [run.progress.step for run in runs if run.progress.step > step]
         return min(self._trainer.steps, *multiples, *ahead)
 
-    def _steps_per_call(self, planned: int, taken: int, seconds: float) -> int:
-        """Returns the most steps for the next call. All hosts must come to the same number."""
-        devices = self._trainer.devices
-        if devices.any(seconds > 2 * _SECONDS_PER_CALL):
-            return max(taken // 2, 1)
-        if devices.any(seconds > _SECONDS_PER_CALL / 2):
-            return planned
-        return min(max(planned, 2 * taken), MAX_STEPS_PER_CALL)
-
-    def _advance(self, runs: Sequence[Run], step: int, count: int) -> None:
-        """Takes so many steps with each of the runs, which all stand at `step`."""
+    def _take_steps(
+        self, runs: Sequence[Run], step: int, count: int
+    ) -> tuple[list[State], Metrics]:
+        """Takes so many steps from each run's state. The runs all stand at `step`."""
         stepper, feed = self._trainer.stepper, self._trainer.feed("train")
         if feed.resident is None:
-            states, history = self._steps_on_streams(runs, step, count)
-        else:
-            size = self._trainer.config.train.batch_size
-            rows = np.stack([feed.order(run.seed, step, count, size, feed.count) for run in runs])
-            data = feed.for_training(size, stepper.step.micro_batches)
-            states, history = stepper.on_resident([run.state for run in runs], data, rows)
-        for index, (run, state) in enumerate(zip(runs, states, strict=True)):
-            metrics = self._checked(run, state, {name: x[:, index] for name, x in history.items()})
-            run.state, run.progress.step = state, step + count
+            return self._steps_on_streams(runs, step, count)
+        size = self._trainer.config.train.batch_size
+        rows = np.stack([feed.order(run.seed, step, count, size, feed.count) for run in runs])
+        data = feed.for_training(size, stepper.step.micro_batches)
+        return stepper.on_resident([run.state for run in runs], data, rows)
+
+    def _advance(self, run: Run, state: State, history: Metrics, seconds: float) -> None:
+        """Moves a run over the steps of one call, and writes the rows that fall within it.
+
+        A GPU would stand idle for a tenth to a third of the time if each row ended a call.
+        """
+        progress, count = run.progress, len(history["loss"])
+        first_row = self._log_every - progress.step % self._log_every
+        for start, end in itertools.pairwise([0, *range(first_row, count, self._log_every), count]):
+            metrics = self._checked(run, state, {name: x[start:end] for name, x in history.items()})
+            progress.step += end - start
+            progress.seconds += seconds * (end - start) / count
             if len(metrics["loss"]):
-                run.progress.loss = float(metrics["loss"][-1])
+                progress.loss = float(metrics["loss"][-1])
             self._unlogged[run.seed].append(metrics)
+            if end < count:
+                run.write_row(self._means_since_last_row(run))
+        run.state = state
+
+    def _means_since_last_row(self, run: Run) -> Metrics:
+        unlogged = _joined(self._unlogged.pop(run.seed))
+        return {name: values.mean() for name, values in unlogged.items() if len(values)}
 
     def _steps_on_streams(
         self, runs: Sequence[Run], first: int, count: int
@@ -169,8 +180,7 @@ class Loop:
     def _pause(self, run: Run, is_stopping: bool) -> None:
         step = run.progress.step
         is_last = step == self._trainer.steps
-        unlogged = _joined(self._unlogged.pop(run.seed))
-        means = {name: values.mean() for name, values in unlogged.items() if len(values)}
+        means = self._means_since_last_row(run)
         if is_last or step % self._eval_every == 0:
             report, numbers = self._trainer.validate(run, self._callbacks)
             run.write_row(means, report, numbers)
@@ -188,6 +198,12 @@ class Loop:
         if run.progress.best_step == run.progress.step:
             run.write_row({}, report, numbers)
             run.save()
+
+
+def _steps_per_call(planned: int, taken: int, seconds: float) -> int:
+    """Returns the most steps for the next call, given how the last one went."""
+    in_time = math.ceil(taken * _SECONDS_PER_CALL / seconds)
+    return min(in_time, max(planned, _GROWTH * taken), MAX_STEPS_PER_CALL)
 
 
 def _joined(parts: Sequence[Metrics]) -> Metrics:

@@ -29,7 +29,7 @@ from scl_jax.training.optimizer import make_optimizer
 from scl_jax.training.queueing import Queue
 from scl_jax.training.step import OVER_CAPACITY, State, Step
 
-MAX_STEPS_PER_CALL = 128
+MAX_STEPS_PER_CALL = 512
 
 
 class Stepper:
@@ -103,7 +103,8 @@ class Stepper:
     def compile(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         """Compiles for the devices. The `options` are those of `jit`, and change no result."""
         if not self.step.use_pmap:
-            return machine.jit(function, out_shardings=self.devices.replicated, **options)
+            replicated, is_alone = self.devices.replicated, self.devices.count == 1
+            return machine.jit(function, overlap=is_alone, out_shardings=replicated, **options)
         mapped = jax.pmap(
             lambda _, arguments: function(*arguments),
             AXIS,

@@ -199,7 +199,8 @@ class SCLObjects(nn.Module):
 
         # One problem at a time, a CPU keeps the maps in its cache, and skips what is absent.
         problems = jnp.asarray(panels)
-        return jax.lax.map(one, problems) if is_sparse else jax.vmap(one)(problems)
+        with jax.default_matmul_precision("highest"):  # With TF32, a GPU finds other circles.
+            return jax.lax.map(one, problems) if is_sparse else jax.vmap(one)(problems)
 
     def _inputs(self, scenes: Scenes, train: bool) -> Float[Array, "input panel object batch"]:
         count = len(polar.RINGS)

@@ -25,6 +25,7 @@ from scl_jax.models.scl.fast.banded_encoder import TAPS, UNIT, WHITE, fold_first
 
 PADDING = np.iinfo(np.int32).max  # As a tap. It lies past the end of any table.
 _HIGHEST = jax.lax.Precision.HIGHEST
+_ROWS_IN_A_SUM = 128
 
 
 class Layer(NamedTuple):
@@ -88,11 +89,16 @@ class PatchEncoder(Encoder):
         taps, uses = patches.layers[0]
         ink = (WHITE - taps.reshape(-1, len(TAPS))).astype(jnp.float32)
         x = jnp.pad(ink, ((0, 0), (0, 1)), constant_values=1) / UNIT
-        moments = None
-        if train:
-            moments = jnp.matmul((x * uses.reshape(-1, 1)).T, x, precision=_HIGHEST)
+        moments = _moments(x, uses.ravel()) if train else None
         weights = fold_first_block(self.blocks[0], moments, patches.count(0))
         return _table(jnp.matmul(x, weights, precision=_HIGHEST), uses)
+
+
+def _moments(x: Float[Array, "rows 10"], uses: Float[Array, " rows"]) -> Float[Array, "10 10"]:
+    """Returns the sum of p pᵀ over the positions. One long sum would lose two digits on a GPU."""
+    shape = -1, math.gcd(len(x), _ROWS_IN_A_SUM), x.shape[-1]
+    weighted, x = (x * uses[:, None]).reshape(shape), x.reshape(shape)
+    return jnp.matmul(weighted.mT, x, precision=_HIGHEST).sum(0)
 
 
 def _table(
