@@ -7,7 +7,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from scl_jax.core.errors import UserError, optional
 from scl_jax.runtime.messages import show_messages
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _HOST = "127.0.0.1"
 _LAST_PORT = 65_535
 _HEIGHT = 860  # In a notebook, in pixels.
+_SECONDS_BETWEEN_HANG_UPS = 0.1
 # Gradio calls its own server as it starts, which must not go through a proxy.
 _ENVIRONMENT = {"GRADIO_ANALYTICS_ENABLED": "False", "no_proxy": _HOST}
 
@@ -60,7 +61,23 @@ def serve(port: int = 0, model: "str | os.PathLike[str] | Solver | None" = None)
             quiet=True,
             height=_HEIGHT,
         )
-    return Page(url, lambda: app.get_blocks().close(verbose=False))
+    return Page(url, lambda: _close(app.get_blocks()))
+
+
+def _close(blocks: Any) -> None:
+    """Hangs up on all visitors, and waits until the server's thread has ended.
+
+    Gradio would wait five seconds for an unfinished upload or answer, and then leave the thread
+    running. Python can crash if it exits in that state.
+    """
+    server = blocks.server
+    server.should_exit = True
+    while server.thread.is_alive():
+        for connection in list(server.server_state.connections):
+            with contextlib.suppress(RuntimeError):  # The loop has just ended.
+                connection.loop.call_soon_threadsafe(connection.transport.abort)
+        server.thread.join(_SECONDS_BETWEEN_HANG_UPS)
+    blocks.close(verbose=False)
 
 
 def _free_port(port: int) -> int:

@@ -32,7 +32,7 @@ expect.set_options(timeout=60_000)
 
 # The command, which first notes and stops any attempt to reach or listen on another address.
 WATCHED = """
-import signal, sys
+import atexit, signal, sys, traceback
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 def watch(event, arguments):
     if event in ("socket.connect", "socket.bind", "socket.sendto", "socket.getaddrinfo"):
@@ -41,6 +41,11 @@ def watch(event, arguments):
             print("OUTSIDE", event, address, file=sys.stderr)
             raise OSError("This test allows only the loopback.")
 sys.addaudithook(watch)
+@atexit.register
+def note_servers():  # One that still runs makes the exit crash now and then.
+    for frame in sys._current_frames().values():
+        if any("uvicorn" in x.filename for x in traceback.extract_stack(frame)):
+            print("STILL SERVING", file=sys.stderr)
 from scl_jax.main import main
 sys.exit(main())
 """
@@ -55,6 +60,18 @@ class First:
 
 scl_jax.register_reasoner("first", First())
 get_config = scl_jax.default_config
+"""
+# If there is a file `slow`, the next answer takes longer than Gradio waits.
+SLOW = """
+import os, time
+
+def reason(self, puzzle, explain, usual=First.reason):
+    if os.path.exists("slow"):
+        os.remove("slow")
+        time.sleep(7)
+    return usual(self, puzzle, explain)
+
+First.reason = reason
 """
 
 
@@ -84,7 +101,7 @@ def serving(folder, *flags):
     finally:
         process.kill()
         process.wait()
-    assert not re.search("OUTSIDE|Traceback", log.read_text()), log.read_text()
+    assert not re.search("OUTSIDE|STILL SERVING|Traceback", log.read_text()), log.read_text()
 
 
 def end(server, number):
@@ -269,6 +286,16 @@ def test_no_upload_is_left_even_if_it_is_ended_during_one(examples, tmp_path):
         while not (folders := list(server.temporary.iterdir())):
             time.sleep(0.01)
         assert folders[0].stat().st_mode & 0o077 == 0
+        end(server, signal.SIGTERM)
+
+
+def test_an_answer_that_is_under_way_is_finished_before_the_exit(examples, tmp_path):
+    (tmp_path / "first.py").write_text(FIRST + SLOW)
+    with serving(tmp_path, "--config=first.py", "--model=first") as server, connect(server) as line:
+        (tmp_path / "slow").touch()
+        line.request("POST", "/answer", examples[0].png, {"File-Name": "a.png"})
+        while (tmp_path / "slow").exists():
+            time.sleep(0.01)
         end(server, signal.SIGTERM)
 
 
