@@ -17,6 +17,7 @@ from scl_jax import config
 from scl_jax.data.feeds import batch_rows
 from scl_jax.storage import run_folder
 from scl_jax.tasks.puzzles import PuzzleTask
+from scl_jax.training import loop
 from scl_jax.training.loop import Interrupted
 
 
@@ -42,6 +43,36 @@ def test_a_run_folder_holds_its_settings_curves_and_results(finished):
     assert b"val/accuracy" in next(folder.glob("events.out.tfevents*")).read_bytes()
     best = max((row["val/accuracy"], -row["val/loss"]) for row in rows(folder)[1::2])
     assert (results["val"]["accuracy"], -results["val"]["loss"]) == best
+
+
+def test_rows_do_not_end_a_call_and_each_has_the_mean_of_its_own_steps(tmp_path, monkeypatch):
+    settings = {"train__steps": 20, "train__eval_every": 20}
+    monkeypatch.setattr(loop, "_steps_per_call", lambda *_: 1)
+    train(tmp_path / "each", train__log_every=1, **settings)
+    losses = [row["train/loss"] for row in rows(tmp_path / "each")]
+
+    plan = mock.Mock(return_value=7)
+    monkeypatch.setattr(loop, "_steps_per_call", plan)
+    train(tmp_path / "thirds", train__log_every=3, **settings)
+    assert [call.args[1] for call in plan.call_args_list] == [1, 7, 7, 5]
+    logged = rows(tmp_path / "thirds")
+    assert [row["step"] for row in logged] == [3, 6, 9, 12, 15, 18, 20]
+    means = [np.mean(losses[start : start + 3]) for start in range(0, 20, 3)]
+    np.testing.assert_allclose([row["train/loss"] for row in logged], means, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("planned", "taken", "seconds", "expected"),
+    [
+        (1, 1, 30, 1),  # It compiled.
+        (4, 4, 0.01, 16),
+        (256, 256, 0.4, 512),
+        (512, 10, 0.02, 512),  # A validation cut it short.
+        (100, 100, 10, 20),
+    ],
+)
+def test_calls_grow_until_they_take_two_seconds(planned, taken, seconds, expected):
+    assert loop._steps_per_call(planned, taken, seconds) == expected
 
 
 def test_each_epoch_shows_every_problem_once_in_a_new_order():
