@@ -62,10 +62,10 @@ _LAYERS = {
 }
 
 
-def resident(config: Settings) -> Batch:
+def resident(config: Settings, card: str) -> Batch:
     """Returns the training split as `train` holds it on a card, or only its shapes."""
-    with absent("T4") as devices:
-        task = make_stepper(config, devices, steps=1).task
+    with absent(card) as devices:
+        task = make_stepper(config, devices, steps=1, has_patches=True).task
     if config.model["name"] == "scl" and config.machine.encoder == "patches":
         # The cost depends on what the problems show, so this takes the real ones.
         split = build_dataset(config.data).split("train", config.data.image_size)
@@ -99,7 +99,7 @@ def report(model: str, card: str, flags: argparse.Namespace) -> bool:
     """Prints one step's costs, and returns whether its targets are met."""
     settings = {"model.name": model, "machine.encoder": flags.encoder or "patches"}
     config = settings_of(load_config(flags.config, settings))
-    data = resident(config)
+    data = resident(config, card)
     with absent(card) as devices:
         compiled = compile_step(config, devices, data, flags.seeds)
     program = Program(compiled.as_text())
