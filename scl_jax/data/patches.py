@@ -175,19 +175,16 @@ def _compact(numbers: Array, size: int, capacity: int) -> tuple[Array, Array, Ar
     """
     options: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
     padded_size = math.ceil(size / _WORD) * _WORD
-    # Most numbers recur. A GPU has an instruction for the `max` or `min` of such writes in 32 bits,
-    # and takes several times as long for `set`, or for bytes.
-    order = jnp.arange(1, numbers.size + 1).reshape(numbers.shape)
-    last_seen = jnp.zeros(padded_size, jnp.int32).at[numbers].max(order, **options)
-    is_used = last_seen > 0
+    # Most numbers recur. A GPU has instructions for the `max` and `min` of such writes in 32 bits.
+    # It takes longer to `set`, and several times as long for bytes.
+    is_used = jnp.zeros(padded_size, jnp.uint32).at[numbers].max(1, **options)
     # A table may have millions of rows, so the running count takes a word of them at a time.
     bits = jnp.arange(_WORD, dtype=jnp.uint32).reshape(1, _WORD)
     words = (is_used.reshape(-1, _WORD) << bits).sum(1, dtype=jnp.uint32)
     ends = jnp.cumsum(jnp.bitwise_count(words), dtype=jnp.int32)
     word, bit = jnp.divmod(numbers.astype(jnp.uint32), _WORD)
     places = _look_up(ends, word, PADDING) - jnp.bitwise_count(_look_up(words, word) >> bit)
-    places_once = jnp.where(order == _look_up(last_seen, numbers), places, PADDING)
-    used = jnp.full(capacity, PADDING).at[places_once].min(numbers, **options)
+    used = jnp.full(capacity, PADDING).at[places].min(numbers, **options)
     return used, places, ends[-1] >= capacity
 
 
